@@ -1,0 +1,71 @@
+package maxsim
+
+import (
+	"encoding/binary"
+	"unsafe"
+
+	"github.com/x448/float16"
+)
+
+// A kernel is the inner loops for one instruction set.
+type kernel struct {
+	name string
+	// dot multiplies a by the len(a) fp16 values of b.
+	dot func(a []float32, b []byte) float32
+	// widen converts the len(dst) fp16 values of src.
+	widen func(dst []float32, src []byte)
+	// fold raises best[i] to the largest dot product of the panel's token i and
+	// any row. rows holds at least one row.
+	fold func(best *[panelTokens]float32, panel, rows []float32, width int)
+}
+
+// kernels lists those that this processor runs, fastest first.
+var kernels = append(vectorKernels(), &kernel{"portable", dotPortable, widenPortable, foldPortable})
+
+// Kernel names the instruction set in use: "avx512", "avx2" or "portable".
+func Kernel() string { return kernels[0].name }
+
+// alignedFloats returns n zeros that start on a cache line, so that no vector
+// load straddles two.
+func alignedFloats(n int) []float32 {
+	const lineBytes, floatBytes = 64, 4
+	s := make([]float32, n+lineBytes/floatBytes)
+	skip := -uintptr(unsafe.Pointer(&s[0])) % lineBytes / floatBytes
+	return s[skip:][:n]
+}
+
+func half(b []byte, i int) float32 {
+	return float16.Frombits(binary.LittleEndian.Uint16(b[i*halfBytes:])).Float32()
+}
+
+func dotPortable(a []float32, b []byte) float32 {
+	var sum float32
+	for i, v := range a {
+		sum += v * half(b, i)
+	}
+	return sum
+}
+
+func widenPortable(dst []float32, src []byte) {
+	for i := range dst {
+		dst[i] = half(src, i)
+	}
+}
+
+// foldPortable keeps eight sums in named variables because the compiler holds
+// those in registers, and arrays in memory.
+func foldPortable(best *[panelTokens]float32, panel, rows []float32, width int) {
+	for ; len(rows) > 0; rows = rows[width:] {
+		for lane := 0; lane < panelTokens; lane += 8 {
+			var s0, s1, s2, s3, s4, s5, s6, s7 float32
+			for k, v := range rows[:width] {
+				p := (*[8]float32)(panel[k*panelTokens+lane:])
+				s0, s1, s2, s3 = s0+v*p[0], s1+v*p[1], s2+v*p[2], s3+v*p[3]
+				s4, s5, s6, s7 = s4+v*p[4], s5+v*p[5], s6+v*p[6], s7+v*p[7]
+			}
+			for i, sum := range [...]float32{s0, s1, s2, s3, s4, s5, s6, s7} {
+				best[lane+i] = max(best[lane+i], sum)
+			}
+		}
+	}
+}

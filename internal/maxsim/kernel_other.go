@@ -1,0 +1,3 @@
+package maxsim
+
+func vectorKernels() []*kernel { return nil }
