@@ -1,0 +1,93 @@
+//go:build cuda
+
+package device
+
+// The few driver calls that gorgonia.org/cu lacks.
+
+/*
+#cgo CFLAGS: -I/usr/local/cuda/include -I/opt/cuda/include
+#cgo LDFLAGS: -L/usr/local/cuda/lib64 -L/opt/cuda/lib64 -lcuda -Wl,--wrap=cuInit
+#include <cuda.h>
+
+// gorgonia.org/cu ends the process at start-up when cuInit fails. The linker sends its call here
+// instead, and Open makes the real one, where a failure is an error like any other.
+CUresult __real_cuInit(unsigned int flags);
+CUresult __wrap_cuInit(unsigned int flags) {
+	__real_cuInit(flags);
+	return CUDA_SUCCESS;
+}
+
+static CUresult pin_host(void *host, size_t size, CUdeviceptr *ptr) {
+	CUresult status = cuMemHostRegister(host, size, CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
+	if (status == CUDA_SUCCESS && (status = cuMemHostGetDevicePointer(ptr, host, 0)) != CUDA_SUCCESS) {
+		cuMemHostUnregister(host);
+	}
+	return status;
+}
+
+// A copy from pageable memory returns once it is staged, before it arrives, and our streams do not
+// wait for it. On the per-thread stream we can wait for this copy and for nobody else's work.
+static CUresult upload(CUdeviceptr dst, const void *src, size_t size) {
+	CUresult status = cuMemcpyHtoDAsync(dst, src, size, CU_STREAM_PER_THREAD);
+	return status == CUDA_SUCCESS ? cuStreamSynchronize(CU_STREAM_PER_THREAD) : status;
+}
+*/
+import "C"
+
+import (
+	"fmt"
+	"unsafe"
+)
+
+func initCUDA() error { return statusError(C.__real_cuInit(0)) }
+
+func (*cudaDriver) pin(host []byte) (uintptr, error) {
+	var ptr C.CUdeviceptr
+	err := statusError(C.pin_host(unsafe.Pointer(&host[0]), C.size_t(len(host)), &ptr))
+	return uintptr(ptr), err
+}
+
+func (*cudaDriver) unpin(host []byte) error {
+	return statusError(C.cuMemHostUnregister(unsafe.Pointer(&host[0])))
+}
+
+func (*cudaDriver) upload(dst uintptr, src []byte) error {
+	return statusError(C.upload(C.CUdeviceptr(dst), unsafe.Pointer(&src[0]), C.size_t(len(src))))
+}
+
+// checkRange looks at the reserved range and not at the mapping, because allocators such as
+// PyTorch's lay one tensor over several mappings.
+func (g *cudaDriver) checkRange(ptr uintptr, size int64) error {
+	var (
+		start, length C.size_t
+		ordinal       C.int
+	)
+	for attribute, value := range map[C.CUpointer_attribute]unsafe.Pointer{
+		C.CU_POINTER_ATTRIBUTE_RANGE_START_ADDR: unsafe.Pointer(&start),
+		C.CU_POINTER_ATTRIBUTE_RANGE_SIZE:       unsafe.Pointer(&length),
+		C.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:   unsafe.Pointer(&ordinal),
+	} {
+		if err := statusError(C.cuPointerGetAttribute(value, attribute, C.CUdeviceptr(ptr))); err != nil {
+			return fmt.Errorf("%#x is not GPU memory: %w", ptr, err)
+		}
+	}
+	if int(ordinal) != int(g.device) {
+		return fmt.Errorf("%#x is on cuda:%d", ptr, ordinal)
+	}
+	if left := int64(uintptr(start+length) - ptr); size > left {
+		return fmt.Errorf("%d bytes at %#x run past their allocation, which has %d left", size, ptr, left)
+	}
+	return nil
+}
+
+func statusError(status C.CUresult) error {
+	switch status {
+	case C.CUDA_SUCCESS:
+		return nil
+	case C.CUDA_ERROR_OUT_OF_MEMORY:
+		return ErrOutOfMemory
+	}
+	var text *C.char
+	C.cuGetErrorString(status, &text)
+	return fmt.Errorf("CUDA error %d %s", status, C.GoString(text))
+}

@@ -1,0 +1,199 @@
+package device
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/gdsembed/gdsembed/internal/fault"
+)
+
+var (
+	// ErrNoGPU is returned when CUDA is asked for and the build, the driver or the machine lacks it.
+	ErrNoGPU = errors.New("no usable GPU")
+	// ErrOutOfMemory is returned when the device cannot supply an allocation.
+	ErrOutOfMemory = errors.New("out of memory")
+	// ErrClosed is returned on use of a closed device or stream, or of a freed buffer.
+	ErrClosed = errors.New("already closed or freed")
+)
+
+// Device is the host or one GPU. It is safe for concurrent use.
+type Device struct {
+	gpu      driver // nil on the host
+	ordinal  int
+	fallback error
+
+	life   sync.RWMutex // calls hold it shared, so Close never pulls memory from under one
+	closed atomic.Bool
+
+	mu    sync.Mutex
+	owned map[*resource]struct{}
+	bytes int64
+}
+
+// resource is something that Close must give back if its user has not.
+type resource struct {
+	bytes   int64
+	release func() error
+}
+
+// Open opens "cpu", "cuda" (the first GPU), "cuda:N", or "auto" (also ""), which takes the first
+// GPU where there is one and the host otherwise.
+func Open(spec string) (*Device, error) {
+	switch spec {
+	case "cpu":
+		return newDevice(nil, 0), nil
+	case "cuda":
+		return Open("cuda:0")
+	case "", "auto":
+		d, err := Open("cuda:0")
+		if err != nil {
+			d = newDevice(nil, 0)
+			d.fallback = err
+		}
+		return d, nil
+	}
+	number, isCUDA := strings.CutPrefix(spec, "cuda:")
+	ordinal, err := strconv.ParseUint(number, 10, 16)
+	if !isCUDA || err != nil {
+		return nil, fmt.Errorf("unknown device %q: use auto, cpu or cuda:N", spec)
+	}
+	gpu, err := openCUDA(int(ordinal))
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrNoGPU, err)
+	}
+	return newDevice(gpu, int(ordinal)), nil
+}
+
+func newDevice(gpu driver, ordinal int) *Device {
+	return &Device{gpu: gpu, ordinal: ordinal, owned: map[*resource]struct{}{}}
+}
+
+// IsGPU reports whether the device is a GPU.
+func (d *Device) IsGPU() bool { return d.gpu != nil }
+
+// Ordinal is the N of "cuda:N", and 0 on the host.
+func (d *Device) Ordinal() int { return d.ordinal }
+
+// String returns "cpu" or "cuda:N".
+func (d *Device) String() string {
+	if d.gpu == nil {
+		return "cpu"
+	}
+	return "cuda:" + strconv.Itoa(d.ordinal)
+}
+
+// Model describes the hardware: a GPU's name and its driver's CUDA version, or the host's CPUs.
+func (d *Device) Model() string {
+	if d.gpu == nil {
+		return fmt.Sprintf("%d %s CPUs", runtime.NumCPU(), runtime.GOARCH)
+	}
+	return d.gpu.model()
+}
+
+// Fallback says why "auto" took the host. It is nil in every other case.
+func (d *Device) Fallback() error { return d.fallback }
+
+// Allocated is the number of bytes allocated and not yet freed, pinned and pooled ones included.
+func (d *Device) Allocated() int64 {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.bytes
+}
+
+// Close frees every buffer and stream that is still open. Closing again does nothing.
+func (d *Device) Close() error {
+	d.life.Lock()
+	defer d.life.Unlock()
+	if d.closed.Swap(true) {
+		return nil
+	}
+	d.mu.Lock()
+	left := slices.Collect(maps.Keys(d.owned))
+	d.mu.Unlock()
+	var errs []error
+	for _, r := range left {
+		errs = append(errs, d.inContext(func() error { return d.disown(r) }))
+	}
+	if d.gpu != nil {
+		errs = append(errs, d.gpu.close())
+	}
+	return errors.Join(errs...)
+}
+
+// call runs f while the device is open, and names the device and op in its error.
+func (d *Device) call(op string, f func() error) error {
+	d.life.RLock()
+	defer d.life.RUnlock()
+	err := ErrClosed
+	if !d.closed.Load() {
+		// The injected fault comes after the call, as the failure of asynchronous work does.
+		if err = d.inContext(f); err == nil {
+			err = fault.At(op)
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("%v: %s: %w", d, op, err)
+	}
+	return nil
+}
+
+func (d *Device) inContext(f func() error) error {
+	if d.gpu == nil {
+		return f()
+	}
+	if err := d.gpu.enter(); err != nil {
+		return err
+	}
+	defer d.gpu.leave()
+	return f()
+}
+
+// acquire runs create, and keeps what it made on the books until drop or Close.
+func (d *Device) acquire(op string, bytes int64, create func() (release func() error, err error)) (*resource, error) {
+	r := &resource{bytes: bytes}
+	err := d.call(op, func() (err error) {
+		if r.release, err = create(); err != nil {
+			return err
+		}
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		d.owned[r] = struct{}{}
+		d.bytes += bytes
+		return nil
+	})
+	if err != nil {
+		return nil, errors.Join(err, d.drop(r))
+	}
+	return r, nil
+}
+
+// drop releases r, unless that has happened already.
+func (d *Device) drop(r *resource) error {
+	d.life.RLock()
+	defer d.life.RUnlock()
+	if d.closed.Load() {
+		return nil
+	}
+	return d.inContext(func() error { return d.disown(r) })
+}
+
+func (d *Device) disown(r *resource) error {
+	d.mu.Lock()
+	_, owned := d.owned[r]
+	if owned {
+		delete(d.owned, r)
+		d.bytes -= r.bytes
+	}
+	d.mu.Unlock()
+	if !owned {
+		return nil
+	}
+	return r.release()
+}
