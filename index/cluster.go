@@ -1,0 +1,132 @@
+package index
+
+import (
+	"context"
+	"math/rand/v2"
+)
+
+const (
+	// A split is trained on a sample, so that a large range is swept only once at each level.
+	sampleSize  = 2048
+	splitRounds = 8
+	leafSize    = 2
+	// maxDepth bounds the work when splits keep coming out lopsided.
+	maxDepth = 64
+)
+
+// orderBySimilarity splits the sketches in two by 2-means, and then each half, so that documents
+// that are close in direction end up close in the slice. The result is deterministic.
+func orderBySimilarity(ctx context.Context, sketches []sketch) error {
+	c := clusterer{random: rand.New(rand.NewPCG(1, 1))}
+	return c.order(ctx, sketches, &vector{}, &vector{}, 0)
+}
+
+type clusterer struct {
+	random *rand.Rand
+	sample []sketch
+	sides  []uint8
+}
+
+// order arranges a range that lies between neighbours with the centres before and after.
+func (c *clusterer) order(ctx context.Context, sketches []sketch, before, after *vector, depth int) error {
+	if err := ctx.Err(); err != nil || len(sketches) <= leafSize || depth == maxDepth {
+		return err
+	}
+	centres := c.train(sketches)
+	// Turn each half towards the neighbour that it resembles, so the seams join similar documents.
+	var lean float32
+	for i := range sketchWidth {
+		lean += (centres[0][i] - centres[1][i]) * (before[i] - after[i])
+	}
+	if lean < 0 {
+		centres[0], centres[1] = centres[1], centres[0]
+	}
+	cut := between(&centres).partition(sketches)
+	if cut == 0 || cut == len(sketches) {
+		return nil // they are all alike
+	}
+	if err := c.order(ctx, sketches[:cut], before, &centres[1], depth+1); err != nil {
+		return err
+	}
+	return c.order(ctx, sketches[cut:], &centres[0], after, depth+1)
+}
+
+// train returns the two centres that 2-means finds, starting from a random division.
+func (c *clusterer) train(sketches []sketch) (centres [2]vector) {
+	if len(sketches) > sampleSize {
+		c.sample = c.sample[:0]
+		for i := range sampleSize {
+			c.sample = append(c.sample, sketches[i*len(sketches)/sampleSize])
+		}
+		sketches = c.sample
+	}
+	var sums [2]vector
+	var counts [2]float32
+	c.sides = c.sides[:0]
+	for i := range sketches {
+		side := uint8(i)
+		if i > 1 {
+			side = uint8(c.random.Uint32() & 1)
+		}
+		c.sides = append(c.sides, side)
+		sums[side].add(&sketches[i], 1)
+		counts[side]++
+	}
+	for round, moved := 0, true; moved && min(counts[0], counts[1]) > 0; round++ {
+		for side := range centres {
+			for i, sum := range &sums[side] {
+				centres[side][i] = sum / counts[side]
+			}
+		}
+		if round == splitRounds {
+			break
+		}
+		border := between(&centres)
+		moved = false
+		for i := range sketches {
+			if side := border.side(&sketches[i]); side != c.sides[i] {
+				sums[side].add(&sketches[i], 1)
+				sums[1-side].add(&sketches[i], -1)
+				counts[side]++
+				counts[1-side]--
+				c.sides[i], moved = side, true
+			}
+		}
+	}
+	return centres
+}
+
+// plane is the set of points that are equally far from two centres.
+type plane struct {
+	normal vector
+	offset float32
+}
+
+func between(centres *[2]vector) *plane {
+	var p plane
+	for i := range sketchWidth {
+		p.normal[i] = centres[1][i] - centres[0][i]
+		p.offset += p.normal[i] * (centres[1][i] + centres[0][i]) / 2
+	}
+	return &p
+}
+
+// side returns which centre is nearer.
+func (p *plane) side(s *sketch) uint8 {
+	if s.dot(&p.normal) > p.offset {
+		return 1
+	}
+	return 0
+}
+
+// partition moves the sketches of side 0 to the front, and returns how many they are.
+func (p *plane) partition(sketches []sketch) int {
+	cut := 0
+	for i := range sketches {
+		if p.side(&sketches[i]) == 0 {
+			sketches[cut], sketches[i] = sketches[i], sketches[cut]
+			cut++
+		}
+	}
+	return cut
+}

@@ -1,0 +1,153 @@
+package index
+
+import (
+	"encoding/binary"
+	"fmt"
+	"math"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/x448/float16"
+)
+
+// Limits of the format.
+const (
+	MaxWidth       = 8192      // values in one vector
+	MaxTokens      = 65535     // BOW rows in one document
+	MaxRecordBytes = 16 << 20  // CLS and BOW of one document together
+	MaxNameBytes   = 1024      // length of a string id
+	MaxDocuments   = 1<<32 - 1 // documents in one store
+)
+
+const halfBytes = 2
+
+// Shape gives the widths of a store's vectors. A width of 0 means that the part is absent.
+type Shape struct {
+	CLS int `json:"cls"`
+	BOW int `json:"bow"`
+}
+
+// Document is one CLS vector and a matrix of token vectors.
+type Document struct {
+	ID   int64             // not negative; assigned by the store if that has string ids
+	Name string            // the string id, only in stores that have them
+	CLS  []float16.Float16 // Shape.CLS values
+	BOW  []float16.Float16 // one row of Shape.BOW values for each token
+}
+
+// Validate returns ErrInvalid unless a store can have this shape.
+func (s Shape) Validate() error {
+	if min(s.CLS, s.BOW) < 0 || max(s.CLS, s.BOW) > MaxWidth {
+		return invalid("CLS width %d and BOW width %d: each must be from 0 (absent) to %d", s.CLS, s.BOW, MaxWidth)
+	}
+	if s == (Shape{}) {
+		return invalid("CLS and BOW widths are both 0: a store needs at least one of them")
+	}
+	return nil
+}
+
+// RecordBytes returns the size on disk of a document with so many tokens.
+func (s Shape) RecordBytes(tokens int) int { return halfBytes * (s.CLS + tokens*s.BOW) }
+
+// Check returns ErrInvalid, naming the document, unless its vectors fit the shape and the limits
+// and are all finite.
+func (s Shape) Check(doc Document) error {
+	if fault := s.fault(doc); fault != "" {
+		return invalid("document %s: %s", label(doc.ID, doc.Name), fault)
+	}
+	return nil
+}
+
+func (s Shape) fault(doc Document) string {
+	tokens := s.tokens(doc)
+	switch {
+	case len(doc.CLS) != s.CLS:
+		return fmt.Sprintf("CLS has %d values, expected %d", len(doc.CLS), s.CLS)
+	case len(doc.BOW) != tokens*s.BOW:
+		return fmt.Sprintf("BOW has %d values, expected whole rows of width %d", len(doc.BOW), s.BOW)
+	case tokens > MaxTokens:
+		return fmt.Sprintf("%d tokens are over the limit of %d; split the document", tokens, MaxTokens)
+	case s.RecordBytes(tokens) > MaxRecordBytes:
+		return fmt.Sprintf("%d bytes are over the limit of %d (16 MiB); split the document", s.RecordBytes(tokens), MaxRecordBytes)
+	}
+	if i := firstNonFinite(doc.CLS); i >= 0 {
+		return fmt.Sprintf("CLS value %d is %v, expected a finite number", i, doc.CLS[i].Float32())
+	}
+	if i := firstNonFinite(doc.BOW); i >= 0 {
+		return fmt.Sprintf("value %d of token %d is %v, expected a finite number", i%s.BOW, i/s.BOW, doc.BOW[i].Float32())
+	}
+	return ""
+}
+
+func (s Shape) tokens(doc Document) int {
+	if s.BOW <= 0 {
+		return 0
+	}
+	return len(doc.BOW) / s.BOW
+}
+
+// document views a record as a document.
+func (s Shape) document(id int64, name string, record []byte) Document {
+	values := valuesOf[float16.Float16](record)
+	return Document{ID: id, Name: name, CLS: values[:s.CLS:s.CLS], BOW: values[s.CLS:]}
+}
+
+// firstNonFinite returns the position of the first NaN or infinity, or -1.
+func firstNonFinite(values []float16.Float16) int {
+	// Four values at a time: adding one to an exponent of all ones carries into the sign bit.
+	const exponents, ones, signs = 0x7c007c007c007c00, 0x0400040004000400, 0x8000800080008000
+	data := bytesOf(values)
+	for len(data) >= 8 && (binary.LittleEndian.Uint64(data)&exponents+ones)&signs == 0 {
+		data = data[8:]
+	}
+	for i := len(values) - len(data)/halfBytes; i < len(values); i++ {
+		if !values[i].IsFinite() {
+			return i
+		}
+	}
+	return -1
+}
+
+// Halves appends src to dst as fp16, rounding to nearest even as NumPy does. At a NaN, an infinity
+// or a value beyond fp16 it returns ErrInvalid, with the values before that one appended.
+func Halves[F float32 | float64](dst []float16.Float16, src []F) ([]float16.Float16, error) {
+	for i, value := range src {
+		single := float32(value)
+		if F(single) != value {
+			single = roundToOdd(float64(value))
+		}
+		half := float16.Fromfloat32(single)
+		if !half.IsFinite() {
+			return dst, invalid("value %d is %v, expected a finite number within fp16's range of ±65504", i, value)
+		}
+		dst = append(dst, half)
+	}
+	return dst, nil
+}
+
+// roundToOdd narrows a value that float32 cannot hold. It truncates and sets the last bit, so that
+// the result never looks like an exact tie to the rounding that follows.
+func roundToOdd(value float64) float32 {
+	single := float32(value)
+	bits := math.Float32bits(single)
+	if math.Abs(float64(single)) > math.Abs(value) {
+		bits--
+	}
+	return math.Float32frombits(bits | 1)
+}
+
+// checkName admits only names that survive as one field of a text file, such as a TREC run.
+func checkName(name string) error {
+	switch {
+	case name == "":
+		return invalid("a document has no name, but the store has string ids")
+	case len(name) > MaxNameBytes:
+		return invalid("id %.40q… has %d bytes, over the limit of %d", name, len(name), MaxNameBytes)
+	case !utf8.ValidString(name):
+		return invalid("id %.100q is not UTF-8", name)
+	case strings.ContainsFunc(name, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }):
+		return invalid("id %.100q holds white space or a control character, which a TREC run cannot carry", name)
+	}
+	return nil
+}

@@ -1,0 +1,62 @@
+package index
+
+import (
+	"errors"
+	"fmt"
+)
+
+// Errors wrap one of these, or the operating system's or the context's error. Test with errors.Is.
+var (
+	// ErrNotFound is returned for an id or name that the store does not hold.
+	ErrNotFound = errors.New("no such document")
+	// ErrLocked is returned while another writer, in any process, holds the store.
+	ErrLocked = errors.New("another writer holds the store")
+	// ErrExists is returned by Create and Adopt when the path is anything but absent or an empty folder.
+	ErrExists = errors.New("already exists")
+	// ErrNotStore is returned for a path with no manifest, or with one that another program wrote.
+	ErrNotStore = errors.New("not a gdsembed store")
+	// ErrVersion is returned for a store in a newer format than this build reads.
+	ErrVersion = errors.New("unsupported store format")
+	// ErrCorrupt is returned when a file of the store is missing, cut short or fails a checksum.
+	ErrCorrupt = errors.New("store is damaged")
+	// ErrClosed is returned by a Store after Close, and by a Writer after Commit or Abort.
+	ErrClosed = errors.New("already closed")
+	// ErrInvalid is returned for a shape, document, option or input file that breaks a rule or a limit.
+	ErrInvalid = errors.New("invalid input")
+)
+
+// DuplicateError is returned by Commit and Adopt when a document is given twice. It wraps ErrInvalid.
+type DuplicateError struct {
+	ID            int64
+	Name          string // empty unless the store has string ids
+	First, Second int64  // which two Puts gave it, counting from 0
+}
+
+func (e *DuplicateError) Error() string {
+	return fmt.Sprintf("duplicate id %s: rows %d and %d (counting from 0) both have it; give each document once",
+		label(e.ID, e.Name), e.First, e.Second)
+}
+
+func (e *DuplicateError) Unwrap() error { return ErrInvalid }
+
+// damageError is ErrCorrupt with its parts kept apart, for Verify to list.
+type damageError struct{ file, reason string }
+
+func (e *damageError) Error() string { return fmt.Sprintf("%v: %s: %s", ErrCorrupt, e.file, e.reason) }
+func (e *damageError) Unwrap() error { return ErrCorrupt }
+
+func damaged(file, format string, args ...any) error {
+	return &damageError{file, fmt.Sprintf(format, args...)}
+}
+
+func invalid(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", ErrInvalid, fmt.Sprintf(format, args...))
+}
+
+// label is how messages refer to a document.
+func label(id int64, name string) string {
+	if name != "" {
+		return fmt.Sprintf("%.100q", name)
+	}
+	return fmt.Sprint(id)
+}

@@ -1,0 +1,169 @@
+// Package synth generates documents for tests and benchmarks. Each is a pure function of a seed
+// and an id, so whatever is read back can be checked without keeping a copy.
+package synth
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/gdsembed/gdsembed/index"
+	"github.com/x448/float16"
+)
+
+// Profile describes a corpus.
+type Profile struct {
+	Name  string
+	Shape index.Shape
+
+	// Token counts are log-normal with this median and sigma, from 1 to MaxTokens.
+	MedianTokens int
+	Sigma        float64
+	MaxTokens    int
+
+	// Topics, if positive, makes each vector the centre of its document's topic plus noise.
+	Topics int
+}
+
+var profiles = []Profile{
+	{Name: "colberter", Shape: index.Shape{CLS: 128, BOW: 32}, MedianTokens: 28, Sigma: 0.4, MaxTokens: 180},
+	{Name: "colbert", Shape: index.Shape{BOW: 128}, MedianTokens: 68, Sigma: 0.4, MaxTokens: 180},
+	{Name: "colpali", Shape: index.Shape{BOW: 128}, MedianTokens: 1030, MaxTokens: 1030},
+}
+
+// Names lists the profiles that Lookup knows.
+func Names() []string {
+	var names []string
+	for _, p := range profiles {
+		names = append(names, p.Name)
+	}
+	return names
+}
+
+// Lookup returns the profile of a model's embeddings.
+func Lookup(name string) (Profile, error) {
+	i := slices.Index(Names(), name)
+	if i < 0 {
+		return Profile{}, fmt.Errorf("unknown shape %q: choose one of %s", name, strings.Join(Names(), ", "))
+	}
+	return profiles[i], nil
+}
+
+// Each use of a seed draws from its own stream.
+const (
+	forTokens = iota + 1
+	forTopic
+	forCentre
+	forValues
+)
+
+// Tokens returns the number of BOW rows in a document.
+func (p Profile) Tokens(seed uint64, id int64) int {
+	if p.Shape.BOW == 0 {
+		return 0
+	}
+	r := newStream(seed, forTokens, id)
+	normal := math.Sqrt2 * math.Erfinv((float64(r.next()>>12)+0.5)/(1<<51)-1)
+	return min(max(1, int(math.Round(float64(p.MedianTokens)*math.Exp(p.Sigma*normal)))), p.MaxTokens)
+}
+
+// Topic returns a document's topic, or 0 if the profile has none.
+func (p Profile) Topic(seed uint64, id int64) int {
+	r := newStream(seed, forTopic, id)
+	return int(r.next() % uint64(max(1, p.Topics)))
+}
+
+// Document returns a document whose vectors have about unit length. If reuse is not nil, the
+// document is also stored there, and takes over its memory.
+func (p Profile) Document(seed uint64, id int64, reuse *index.Document) index.Document {
+	if reuse == nil {
+		reuse = new(index.Document)
+	}
+	values := p.Tokens(seed, id) * p.Shape.BOW
+	*reuse = index.Document{
+		ID:  id,
+		CLS: slices.Grow(reuse.CLS[:0], p.Shape.CLS)[:p.Shape.CLS],
+		BOW: slices.Grow(reuse.BOW[:0], values)[:values],
+	}
+	noise := newStream(seed, forValues, id)
+	centre := newStream(seed, forCentre, int64(p.Topic(seed, id)))
+	p.fill(reuse.CLS, p.Shape.CLS, &noise, centre)
+	p.fill(reuse.BOW, p.Shape.BOW, &noise, stream(centre.next()))
+	return *reuse
+}
+
+// fill makes each value from one random byte. With topics, half of it comes from the centre, whose
+// stream restarts at every row: two vectors of one topic then have a cosine of about 0.5.
+func (p Profile) fill(rows []float16.Float16, width int, noise *stream, centre stream) {
+	if len(rows) == 0 {
+		return
+	}
+	levels := levelsFor(width, p.Topics > 0)
+	if p.Topics <= 0 {
+		width = len(rows)
+	}
+	for row := range slices.Chunk(rows, width) {
+		for centre := centre; len(row) > 0; {
+			bits := noise.next()
+			if p.Topics > 0 {
+				const halves = 0x7f7f7f7f7f7f7f7f
+				bits = bits&halves + centre.next()&halves
+			}
+			if len(row) < 8 {
+				for i := range row {
+					row[i] = levels[byte(bits>>(8*i))]
+				}
+				break
+			}
+			row[0], row[1], row[2], row[3] = levels[byte(bits)], levels[byte(bits>>8)], levels[byte(bits>>16)], levels[byte(bits>>24)]
+			row[4], row[5], row[6], row[7] = levels[byte(bits>>32)], levels[byte(bits>>40)], levels[byte(bits>>48)], levels[bits>>56]
+			row = row[8:]
+		}
+	}
+}
+
+type levelsKey struct {
+	width  int
+	summed bool
+}
+
+var levelsCache sync.Map // levelsKey to *[256]float16.Float16
+
+// levelsFor maps bytes to values with mean 0 and variance 1/width. A byte is uniform, or with
+// summed is the sum of two uniform halves.
+func levelsFor(width int, summed bool) *[256]float16.Float16 {
+	key := levelsKey{width, summed}
+	if levels, ok := levelsCache.Load(key); ok {
+		return levels.(*[256]float16.Float16)
+	}
+	mean, variance := 127.5, 256.0*256/12
+	if summed {
+		mean, variance = 127, 2*128.0*128/12
+	}
+	levels := new([256]float16.Float16)
+	for i := range levels {
+		levels[i] = float16.Fromfloat32(float32((float64(i) - mean) / math.Sqrt(variance*float64(width))))
+	}
+	levelsCache.Store(key, levels)
+	return levels
+}
+
+// stream is the SplitMix64 generator.
+type stream uint64
+
+func newStream(seed, use uint64, id int64) stream {
+	r := stream(seed)
+	r = stream(r.next() ^ use)
+	r = stream(r.next() ^ uint64(id))
+	return stream(r.next())
+}
+
+func (r *stream) next() uint64 {
+	*r += 0x9e3779b97f4a7c15
+	x := uint64(*r)
+	x = (x ^ x>>30) * 0xbf58476d1ce4e5b9
+	x = (x ^ x>>27) * 0x94d049bb133111eb
+	return x ^ x>>31
+}
