@@ -1,0 +1,77 @@
+package cufile
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+)
+
+func useConfig(t *testing.T, text string) {
+	path := filepath.Join(t.TempDir(), "cufile.json")
+	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	t.Setenv("CUFILE_ENV_PATH_JSON", path)
+	t.Setenv("CUFILE_USE_PCIP2PDMA", "")
+	t.Setenv("CUFILE_FORCE_COMPAT_MODE", "")
+}
+
+func TestMayDMA(t *testing.T) {
+	if _, err := os.Stat("/proc/driver/nvidia-fs"); err == nil {
+		t.Skip("nvidia-fs is loaded, which hides the effect of the settings")
+	}
+	const on = `{"dir": "a//b", "properties": {"use_pci_p2pdma" : true}}`
+	for _, c := range []struct {
+		text, env, value string
+		may              bool
+		why              string
+	}{
+		{text: "", why: "nvidia-fs module is not loaded"},
+		{text: on, may: true, why: "cufile.json enables"},
+		{text: "{\r\n// \"use_pci_p2pdma\": true,\r\n/* \"use_pci_p2pdma\": true */ \"use_pci_p2pdma\": false}", why: "does not enable"},
+		{text: on, env: "CUFILE_USE_PCIP2PDMA", value: "false", why: "CUFILE_USE_PCIP2PDMA"},
+		{env: "CUFILE_USE_PCIP2PDMA", value: "TRUE", may: true, why: "CUFILE_USE_PCIP2PDMA"},
+		{text: on, env: "CUFILE_FORCE_COMPAT_MODE", value: "true", why: "forces"},
+	} {
+		useConfig(t, c.text)
+		if c.env != "" {
+			t.Setenv(c.env, c.value)
+		}
+		if may, why := MayDMA(); may != c.may || !strings.Contains(why, c.why) {
+			t.Errorf("%+v: got %v, %q", c, may, why)
+		}
+	}
+}
+
+func TestDMANeedsTheDriverAndTheSettings(t *testing.T) {
+	useConfig(t, "")
+	both := driverProps{major: 2, statusFlags: 1 << nvmePeerToPeerBit}
+	for _, c := range []struct {
+		props driverProps
+		text  string
+		want  string
+	}{
+		{driverProps{}, `"use_pci_p2pdma": true`, "compatibility mode"},
+		{both, "", "nvidia-fs"},
+		{both, `"use_pci_p2pdma": true`, "P2PDMA"},
+		{both, `"force_compat_mode": true`, "compatibility mode"},
+	} {
+		if got := dmaOf(c.props, config(c.text)).String(); got != c.want {
+			t.Errorf("with %q: %s, want %s", c.text, got, c.want)
+		}
+	}
+}
+
+func TestPoolsOfOldLibrariesComeFromTheConfig(t *testing.T) {
+	for text, want := range map[string][]pool{
+		"": {{4 << 10, 128}, {1 << 20, 64}, {16 << 20, 32}},
+		"\"posix_pool_slab_count\": [8, // small\n 4, 2]": {{4 << 10, 8}, {1 << 20, 4}, {16 << 20, 2}},
+	} {
+		useConfig(t, text)
+		if got := readConfig().pools(); !slices.Equal(got, want) {
+			t.Errorf("%q gives pools %v, want %v", text, got, want)
+		}
+	}
+}
