@@ -1,3 +1,5 @@
+//go:build !amd64
+
 package maxsim
 
 func vectorKernels() []*kernel { return nil }
