@@ -69,30 +69,30 @@ func (g *segment) resolve(name string) (int64, error) {
 // Resolve returns the id of the document with a string id, or ErrNotFound.
 // In a store of numeric ids it parses a decimal, and does not check that the document exists.
 func (s *Store) Resolve(name string) (int64, error) {
-	id := int64(-1)
+	var id int64
 	err := s.view(func() (err error) {
-		id, err = s.resolve(name)
-		return err
+		if s.manifest.Named {
+			id, err = s.resolve(name)
+			return err
+		}
+		number, err := strconv.ParseUint(name, 10, 63)
+		if err != nil {
+			return fmt.Errorf("%w: %.100q (this store's ids are whole numbers from 0)", ErrNotFound, name)
+		}
+		id = int64(number)
+		return nil
 	})
-	switch {
-	case err != nil:
-		return -1, err
-	case id >= 0:
-		return id, nil
-	case s.manifest.Named:
-		return -1, fmt.Errorf("%w: %.100q", ErrNotFound, name)
+	if err == nil && id < 0 {
+		err = fmt.Errorf("%w: %.100q", ErrNotFound, name)
 	}
-	return -1, fmt.Errorf("%w: %.100q (this store's ids are whole numbers from 0)", ErrNotFound, name)
+	if err != nil {
+		return -1, err
+	}
+	return id, nil
 }
 
-// resolve is Resolve under view, with -1 for an unknown name.
+// resolve returns the id of the live document with a name, or -1. It runs under view.
 func (s *Store) resolve(name string) (int64, error) {
-	if !s.manifest.Named {
-		if id, err := strconv.ParseUint(name, 10, 63); err == nil {
-			return int64(id), nil
-		}
-		return -1, nil
-	}
 	for i := len(s.segments) - 1; i >= 0 && name != ""; i-- {
 		id, err := s.segments[i].resolve(name)
 		if err != nil {
