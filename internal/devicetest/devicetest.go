@@ -3,8 +3,10 @@ package devicetest
 
 import (
 	"bytes"
+	"errors"
 	"math/rand/v2"
 	"testing"
+	"time"
 
 	"github.com/gdsembed/gdsembed/device"
 	"github.com/x448/float16"
@@ -111,4 +113,24 @@ func RandomHalves(r *rand.Rand, n int) []float16.Float16 {
 		values[i] = float16.Fromfloat32(2*r.Float32() - 1)
 	}
 	return values
+}
+
+// CopyBandwidth measures the floor for a kernel that is bound by memory: the bytes a second, read
+// plus written, of a 1 GiB copy within the GPU. It skips the benchmark on the host.
+func CopyBandwidth(b *testing.B, dev *device.Device) float64 {
+	const size, rounds = 1 << 30, 10
+	if !dev.IsGPU() {
+		b.Skip("measures a GPU: build with the cuda tag")
+	}
+	stream, err := dev.NewStream()
+	Check(b, err)
+	defer stream.Close()
+	from, to := Alloc(b, dev, size), Alloc(b, dev, size)
+	Check(b, errors.Join(stream.Copy(to, from), stream.Wait()))
+	start := time.Now()
+	for range rounds {
+		Check(b, stream.Copy(to, from))
+	}
+	Check(b, stream.Wait())
+	return 2 * size * rounds / time.Since(start).Seconds()
 }
