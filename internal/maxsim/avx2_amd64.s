@@ -80,15 +80,16 @@ moreVectors:
 	VMAXPS  c, a, a;          \
 	VMOVUPS a, offset(DI)
 
-// func foldAVX2(best *[32]float32, panel, rows []float32, width int)
+// func foldAVX2(best *[32]float32, panel, rows []float32, width int, ahead []byte)
 //
 // A tile is 3 rows by 32 query tokens, summed in Y0 to Y11. Where rows run out the
 // last one is repeated, which leaves a maximum as it is.
-TEXT ·foldAVX2(SB), NOSPLIT, $0-64
+TEXT ·foldAVX2(SB), NOSPLIT, $0-88
 	MOVQ best+0(FP), DI
 	MOVQ rows_base+32(FP), R8
 	MOVQ rows_len+40(FP), DX
 	MOVQ width+56(FP), CX
+	MOVQ ahead_base+64(FP), SI
 	SUBQ CX, DX
 	LEAQ (R8)(DX*4), DX // the last row
 
@@ -108,6 +109,8 @@ tile:
 	PCALIGN $32
 
 component:
+	PREFETCHT1   (SI)
+	ADDQ         $6, SI // an fp16 for each row
 	VBROADCASTSS (R8)(AX*4), Y12
 	VBROADCASTSS (R9)(AX*4), Y13
 	VBROADCASTSS (R10)(AX*4), Y14

@@ -30,16 +30,17 @@
 	VMAXPS  c, a, a;          \
 	VMOVUPS a, offset(DI)
 
-// func foldAVX512(best *[32]float32, panel, rows []float32, width int)
+// func foldAVX512(best *[32]float32, panel, rows []float32, width int, ahead []byte)
 //
 // A tile is 6 rows by 32 query tokens, summed in Z0 to Z11, or 4 rows at the end.
 // Eight sums are the fewest that keep two FMA units busy. Where rows run out the
 // last one is repeated, which leaves a maximum as it is. Only AVX-512F is used.
-TEXT ·foldAVX512(SB), NOSPLIT, $0-64
+TEXT ·foldAVX512(SB), NOSPLIT, $0-88
 	MOVQ best+0(FP), DI
 	MOVQ rows_base+32(FP), R8
 	MOVQ rows_len+40(FP), DX
 	MOVQ width+56(FP), CX
+	MOVQ ahead_base+64(FP), SI
 	SUBQ CX, DX
 	LEAQ (R8)(DX*4), DX // the last row
 
@@ -59,6 +60,8 @@ tile:
 	PCALIGN $32
 
 six:
+	PREFETCHT1 (SI)
+	ADDQ $12, SI // an fp16 for each row
 	QUERY
 	STEP(R8, Z0, Z1)
 	STEP(R9, Z2, Z3)

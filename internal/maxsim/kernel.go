@@ -15,8 +15,9 @@ type kernel struct {
 	// widen converts the len(dst) fp16 values of src.
 	widen func(dst []float32, src []byte)
 	// fold raises best[i] to the largest dot product of the panel's token i and
-	// any row. rows holds at least one row.
-	fold func(best *[panelTokens]float32, panel, rows []float32, width int)
+	// any row. rows holds at least one row. Meanwhile it may prefetch the next
+	// block from ahead, a hint that cannot fault even past the end.
+	fold func(best *[panelTokens]float32, panel, rows []float32, width int, ahead []byte)
 }
 
 // kernels lists those that this processor runs, fastest first.
@@ -54,7 +55,7 @@ func widenPortable(dst []float32, src []byte) {
 
 // foldPortable keeps eight sums in named variables because the compiler holds
 // those in registers, and arrays in memory.
-func foldPortable(best *[panelTokens]float32, panel, rows []float32, width int) {
+func foldPortable(best *[panelTokens]float32, panel, rows []float32, width int, _ []byte) {
 	for ; len(rows) > 0; rows = rows[width:] {
 		for lane := 0; lane < panelTokens; lane += 8 {
 			var s0, s1, s2, s3, s4, s5, s6, s7 float32

@@ -36,7 +36,7 @@ func dotF16C(a []float32, b []byte) float32
 func widenF16C(dst []float32, src []byte)
 
 //go:noescape
-func foldAVX2(best *[panelTokens]float32, panel, rows []float32, width int)
+func foldAVX2(best *[panelTokens]float32, panel, rows []float32, width int, ahead []byte)
 
 //go:noescape
-func foldAVX512(best *[panelTokens]float32, panel, rows []float32, width int)
+func foldAVX512(best *[panelTokens]float32, panel, rows []float32, width int, ahead []byte)

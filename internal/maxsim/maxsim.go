@@ -83,7 +83,7 @@ func (q *Query) MaxSim(bow []byte, s *Scratch) float32 {
 		q.kernel.widen(rows, bow[:n*rowBytes])
 		bow = bow[n*rowBytes:]
 		for first := 0; first < q.tokens; first += panelTokens {
-			q.kernel.fold((*[panelTokens]float32)(s.best[first:]), q.panel(first), rows, q.width)
+			q.kernel.fold((*[panelTokens]float32)(s.best[first:]), q.panel(first), rows, q.width, bow)
 		}
 	}
 	var sum float32
