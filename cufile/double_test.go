@@ -16,9 +16,9 @@ const directFlag = 0
 
 type hostMemory []byte
 
-func (m hostMemory) Ptr() uintptr              { return uintptr(unsafe.Pointer(&m[0])) }
-func (m hostMemory) Upload(src []byte) error   { copy(m, src); return nil }
-func (m hostMemory) Download(dst []byte) error { copy(dst, m); return nil }
+func (m hostMemory) Ptr() uintptr                   { return uintptr(unsafe.Pointer(&m[0])) }
+func (m hostMemory) Upload(src []byte) error        { copy(m, src); return nil }
+func (m hostMemory) prefix(n int64) ([]byte, error) { return m[:n], nil }
 
 // newMemory installs the double, and requires that the test neither leaks nor overdraws it.
 func newMemory(t *testing.T, size int64) memory {

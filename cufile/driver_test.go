@@ -21,6 +21,13 @@ func openDriver(t *testing.T) *cufile.Driver {
 	return d
 }
 
+func wantError(t *testing.T, what string, err, want error) {
+	t.Helper()
+	if !errors.Is(err, want) {
+		t.Errorf("%s: error is %v, want %v", what, err, want)
+	}
+}
+
 func wantUnavailable(t *testing.T, opts cufile.Options, cause string) error {
 	t.Helper()
 	_, err := cufile.Open(opts)

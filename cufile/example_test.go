@@ -10,8 +10,8 @@ import (
 	"github.com/gdsembed/gdsembed/cufile"
 )
 
-// gpuMemory stands for the address of 1 MiB from any CUDA library.
-var gpuMemory uintptr
+// gpuAddress stands for the address of 1 MiB from any CUDA library.
+var gpuAddress uintptr
 
 // Read the first megabyte of a file into GPU memory.
 func Example() {
@@ -32,7 +32,7 @@ func Example() {
 	}
 	defer file.Close()
 
-	buffer, err := driver.RegisterBuffer(gpuMemory, 1<<20)
+	buffer, err := driver.RegisterBuffer(gpuAddress, 1<<20)
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -11,6 +11,13 @@ import (
 
 const directFlag = syscall.O_DIRECT
 
+type gpuMemory struct{ device.Buffer }
+
+func (m gpuMemory) prefix(n int64) ([]byte, error) {
+	b := make([]byte, n)
+	return b, m.Download(b)
+}
+
 // newMemory allocates on the first GPU.
 func newMemory(t *testing.T, size int64) memory {
 	t.Helper()
@@ -20,5 +27,5 @@ func newMemory(t *testing.T, size int64) memory {
 	buf, err := dev.Alloc(size)
 	must(t, err)
 	t.Cleanup(func() { must(t, buf.Free()) })
-	return buf
+	return gpuMemory{buf}
 }

@@ -21,7 +21,7 @@ const block = 4096
 type memory interface {
 	Ptr() uintptr
 	Upload([]byte) error
-	Download([]byte) error
+	prefix(n int64) ([]byte, error)
 }
 
 // A rig is a registered file of random bytes and a registered buffer.
@@ -39,13 +39,6 @@ func must(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
-	}
-}
-
-func wantError(t *testing.T, what string, err, want error) {
-	t.Helper()
-	if !errors.Is(err, want) {
-		t.Errorf("%s: error is %v, want %v", what, err, want)
 	}
 }
 
@@ -177,8 +170,8 @@ func (r *rig) checkBytes(reqs ...cufile.Request) {
 	for _, req := range reqs {
 		end = max(end, req.BufferOffset+req.Size)
 	}
-	got := make([]byte, end)
-	must(r.t, r.memory.Download(got))
+	got, err := r.memory.prefix(end)
+	must(r.t, err)
 	for _, req := range reqs {
 		if !bytes.HasPrefix(got[req.BufferOffset:], r.expected(req)) {
 			r.t.Fatalf("read %d of %d bytes at offset %d brought the wrong bytes", req.Tag, req.Size, req.FileOffset)
