@@ -3,6 +3,7 @@ package index
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"math"
 	"time"
 )
@@ -143,7 +144,7 @@ func (r *rewrite) readPlan(ctx context.Context, visit func(record, Document) err
 				return err
 			})
 			if err = cmp.Or(err, g.data.verify(data, rec.checksum, readErr)); err != nil {
-				return inDocument(rec.id, name, err)
+				return fmt.Errorf("%w; replace or delete the document first", inDocument(rec.id, name, err))
 			}
 			return visit(rec, shape.document(rec.id, name, data))
 		})

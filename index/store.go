@@ -172,7 +172,15 @@ func (s *Store) Locate(ids []int64, into []Location) error {
 		return invalid("room for %d locations, expected %d", len(into), len(ids))
 	}
 	return s.view(func() (err error) {
+		const batch, uncached = 64, 1 << 14 // a table of fewer entries stays in the processor's cache
 		for i, id := range ids {
+			if i%batch == 0 {
+				for _, g := range s.segments {
+					if g.Entries >= uncached {
+						g.table.touch(ids[i:min(i+batch, len(ids))])
+					}
+				}
+			}
 			if into[i], _, err = s.find(id); err != nil {
 				return inDocument(id, "", err)
 			}

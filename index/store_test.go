@@ -62,7 +62,7 @@ func TestLocateUnevenIDs(t *testing.T) {
 	random := rand.New(rand.NewPCG(3, 4))
 	want := contents{}
 	var docs []Document
-	for len(docs) < 2000 {
+	for len(docs) < 20_000 {
 		if id := random.Int64() >> random.IntN(63); want[id].CLS == nil {
 			want[id] = makeDoc(testShape, id, 0, 1)
 			docs = append(docs, want[id])

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"math/bits"
+	"runtime"
 
 	"github.com/google/uuid"
 	"golang.org/x/sys/unix"
@@ -181,17 +182,38 @@ func (t *table) damagedEntry(position int) error {
 	return damaged(t.path, "entry %d fails its check", position)
 }
 
+// guess returns where a key within the table's bounds would be if the keys were evenly spread, as
+// ids and hashes tend to be. In a dense table it is exact.
+func (t *table) guess(key uint64) int {
+	if t.dense {
+		return int(key - t.first)
+	}
+	return int(float64(key-t.first) / (float64(t.last-t.first) + 1) * float64(t.length-1))
+}
+
+// touch loads the memory where the search for each id starts. A lookup is too long for the
+// processor to overlap its cache miss with the next one's; this loop is short enough.
+func (t *table) touch(ids []int64) {
+	var sum uint64
+	for _, id := range ids {
+		if key := uint64(id); key-t.first <= t.last-t.first {
+			position := t.guess(key)
+			sum += t.entries[position][0] + t.key(position)
+		}
+	}
+	runtime.KeepAlive(sum)
+}
+
 // seek returns the first position whose key is at least key, which lies within the table's bounds.
 // The search reads unchecked keys. Its answer is right if the keys on both sides of it are sound,
 // so seek checks the one before and the caller checks the other by reading its entry.
 func (t *table) seek(key uint64) (int, error) {
+	high := t.guess(key)
 	if t.dense {
-		return int(key - t.first), nil
+		return high, nil
 	}
-	// Ids and hashes tend to be spread evenly, so start where that would put the key, and widen
-	// until keys[low] < key <= keys[high]. This touches far fewer pages than bisecting the whole.
-	guess := int(float64(key-t.first) / (float64(t.last-t.first) + 1) * float64(t.length))
-	low, high := min(guess, t.length)-1, min(guess, t.length)
+	// Widen until keys[low] < key <= keys[high]. This touches fewer pages than bisecting the whole.
+	low := high - 1
 	for step := 1; low >= 0 && t.keys[low] >= key; step *= 4 {
 		low, high = max(low-step, -1), low
 	}
