@@ -1,0 +1,11 @@
+// Package importer fills a store from embeddings as people hold them: NumPy's
+// .npy and .npz, safetensors and Parquet, in one file or in numbered shards.
+//
+// [OpenArrays] and [OpenParquet] check every header and count, and return a
+// [Source]. [Pack] makes a new store from it, and [Put] adds it to an existing
+// one. Both stream, so a source may be far larger than memory, and both leave
+// nothing behind if they fail.
+//
+// Errors name the file and the place in it. Rows of arrays count from 0, as in
+// NumPy, and lines of text from 1.
+package importer

@@ -1,0 +1,170 @@
+package importer
+
+import (
+	"fmt"
+	"iter"
+	"math"
+	"strconv"
+
+	"github.com/gdsembed/gdsembed/internal/seq"
+	"github.com/gdsembed/gdsembed/internal/tensor"
+	"github.com/gdsembed/gdsembed/internal/textio"
+)
+
+// list is a file of one entry for each document: ids, lengths or clusters.
+type list struct {
+	name    string
+	entries fields
+}
+
+// openLists opens arrays itself, and text files with openText.
+func openLists(files []string, name string, openText func(path string) (fields, error)) ([]list, error) {
+	lists := make([]list, len(files))
+	for i, file := range files {
+		var err error
+		switch {
+		case tensor.Is(file):
+			lists[i], err = openArrayList(file, name)
+		case name != "":
+			err = fmt.Errorf("%s is read as text, which has no named arrays; leave out %q", file, ":"+name)
+		default:
+			lists[i].name = file
+			lists[i].entries, err = openText(file)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return lists, nil
+}
+
+func openNumbers(path string) (fields, error) { return textio.Numbers(path), nil }
+
+func openArrayList(file, name string) (list, error) {
+	a, err := tensor.Stat(file, name)
+	if err != nil {
+		return list{}, err
+	}
+	if len(a.Shape) != 1 && (len(a.Shape) != 2 || a.Shape[1] != 1) {
+		return list{}, fmt.Errorf("%s has shape %v; expected [documents], one entry for each", a.Name, a.Shape)
+	}
+	return list{a.Name, seq.From(func(visit func(textio.Field) error) error {
+		r, err := a.Open()
+		if err != nil {
+			return err
+		}
+		defer r.Close()
+		for row := range a.Shape[0] {
+			element, err := r.Next(1)
+			if err != nil {
+				return err
+			}
+			if err := visit(textio.Field{Text: a.Type.Text(element), Place: rowOf(a.Name, row)}); err != nil {
+				return err
+			}
+		}
+		return nil
+	})}, nil
+}
+
+func rowOf(file string, row int64) textio.Place {
+	return textio.Place{File: file, Unit: "row", Number: row}
+}
+
+func joinLists(lists []list) fields {
+	return seq.From(func(visit func(textio.Field) error) error {
+		for _, l := range lists {
+			if err := seq.Each(l.entries, visit); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// wholeNumber parses an integer, or a float that equals one, from 0 to most.
+func wholeNumber(f textio.Field, what string, most int64) (int64, error) {
+	n, err := strconv.ParseInt(f.Text, 10, 64)
+	if err != nil {
+		n = -1
+		if v, err := strconv.ParseFloat(f.Text, 64); err == nil && v == math.Trunc(v) && math.Abs(v) <= 1<<53 {
+			n = int64(v)
+		}
+	}
+	if n < 0 || n > most {
+		return 0, fmt.Errorf("%v: the %s is %.40q; expected a whole number from 0 to %d", f.Place, what, f.Text, most)
+	}
+	return n, nil
+}
+
+// openIDs reads the ids of a source whose length is known from counted.
+func (s *Source) openIDs(path, counted string) error {
+	files, name, err := resolve(path, idsRole)
+	if err != nil {
+		return err
+	}
+	for _, file := range files {
+		if !tensor.Is(file) {
+			continue
+		}
+		// A float cannot hold every id, and would silently give a neighbour.
+		if a, err := tensor.Stat(file, name); err == nil && a.Type.IsFloat() {
+			return fmt.Errorf("%s holds %v; expected ids as integers or strings", a.Name, a.Type)
+		}
+	}
+	want := s.length
+	if len(files) > 1 {
+		want = -1
+	}
+	lists, err := openLists(files, name, func(path string) (fields, error) { return textio.IDs(path, want) })
+	if err != nil {
+		return err
+	}
+	count, err := s.setIDs(joinLists(lists))
+	if err != nil || count == s.length {
+		return err
+	}
+	var advice string
+	if count == s.length+1 && !tensor.Is(files[0]) {
+		advice = `; if its first line is a header, change that to "id"`
+	}
+	return fmt.Errorf("%s has %d ids; expected %d, one for each document of %s%s", path, count, s.length, counted, advice)
+}
+
+// openClusters checks a list of one cluster number for each of want documents.
+func openClusters(path string, want int64) (iter.Seq2[int64, error], error) {
+	files, name, err := resolve(path, clusterRole)
+	if err != nil {
+		return nil, err
+	}
+	lists, err := openLists(files, name, openNumbers)
+	if err != nil {
+		return nil, err
+	}
+	clusters := wholeNumbers(joinLists(lists), "cluster number", math.MaxInt64)
+	count, _, err := total(clusters)
+	if err == nil && count != want {
+		err = fmt.Errorf("%s has %d cluster numbers; expected %d, one for each document", path, count, want)
+	}
+	return clusters, err
+}
+
+func wholeNumbers(entries fields, what string, most int64) iter.Seq2[int64, error] {
+	return seq.From(func(visit func(int64) error) error {
+		return seq.Each(entries, func(f textio.Field) error {
+			n, err := wholeNumber(f, what, most)
+			if err != nil {
+				return err
+			}
+			return visit(n)
+		})
+	})
+}
+
+func total(numbers iter.Seq2[int64, error]) (count, sum int64, err error) {
+	err = seq.Each(numbers, func(n int64) error {
+		count, sum = count+1, sum+n
+		return nil
+	})
+	return count, sum, err
+}

@@ -1,0 +1,133 @@
+# mypy: disable-error-code="import-not-found, import-untyped"
+"""Write the files in this folder with the libraries that users write theirs with.
+
+Run it from here, with numpy, pyarrow, polars, safetensors and ml_dtypes. Nearly
+every file holds the same seven documents, which want.json spells out.
+"""
+
+import json
+import pickle
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+from safetensors.numpy import save_file
+
+rng = np.random.default_rng(5)
+LENGTHS = np.array([0, 2, 4, 1, 0, 3, 2])
+IDS = [70, 3, 12, 0, 2**40, 5, 9]
+NAMES = ["d-7", "007", "café", "a,b", "MED-10", "5", "z"]
+# Sixteenths below 8 are exact in every float type, bfloat16 too.
+CLS = rng.integers(-127, 128, (7, 4)) / 16
+BOW = rng.integers(1, 128, (LENGTHS.sum(), 3)) / 16
+BOW[2] = 0  # a zero vector inside a document is not padding
+BOW[5, 1:] = 0
+DOCS = np.split(BOW, np.cumsum(LENGTHS)[:-1])
+
+
+def padded(fill: float) -> np.ndarray:
+    out = np.full((7, 5, 3), fill, float)
+    for row, doc in zip(out, DOCS):
+        row[: len(doc)] = doc
+    return out
+
+
+def write_npy() -> None:
+    for dtype in ["<f2", ">f2", "<f4", ">f8"]:
+        name = {"<": "le", ">": "be"}[dtype[0]] + dtype[2]
+        np.save(f"npy/cls-{name}.npy", CLS.astype(dtype))
+        np.save(f"npy/bow-{name}-fortran.npy", np.asfortranarray(BOW.astype(dtype)))
+    for version in (1, 2, 3):
+        with open(f"npy/bow-v{version}.npy", "wb") as f:
+            np.lib.format.write_array(f, BOW.astype("f2"), (version, 0))
+    np.save("npy/padded.npy", padded(-0.0).astype("f4"))
+    np.save("npy/padded-fortran.npy", np.asfortranarray(padded(0).astype("f2")))
+    np.save("npy/padded-with-nan.npy", padded(np.nan).astype("f2"))
+    for dtype in ["u1", ">i2", "i8", "f4"]:
+        np.save(f"npy/lengths-{dtype[-2:]}.npy", LENGTHS.astype(dtype))
+    np.savetxt("npy/lengths.txt", LENGTHS, header="tokens")
+    np.save("npy/ids.npy", IDS)
+    np.save("npy/names.npy", NAMES)
+    wide = rng.normal(size=(8, 8)) * 10.0 ** rng.integers(-8, 4, (8, 8))
+    np.savez("npy/rounding.npz", wide=wide, half=wide.astype("f2"))
+
+
+def write_archives() -> None:
+    parts: dict[str, Any] = {"cls": CLS, "bow": BOW, "lengths": LENGTHS, "ids": IDS}
+    np.savez("archives/stored.npz", **parts)
+    fortran = np.asfortranarray(padded(0))
+    np.savez_compressed("archives/deflated.npz", fortran=fortran, **parts)
+    save_file({"only": CLS.astype("f4")}, "archives/one.safetensors", {"by": "test"})
+    bow = BOW.astype(ml_dtypes.bfloat16)
+    parts = {"cls": CLS.astype("f2"), "bow": bow, "lengths": LENGTHS.astype("i4")}
+    save_file(parts, "archives/all.safetensors")
+    np.save("archives/objects.npy", np.array(DOCS, dtype=object))
+    Path("archives/list.pkl").write_bytes(pickle.dumps([1.0], protocol=4))
+
+
+def write_parquet() -> None:
+    def table(cls: pa.DataType, bow: pa.DataType, ids: list[Any]) -> pa.Table:
+        doubles = pa.table({"cls": CLS.tolist(), "bow": [d.tolist() for d in DOCS]})
+        vectors = doubles.cast(pa.schema({"cls": cls, "bow": bow}))
+        other = [{"a": 1, "b": "x"}] * 7
+        return vectors.add_column(0, "meta", [other]).append_column("id", [ids])
+
+    half, single, double = pa.float16(), pa.float32(), pa.float64()
+    lists = table(pa.list_(single), pa.list_(pa.list_(single)), IDS)
+    large = table(pa.large_list(double), pa.large_list(pa.large_list(double)), NAMES)
+    fixed = table(pa.list_(half, 4), pa.list_(pa.list_(half, 3)), IDS)
+    tiny = {"data_page_size": 1, "write_batch_size": 2, "row_group_size": 4}
+    plain = {"use_dictionary": False}
+    split = {"id": "DELTA_BINARY_PACKED", "cls.list.element": "BYTE_STREAM_SPLIT"}
+    delta = {"id": "DELTA_LENGTH_BYTE_ARRAY"}
+    files: dict[str, tuple[pa.Table, dict[str, Any]]] = {
+        "list-snappy": (lists, {}),
+        "list-v2-gzip": (lists, {"data_page_version": "2.0", "compression": "gzip"}),
+        "list-split": (lists, {"column_encoding": split, **plain}),
+        "large-brotli": (large, {"compression": "brotli"}),
+        "large-delta": (large, {"column_encoding": delta, **plain}),
+        "fixed-lz4": (fixed, {"compression": "lz4", "write_page_checksum": True}),
+        "fixed-pages": (fixed, {"compression": "none", **tiny, **plain}),
+    }
+    for name, (data, options) in files.items():
+        pq.write_table(data, f"parquet/{name}.parquet", store_schema=False, **options)
+    schema = {"cls": pl.Array(pl.Float32, 4), "bow": pl.List(pl.Array(pl.Float64, 3))}
+    frame = pl.DataFrame(lists.select(["cls", "bow"])).cast(pl.Schema(schema))
+    frame.with_columns(doc_id=pl.Series(NAMES)).write_parquet("parquet/polars.parquet")
+
+    renamed = lists.drop_columns("meta").rename_columns(["dense", "tokens", "key"])
+    for i, (start, count) in enumerate([(0, 3), (3, 0), (3, 4)]):
+        path = f"parquet/shards/train-{i:05}-of-00003.parquet"
+        pq.write_table(renamed.slice(start, count), path, store_schema=False)
+    bad = {
+        "null": [[[1.0]], None],
+        "hole": [[[1.0]], [[None]]],
+        "ragged": [[[1.0]], [[1.0], [1.0, 2.0]]],
+        "wider": [[[1.0]], [[1.0, 2.0]]],
+        "nan": [[[1.0]], [[1.0], [np.nan]]],
+        "good": [[[1.0]], [[2.0]]],
+        "no_id": [1, None],
+        "twice": [4, 4],
+    }
+    pq.write_table(pa.table(bad), "parquet/bad.parquet", store_schema=False)
+
+
+def main() -> None:
+    for folder in ["npy", "archives", "parquet/shards"]:
+        Path(folder).mkdir(parents=True, exist_ok=True)
+    want = [
+        {"id": id_, "name": name, "cls": cls.tolist(), "bow": bow.ravel().tolist()}
+        for id_, name, cls, bow in zip(IDS, NAMES, CLS, DOCS)
+    ]
+    Path("want.json").write_text(json.dumps(want) + "\n")
+    write_npy()
+    write_archives()
+    write_parquet()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,134 @@
+package importer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+
+	"github.com/gdsembed/gdsembed/index"
+	"github.com/gdsembed/gdsembed/internal/textio"
+)
+
+// Options adjust Pack and Put. The zero value writes documents as they come.
+type Options struct {
+	// Order is how Pack lays records out. Put ignores it.
+	Order index.Order
+	// Clusters is the path of one cluster number for each document, as text,
+	// JSON or an array. Documents of a cluster are stored side by side.
+	Clusters string
+	// Progress, if set, is called on the caller's goroutine as documents are
+	// written. The commit follows its last call.
+	Progress func(done, total int64)
+}
+
+// progressStep documents pass between calls of Options.Progress.
+const progressStep = 256
+
+// Pack makes a new store at dir. If it fails, there is no store.
+func Pack(ctx context.Context, dir string, src *Source, opts Options) error {
+	return src.write(ctx, opts, func() (*index.Writer, error) {
+		return index.Create(dir, src.shape, index.WriteOptions{Named: src.Named(), Order: opts.Order})
+	})
+}
+
+// Put adds documents to the store at dir, replacing those of the same ids, in
+// one commit. If it fails, the store is as it was.
+func Put(ctx context.Context, dir string, src *Source, opts Options) error {
+	if !src.HasIDs() {
+		return fmt.Errorf("the new documents have no ids, and counting from 0 would replace documents of %s; give their ids (--ids or --id-column)", dir)
+	}
+	return src.write(ctx, opts, func() (*index.Writer, error) { return index.Begin(dir) })
+}
+
+func (s *Source) write(ctx context.Context, opts Options, begin func() (*index.Writer, error)) (err error) {
+	var clusters iter.Seq2[int64, error]
+	if opts.Clusters != "" {
+		if clusters, err = openClusters(opts.Clusters, s.length); err != nil {
+			return err
+		}
+	}
+	w, err := begin()
+	if err != nil {
+		return err
+	}
+	// The failure that leads here matters more than one of cleaning up.
+	defer func() { _ = w.Abort() }()
+	if err := s.fits(w); err != nil {
+		return err
+	}
+	if err = s.putAll(ctx, w, clusters, opts.Progress); err == nil {
+		err = w.Commit(ctx)
+	}
+	if duplicate, ok := errors.AsType[*index.DuplicateError](err); ok {
+		return s.locate(duplicate)
+	}
+	return err
+}
+
+func (s *Source) fits(w *index.Writer) error {
+	if shape := w.Shape(); shape != s.shape {
+		return fmt.Errorf("the new documents have CLS width %d and BOW width %d; expected %d and %d, as in the store",
+			s.shape.CLS, s.shape.BOW, shape.CLS, shape.BOW)
+	}
+	if s.Named() && !w.Named() {
+		return fmt.Errorf("%v: the id is %.40q; expected a plain number, since the store has no names", s.firstName.Place, s.firstName.Text)
+	}
+	return nil
+}
+
+func (s *Source) putAll(ctx context.Context, w *index.Writer, clusters iter.Seq2[int64, error], progress func(done, total int64)) error {
+	cluster := pull(clusters)
+	defer cluster.stop()
+	var done int64
+	for doc, err := range s.Documents() {
+		number := cluster.next()
+		if err := cmp.Or(err, cluster.err, ctx.Err()); err != nil {
+			return err
+		}
+		if !w.Named() {
+			doc.Name = ""
+		}
+		if clusters != nil {
+			err = w.PutInCluster(doc, number)
+		} else {
+			err = w.Put(doc)
+		}
+		if err != nil {
+			return err
+		}
+		if done++; progress != nil && (done%progressStep == 0 || done == s.length) {
+			progress(done, s.length)
+		}
+	}
+	return nil
+}
+
+// duplicateError tells a duplicate by its places in the files.
+type duplicateError struct {
+	first, second textio.Field
+	cause         *index.DuplicateError
+}
+
+func (e *duplicateError) Error() string {
+	return fmt.Sprintf("%v: the id %.80q was already at %v; each id may appear once", e.second.Place, e.second.Text, e.first.Place)
+}
+
+func (e *duplicateError) Unwrap() error { return e.cause }
+
+// locate reads the ids again, which spares keeping the place of every one.
+func (s *Source) locate(cause *index.DuplicateError) error {
+	ids := pull(s.ids)
+	defer ids.stop()
+	e := &duplicateError{cause: cause}
+	for n := range cause.Second + 1 {
+		if e.second = ids.next(); n == cause.First {
+			e.first = e.second
+		}
+	}
+	if ids.err != nil {
+		return cause
+	}
+	return e
+}

@@ -1,0 +1,203 @@
+package textio
+
+import (
+	"fmt"
+	"iter"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/gdsembed/gdsembed/internal/seq"
+)
+
+var (
+	idHeading = regexp.MustCompile(`(?i)^#?((docs?|document|passage|corpus|query|p|q)?[ _.-]?ids?|docno)$`)
+	// mangledNumber is an integer after a spreadsheet or a float column had it.
+	mangledNumber = regexp.MustCompile(`^\d+([.,]0+|([.,]\d+)?[eE]\+\d+|(,\d{3})+|[,;]+)$`)
+)
+
+// IsIDHeading reports whether a column of this name holds ids.
+func IsIDHeading(name string) bool { return idHeading.MatchString(name) }
+
+// QuoteID returns the line from which ReadIDs reads id back.
+func QuoteID(id string) string {
+	if !strings.ContainsAny(id, `",;`) && !strings.ContainsFunc(id, unicode.IsSpace) && !mangledNumber.MatchString(id) {
+		return id
+	}
+	return `"` + strings.ReplaceAll(id, `"`, `""`) + `"`
+}
+
+// ReadIDs reads a file of one id a line, a table whose header names an id
+// column, or a JSON array (in a .json file).
+func ReadIDs(path string) ([]string, error) {
+	var ids []string
+	var s survey
+	err := s.walk(path, func(id Field) error {
+		ids = append(ids, id.Text)
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return ids, nil
+}
+
+// IDs is the streaming form of ReadIDs. It checks the whole file first, and
+// returns an iterator that reads it again.
+//
+// want is the expected count, or negative if unknown. It serves to recognise a
+// header of an unfamiliar name; a count that differs from it is not an error.
+func IDs(path string, want int64) (iter.Seq2[Field, error], error) {
+	var s survey
+	if err := s.walk(path, func(Field) error { return nil }); err != nil {
+		return nil, err
+	}
+	// The count alone cannot tell a header from one id too many, so the first
+	// line must also look unlike all the others.
+	var skip int64
+	if !s.header && !isJSON(path) && s.count > 1 && !hasDigit(s.first.Text) {
+		if s.count == want+1 && s.withDigit == want {
+			skip = 1
+		} else if s.count == want && s.count > 2 && s.numbers == want-1 {
+			return nil, fmt.Errorf(`%v: %.40q looks like a header, which leaves %d ids for %d documents; if it is an id, put the header "id" above it`,
+				s.first.Place, s.first.Text, want-1, want)
+		}
+	}
+	return seq.From(func(visit func(Field) error) error {
+		var again survey
+		return again.walk(path, func(id Field) error {
+			if again.count <= skip {
+				return nil
+			}
+			return visit(id)
+		})
+	}), nil
+}
+
+// survey reads an id list, and counts what can be judged only of a whole file:
+// a comma in some lines is part of those ids, but in all of them is a separator.
+type survey struct {
+	started, header bool
+	separator       rune // of a table with a header, else 0
+	column          int
+	trailing        string // characters that close empty columns
+
+	first, mangled                       Field
+	count, numbers, withDigit, manglings int64
+	withSeparator                        int64
+}
+
+func (s *survey) walk(path string, visit func(Field) error) error {
+	take := func(id Field, quoted bool) error {
+		if id.Text == "" || !utf8.ValidString(id.Text) || strings.ContainsFunc(id.Text, unicode.IsControl) {
+			return fmt.Errorf("%v: %.40q is not an id: it must be text, not empty and without control characters", id.Place, id.Text)
+		}
+		s.note(id, quoted)
+		return visit(id)
+	}
+	if isJSON(path) {
+		return eachElement(path, func(id Field) error { return take(id, true) })
+	}
+	err := eachLine(path, func(line Field) error {
+		if !s.started {
+			s.started = true
+			if err := s.readHeader(line); err != nil || s.header {
+				return err
+			}
+		}
+		id, quoted, err := s.cut(line)
+		if err != nil {
+			return err
+		}
+		return take(Field{id, line.Place}, quoted)
+	})
+	if err != nil {
+		return err
+	}
+	return s.judge()
+}
+
+// readHeader learns the layout from the first line.
+func (s *survey) readHeader(line Field) error {
+	text := strings.TrimSpace(line.Text)
+	if text != "" && strings.ContainsAny(text[len(text)-1:], ",;") {
+		s.trailing = text[len(text)-1:]
+	}
+	if name, _ := unquote(strings.TrimRight(text, s.trailing)); IsIDHeading(name) {
+		s.header = true
+		return nil
+	}
+	for _, separator := range separators {
+		names := split(line.Text, separator)
+		column := slices.IndexFunc(names, IsIDHeading)
+		// "id 7" and "q,id,3" are data: a header names all its columns.
+		if column < 0 || slices.ContainsFunc(names, isNumber) {
+			continue
+		}
+		if slices.ContainsFunc(names[column+1:], IsIDHeading) {
+			return fmt.Errorf("%v: more than one column of %.60q could hold the ids; keep only one", line.Place, text)
+		}
+		s.header, s.separator, s.column = true, separator, column
+		break
+	}
+	return nil
+}
+
+// cut takes the id out of a line.
+func (s *survey) cut(line Field) (id string, quoted bool, err error) {
+	if s.separator != 0 {
+		if endsInsideQuotes(line.Text, s.separator) {
+			return "", false, fmt.Errorf("%v: a quoted cell runs on past the end of the line; keep only the column of ids", line.Place)
+		}
+		columns := split(line.Text, s.separator)
+		if s.column >= len(columns) {
+			return "", false, fmt.Errorf("%v: the header puts ids in column %d, but this line has %d", line.Place, s.column+1, len(columns))
+		}
+		return columns[s.column], false, nil
+	}
+	id, quoted = unquote(strings.TrimSpace(strings.TrimRight(strings.TrimSpace(line.Text), s.trailing)))
+	if !quoted && (strings.Contains(id, "\t") || !s.header && strings.ContainsFunc(id, unicode.IsSpace)) {
+		return "", false, errColumns(line)
+	}
+	return id, quoted, nil
+}
+
+// errColumns refuses to pick a column: the first is as often a row number as an id.
+func errColumns(line Field) error {
+	return fmt.Errorf(`%v: %.40q has several columns; keep one id on each line, or begin with a header that calls one column "id"`, line.Place, line.Text)
+}
+
+func (s *survey) note(id Field, quoted bool) {
+	if s.count++; s.count == 1 {
+		s.first = id
+	}
+	if hasDigit(id.Text) {
+		s.withDigit++
+	}
+	if isNumber(id.Text) {
+		s.numbers++
+	} else if !quoted && mangledNumber.MatchString(id.Text) {
+		if s.manglings++; s.manglings == 1 {
+			s.mangled = id
+		}
+	}
+	if !quoted && strings.ContainsAny(id.Text, ",;") {
+		s.withSeparator++
+	}
+}
+
+func (s *survey) judge() error {
+	if !s.header && s.count > 0 && s.withSeparator == s.count {
+		return errColumns(s.first)
+	}
+	if s.manglings > 0 && s.manglings+s.numbers == s.withDigit {
+		return fmt.Errorf("%v: the id %.40q is a formatted number; write ids as plain digits, or put names in quotes", s.mangled.Place, s.mangled.Text)
+	}
+	return nil
+}
+
+func isNumber(s string) bool {
+	return s != "" && !strings.ContainsFunc(s, func(r rune) bool { return r < '0' || r > '9' })
+}

@@ -1,0 +1,52 @@
+package textio
+
+import (
+	"fmt"
+	"iter"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"github.com/gdsembed/gdsembed/internal/seq"
+)
+
+// Numbers yields the entries of a JSON array (in a .json file), or of text with
+// one column or one row. It skips a header, and leaves parsing to the caller.
+func Numbers(path string) iter.Seq2[Field, error] {
+	return seq.From(func(visit func(Field) error) error {
+		if isJSON(path) {
+			return eachElement(path, visit)
+		}
+		lines, widest, first := 0, 0, true
+		return eachLine(path, func(line Field) error {
+			values := strings.FieldsFunc(line.Text, func(r rune) bool {
+				return unicode.IsSpace(r) || strings.ContainsRune(`,;"[]`, r)
+			})
+			header := first && isCaption(values)
+			first = false
+			if header || len(values) == 0 {
+				return nil
+			}
+			lines, widest = lines+1, max(widest, len(values))
+			if lines > 1 && widest > 1 {
+				return fmt.Errorf("%v: the file has both rows and columns (%.40q); keep one whole number on each line", line.Place, line.Text)
+			}
+			for _, value := range values {
+				if err := visit(Field{value, line.Place}); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	})
+}
+
+// isCaption reports whether words begin with a name rather than a value. "nan"
+// and a mistyped "1O" are values, to be refused as such.
+func isCaption(words []string) bool {
+	if len(words) == 0 || hasDigit(words[0]) {
+		return false
+	}
+	_, err := strconv.ParseFloat(words[0], 64)
+	return err != nil
+}

@@ -1,0 +1,208 @@
+package textio
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+)
+
+// Candidates are one query's documents, best first.
+type Candidates struct {
+	Query string
+	Docs  []string
+}
+
+// ReadRun reads a TREC run ("qid Q0 docid rank score tag"), an MS MARCO or
+// ColBERT ranking ("qid pid rank [score]"), or a table whose header names those
+// columns. Queries come in order of first appearance.
+//
+// Documents are ordered as trec_eval orders them, by falling score; ties go by
+// rank and then by line. Where scores only ever rise with rank they are
+// distances, and rank decides.
+func ReadRun(path string) ([]Candidates, error) {
+	r := runReader{hits: map[string]*[]hit{}, judgements: true}
+	if err := eachLine(path, r.readLine); err != nil {
+		return nil, err
+	}
+	if len(r.queries) > 0 && r.judgements {
+		return nil, fmt.Errorf(`%s: these look like relevance judgements ("qid 0 docid grade"); expected a run ("qid Q0 docid rank score tag")`, path)
+	}
+	order := r.order()
+	run := make([]Candidates, len(r.queries))
+	for i, query := range r.queries {
+		hits := *r.hits[query]
+		slices.SortStableFunc(hits, order)
+		run[i] = Candidates{query, make([]string, len(hits))}
+		for j, h := range hits {
+			run[i].Docs[j] = h.doc
+		}
+	}
+	return run, nil
+}
+
+type hit struct {
+	doc         string
+	rank, score float64
+}
+
+// runLayout says which column holds what. An absent rank or score is -1.
+type runLayout struct {
+	separator               rune
+	query, doc, rank, score int
+	columns                 int
+	named                   bool
+}
+
+// trecColumns is the width of a TREC run up to its tag, which may hold spaces.
+const trecColumns = 5
+
+type runReader struct {
+	layout     runLayout
+	firstLine  int64 // from which the layout comes
+	queries    []string
+	hits       map[string]*[]hit
+	judgements bool // every line so far could be one of a qrels file
+	fractions  bool // some rank is not a whole number
+}
+
+func (r *runReader) readLine(line Field) error {
+	if r.layout.columns == 0 {
+		var header bool
+		r.firstLine = line.Place.Number
+		if r.layout, header = findLayout(line.Text); header {
+			return nil
+		}
+	}
+	l := r.layout
+	columns := trimEmpty(split(line.Text, l.separator))
+	short := len(columns) <= max(l.query, l.doc, l.rank, l.score)
+	if short || !l.named && l.columns < trecColumns && len(columns) != l.columns {
+		return fmt.Errorf(`%v: %.60q has %d columns; expected the %d of line %d, as in "qid Q0 docid rank score tag" or "qid docid rank [score]"`,
+			line.Place, line.Text, len(columns), l.columns, r.firstLine)
+	}
+	query, doc := columns[l.query], columns[l.doc]
+	if query == "" || doc == "" || strings.ContainsFunc(query+doc, unicode.IsControl) {
+		return fmt.Errorf("%v: %.60q lacks a readable query id or document id", line.Place, line.Text)
+	}
+	rank, err := number(line, "rank", columns, l.rank)
+	if err != nil {
+		return err
+	}
+	score, err := number(line, "score", columns, l.score)
+	if err != nil {
+		return err
+	}
+	r.judgements = r.judgements && !l.named && len(columns) == 4 && doc == "0" && isNumber(strings.TrimPrefix(columns[3], "-"))
+	r.fractions = r.fractions || rank != math.Trunc(rank)
+	hits := r.hits[query]
+	if hits == nil {
+		hits = new([]hit)
+		r.hits[query], r.queries = hits, append(r.queries, query)
+	}
+	// The copy lets go of the rest of the line, which is most of a run's size.
+	*hits = append(*hits, hit{strings.Clone(doc), rank, score})
+	return nil
+}
+
+func number(line Field, what string, columns []string, i int) (float64, error) {
+	if i < 0 {
+		return 0, nil
+	}
+	v, err := strconv.ParseFloat(columns[i], 64)
+	if err != nil || math.IsNaN(v) {
+		return 0, fmt.Errorf("%v: expected the %s in column %d, as a number like 12 or 0.5, but found %.40q", line.Place, what, i+1, columns[i])
+	}
+	return v, nil
+}
+
+func trimEmpty(columns []string) []string {
+	for len(columns) > 0 && columns[len(columns)-1] == "" {
+		columns = columns[:len(columns)-1]
+	}
+	return columns
+}
+
+// Headings in order of preference. PyTerrier writes both "docno", the
+// collection's id, and "docid", its own row number.
+var (
+	queryHeadings = headings(`q(uery)?[ _-]?id`, `query|topic([ _-]?id)?`)
+	docHeadings   = headings(`docno`, `(doc|document|p|passage|corpus)[ _-]?id`, `doc|document|passage|id`)
+	rankHeadings  = headings(`rank`)
+	scoreHeadings = headings(`score|sim|similarity`)
+)
+
+func headings(patterns ...string) []*regexp.Regexp {
+	var list []*regexp.Regexp
+	for _, p := range patterns {
+		list = append(list, regexp.MustCompile(`(?i)^#?(`+p+`)$`))
+	}
+	return list
+}
+
+func findHeading(names []string, headings []*regexp.Regexp) int {
+	for _, heading := range headings {
+		if i := slices.IndexFunc(names, heading.MatchString); i >= 0 {
+			return i
+		}
+	}
+	return -1
+}
+
+// findLayout reads the layout from a run's first line, which may be a header.
+func findLayout(line string) (l runLayout, header bool) {
+	for _, separator := range separators {
+		names := split(line, separator)
+		l = runLayout{
+			separator: separator, columns: len(names), named: true,
+			query: findHeading(names, queryHeadings), doc: findHeading(names, docHeadings),
+			rank: findHeading(names, rankHeadings), score: findHeading(names, scoreHeadings),
+		}
+		if l.query >= 0 && l.doc >= 0 && !slices.ContainsFunc(names, isNumber) {
+			return l, true
+		}
+	}
+	// Document ids may contain commas, so only what ends the query id counts.
+	l = runLayout{separator: ' ', doc: 1, rank: -1, score: -1}
+	line = strings.TrimSpace(line)
+	if i := strings.IndexAny(line, " \t,;"); i >= 0 && line[i] != '\t' {
+		l.separator = rune(line[i])
+	}
+	columns := trimEmpty(split(line, l.separator))
+	l.columns = max(len(columns), 2)
+	switch {
+	case l.columns >= trecColumns:
+		l.doc, l.rank, l.score = 2, 3, 4
+	case l.columns == 4 && strings.EqualFold(columns[1], "Q0"):
+		l.doc, l.rank = 2, 3
+	case l.columns == 4:
+		l.rank, l.score = 2, 3
+	case l.columns == 3:
+		l.rank = 2
+	}
+	return l, l.rank >= 0 && !hasDigit(columns[0]+columns[l.doc]) && isCaption(columns[l.rank:])
+}
+
+func byRank(a, b hit) int  { return cmp.Compare(a.rank, b.rank) }
+func byScore(a, b hit) int { return cmp.Or(cmp.Compare(b.score, a.score), byRank(a, b)) }
+
+// order chooses one ordering for the whole run.
+func (r *runReader) order() func(a, b hit) int {
+	if r.fractions && r.layout.score < 0 {
+		// The only number on a line is a score after all.
+		return func(a, b hit) int { return byRank(b, a) }
+	}
+	for _, hits := range r.hits {
+		ranked := slices.SortedFunc(slices.Values(*hits), byRank)
+		for i := 1; i < len(ranked); i++ {
+			if ranked[i].rank == ranked[i-1].rank || ranked[i].score < ranked[i-1].score {
+				return byScore
+			}
+		}
+	}
+	return byRank
+}

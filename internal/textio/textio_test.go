@@ -1,0 +1,222 @@
+package textio
+
+import (
+	"fmt"
+	"iter"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"golang.org/x/text/encoding/unicode"
+
+	"github.com/gdsembed/gdsembed/internal/seq"
+)
+
+func write(t *testing.T, content string) string {
+	path := filepath.Join(t.TempDir(), "list.txt")
+	if strings.HasPrefix(content, "[") || strings.HasPrefix(content, "{") {
+		path += ".json"
+	}
+	if err := os.WriteFile(path, []byte(content), 0o644); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+// table checks what read makes of each content. A want that begins with "!" is
+// part of an error.
+func table(t *testing.T, cases map[string]string, read func(path string) (string, error)) {
+	t.Helper()
+	for content, want := range cases {
+		got, err := read(write(t, content))
+		if part, bad := strings.CutPrefix(want, "!"); bad {
+			if err == nil || !strings.Contains(err.Error(), part) || !strings.Contains(err.Error(), "list.txt") {
+				t.Errorf("%.80q: got %q, %v; want an error with the file and %q", content, got, err, part)
+			}
+		} else if err != nil || got != want {
+			t.Errorf("%.80q: got %q, %v; want %q", content, got, err, want)
+		}
+	}
+}
+
+func join(fields iter.Seq2[Field, error], err error) (string, error) {
+	if err != nil {
+		return "", err
+	}
+	var texts []string
+	err = seq.Each(fields, func(f Field) error {
+		texts = append(texts, f.Text)
+		return nil
+	})
+	return strings.Join(texts, "|"), err
+}
+
+var wide, _ = unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String("id\r\n7\r\né\r\n")
+
+var idCases = map[string]string{
+	"":                                   "",
+	"7\n3\n":                             "7|3",
+	"\ufeff7\r\n\r\n 3 \t\r\n":           "7|3",
+	"7\r3\r":                             "7|3",
+	wide:                                 "7|é",
+	"# made today\n7\n3":                 "7|3",
+	"DocID\n7\n3":                        "7|3",
+	"\"doc_id\"\n\"7\"\n\"a \"\"b\"\"\"": `7|a "b"`,
+	"7,,\n3,,\n,,\n":                     "7|3",
+	"id;\n7;\n3;\n":                      "7|3",
+	",_id,text\n0,7,\"a, b\"\n1,3,c":     "7|3",
+	"row\tpid\n0\t7\n1\t3":               "7|3",
+	"n;Doc ID\n0;\"a;b\"\n1;c":           "a;b|c",
+	"docno title\n7 a b\n3 c":            "7|3",
+	"id\nNew York\nRome":                 "New York|Rome",
+	"Paris,_Texas\n\"Heroes\"_(song)":    `Paris,_Texas|"Heroes"_(song)`,
+	"word\n7\n3":                         "word|7|3",
+	"0704.0001\n007":                     "0704.0001|007",
+	`[7, "a b", 9007199254740993]`:       "7|a b|9007199254740993",
+
+	"0\t7\n1\t3":                    "!line 1: \"0\\t7\" has several columns",
+	"7,a\n3,b":                      "!several columns",
+	"7,3,9":                         "!several columns",
+	"7\n3 9":                        "!line 2",
+	"qid,docid\n1,7":                "!more than one column",
+	"n,id\n0,7\n1":                  "!line 3: the header puts ids in column 2",
+	"n,id\n0,7\n1,":                 "!line 3: \"\" is not an id",
+	"id,text\n7,\"a\nb\"\n3,c":      "!line 2: a quoted cell runs on",
+	"7.0\n3.0":                      "!formatted number",
+	"7\n1.23457E+11":                "!line 2: the id",
+	"7\n1,234":                      "!formatted number",
+	"7\ncaf\xe9":                    "!line 2: not readable as text",
+	"7\x00\n\x003\x00":              "!control characters",
+	`[7, null]`:                     "!row 1",
+	`[7, 3`:                         "!truncated",
+	strings.Repeat("x", maxLine+10): "!line 1: longer than 16 MiB",
+}
+
+func TestReadIDs(t *testing.T) {
+	table(t, idCases, func(path string) (string, error) {
+		ids, err := ReadIDs(path)
+		return strings.Join(ids, "|"), err
+	})
+}
+
+func TestCountSettlesHeaders(t *testing.T) {
+	table(t, map[string]string{
+		"key\n7\n3\n9":    "7|3|9",
+		"key\nD7\nD3\nD9": "D7|D3|D9",
+		"key\nD7\nD3":     "key|D7|D3",
+		"key\n7\n3":       `!line 1: "key" looks like a header`,
+		// These keep a wrong count, for the caller to refuse.
+		"id\n7\n3":       "7|3",
+		"0\n7\n3\n9":     "0|7|3|9",
+		"a\nb\nc\nd":     "a|b|c|d",
+		"id\nx\n7\n3\n9": "x|7|3|9",
+	}, func(path string) (string, error) { return join(IDs(path, 3)) })
+}
+
+var numberCases = map[string]string{
+	"3\n0\n":               "3|0",
+	"length\r\n3\r\n0\r\n": "3|0",
+	"3, 0":                 "3|0",
+	" [3, 0]":              "3|0",
+	"\"3\";\n\"0\";":       "3|0",
+	"[3,\n 0.0]\n":         "3|0.0",
+	"nan\n3":               "nan|3",
+	"0,3\n1,0":             "!line 2: the file has both rows and columns",
+	`{"a": 3}`:             "!expected a JSON array",
+	"[[3], [0]]":           "!one flat JSON array",
+	"[3][0]":               "!more text follows",
+}
+
+func TestNumbers(t *testing.T) {
+	table(t, numberCases, func(path string) (string, error) { return join(Numbers(path), nil) })
+}
+
+const ordered = "[{2 [a b]} {1 [c]}]"
+
+var runCases = map[string]string{
+	"": "[]",
+	"2 Q0 a 1 9 x\n2 Q0 b 2 8 x\n1 Q0 c 1 1 x":                              ordered,
+	"\ufeff2\tQ0\tb\t2\t8\tmy run\r\n\r\n1  0 c 1 1 x\r\n2 Q0 a 1 9\r\n":    ordered,
+	"2 Q0 b 0 -8 x\n2 Q0 a 0 1e1 x\n1 Q0 c 0 1 x":                           ordered, // no ranks
+	"2 Q0 b 10 0 x\n2 Q0 a 9 0 x\n1 Q0 c 1 0 x":                             ordered, // no scores
+	"2 Q0 b 2 0.7 x\n2 Q0 a 1 0.2 x\n1 Q0 c 1 1 x":                          ordered, // distances
+	"2 Q0 a 0 0 x\n2 Q0 b 0 0 x\n1 Q0 c 0 0 x":                              ordered,
+	"2 Q0 c 1 5 x\n2 Q0 a 2 9 x\n2 Q0 b 3 7 x":                              "[{2 [a b c]}]", // stale ranks
+	"2\tb\t2\n2\ta\t1\n1\tc\t1":                                             ordered,
+	"2\tb\t0.5\n2\ta\t2\n1\tc\t1":                                           ordered,
+	"2\tb\t2\t8\n2\ta\t1\t9\n1\tc\t1\t3":                                    ordered,
+	"2 Q0 b 2\n2 Q0 a 1\n1 Q0 c 1":                                          ordered,
+	"2 a\n2 b\n1 c":                                                         ordered,
+	"2, Q0, b, 2, 8, x\n2,Q0,\"a\",1,9,x\n1,Q0,c,1,1,x":                     ordered,
+	"qid Q0 docid rank score tag\n2 Q0 a 1 9 x\n2 Q0 b 2 8 x\n1 Q0 c 1 1 x": ordered,
+	"frage Q0 dok rang wert\n2 Q0 a 1 9 x\n2 Q0 b 2 8 x\n1 Q0 c 1 1 x":      ordered,
+	",qid,docid,docno,score\n0,2,5,b,8\n1,2,6,a,9\n2,1,7,c,1":               ordered,
+	"q Q0 Paris,_Texas 1 9 x":                                               "[{q [Paris,_Texas]}]",
+
+	"2 0 7 1\n2 0 8 1":             "!relevance judgements",
+	"2 Q0 a 1 9 x\n2 Q0 b":         "!line 2",
+	"2 a 1\n2 Q0 b 2 8 x":          "!line 2",
+	"2 Q0 a 1 0,5 x":               `!line 1: expected the score in column 5`,
+	"2 Q0 a 1 9 x\n2 Q0 b 2 nan x": "!line 2: expected the score",
+	"2 Q0 a one 9 x":               "!expected the rank",
+	"7\n3":                         "!has 1 columns",
+}
+
+func TestReadRun(t *testing.T) {
+	table(t, runCases, func(path string) (string, error) {
+		run, err := ReadRun(path)
+		return fmt.Sprint(run), err
+	})
+}
+
+func fuzz(f *testing.F, seeds map[string]string, target func(t *testing.T, path string)) {
+	for seed := range seeds {
+		if len(seed) < 1000 {
+			f.Add(seed)
+		}
+	}
+	f.Fuzz(func(t *testing.T, content string) { target(t, write(t, content)) })
+}
+
+func FuzzIDs(f *testing.F) {
+	fuzz(f, idCases, func(t *testing.T, path string) {
+		ids, err := ReadIDs(path)
+		if err != nil {
+			return
+		}
+		text := "id\n"
+		for _, id := range ids {
+			text += QuoteID(id) + "\n"
+		}
+		if again, err := ReadIDs(write(t, text)); err != nil || !slices.Equal(again, ids) {
+			t.Errorf("%q read back as %q, %v", ids, again, err)
+		}
+	})
+}
+
+func FuzzNumbers(f *testing.F) {
+	fuzz(f, numberCases, func(t *testing.T, path string) {
+		var last int64
+		for field, err := range Numbers(path) {
+			if err == nil && field.Place.Number < last {
+				t.Errorf("%v comes after %d", field.Place, last)
+			}
+			last = field.Place.Number
+		}
+	})
+}
+
+func FuzzRun(f *testing.F) {
+	fuzz(f, runCases, func(t *testing.T, path string) {
+		run, _ := ReadRun(path)
+		seen := map[string]bool{"": true}
+		for _, c := range run {
+			if seen[c.Query] || len(c.Docs) == 0 || slices.Contains(c.Docs, "") {
+				t.Errorf("bad candidates %q", c)
+			}
+			seen[c.Query] = true
+		}
+	})
+}
