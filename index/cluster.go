@@ -10,6 +10,12 @@ const (
 	sampleSize  = 2048
 	splitRounds = 8
 	leafSize    = 2
+	// The first splits are few and shape everything below them, so they get the best of several
+	// longer attempts.
+	carefulDepth    = 6
+	carefulSize     = 128
+	carefulAttempts = 4
+	carefulRounds   = 30
 	// maxDepth bounds the work when splits keep coming out lopsided.
 	maxDepth = 64
 )
@@ -32,7 +38,7 @@ func (c *clusterer) order(ctx context.Context, sketches []sketch, before, after 
 	if err := ctx.Err(); err != nil || len(sketches) <= leafSize || depth == maxDepth {
 		return err
 	}
-	centres := c.train(sketches)
+	centres := c.split(sketches, depth)
 	// Turn each half towards the neighbour that it resembles, so the seams join similar documents.
 	var lean float32
 	for i := range sketchWidth {
@@ -51,8 +57,12 @@ func (c *clusterer) order(ctx context.Context, sketches []sketch, before, after 
 	return c.order(ctx, sketches[cut:], &centres[0], after, depth+1)
 }
 
-// train returns the two centres that 2-means finds, starting from a random division.
-func (c *clusterer) train(sketches []sketch) (centres [2]vector) {
+// split returns the centres of a range's two halves.
+func (c *clusterer) split(sketches []sketch, depth int) (best [2]vector) {
+	attempts, rounds := 1, splitRounds
+	if depth < carefulDepth && len(sketches) > carefulSize {
+		attempts, rounds = carefulAttempts, carefulRounds
+	}
 	if len(sketches) > sampleSize {
 		c.sample = c.sample[:0]
 		for i := range sampleSize {
@@ -60,6 +70,17 @@ func (c *clusterer) train(sketches []sketch) (centres [2]vector) {
 		}
 		sketches = c.sample
 	}
+	var most float32
+	for range attempts {
+		if centres, gain := c.train(sketches, rounds); gain > most {
+			best, most = centres, gain
+		}
+	}
+	return best
+}
+
+// train runs 2-means from a random division. The gain is proportional to the variance it explains.
+func (c *clusterer) train(sketches []sketch, rounds int) (centres [2]vector, gain float32) {
 	var sums [2]vector
 	var counts [2]float32
 	c.sides = c.sides[:0]
@@ -78,7 +99,7 @@ func (c *clusterer) train(sketches []sketch) (centres [2]vector) {
 				centres[side][i] = sum / counts[side]
 			}
 		}
-		if round == splitRounds {
+		if round == rounds {
 			break
 		}
 		border := between(&centres)
@@ -93,7 +114,10 @@ func (c *clusterer) train(sketches []sketch) (centres [2]vector) {
 			}
 		}
 	}
-	return centres
+	for _, distance := range &between(&centres).normal {
+		gain += distance * distance
+	}
+	return centres, gain * counts[0] * counts[1]
 }
 
 // plane is the set of points that are equally far from two centres.

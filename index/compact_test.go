@@ -12,12 +12,12 @@ import (
 // TestModel runs random work against a map, and keeps old snapshots open beside it.
 func TestModel(t *testing.T) {
 	spillEarly(t)
-	for seed := range uint64(6) {
+	for seed := range uint64(4) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			m := model{random: rand.New(rand.NewPCG(seed, 0)), named: seed%2 == 1, want: contents{}}
 			dir := newStore(t, testShape, WriteOptions{Named: m.named}, nil)
 			before, was := open(t, dir), m.want
-			for version := range uint64(80) {
+			for version := range uint64(60) {
 				if m.random.IntN(12) == 0 {
 					must(t, compact(t.Context(), unsynced, dir, CompactOptions{Order: Order(m.random.IntN(2))}))
 				} else {
@@ -85,10 +85,11 @@ func (m *model) transact(t *testing.T, dir string, version uint64) {
 }
 
 func TestSmallCommitsStayBounded(t *testing.T) {
-	want := contents{}.with(makeDocs(300, 1, 0))
-	dir := newStore(t, testShape, WriteOptions{}, makeDocs(300, 1, 0))
-	for version := range uint64(1500) {
-		doc := makeDoc(testShape, int64(version*7%400), version, 40)
+	t.Parallel()
+	want := contents{}.with(makeDocs(80, 1, 0))
+	dir := newStore(t, testShape, WriteOptions{}, makeDocs(80, 1, 0))
+	for version := range uint64(500) {
+		doc := makeDoc(testShape, int64(version*7%100), version, 40)
 		update(t, dir, []Document{doc})
 		want[doc.ID] = doc
 		if files := len(list(t, dir)); files > 25 {

@@ -56,6 +56,7 @@ func wantNoticed(t *testing.T, dir, file string, want contents) (lost []int64) {
 }
 
 func TestDamageToEveryFile(t *testing.T) {
+	t.Parallel()
 	for _, name := range []string{"numeric", "named"} {
 		dir := copyFixture(t, name)
 		want := fixtureContents(name)

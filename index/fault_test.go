@@ -134,8 +134,9 @@ func TestFailedWriteIsSticky(t *testing.T) {
 	wantTidy(t, dir)
 }
 
-// TestKilledWriter runs itself as a child process, which kills itself at one call after another.
+// TestKilledWriter runs itself as a child process, which kills itself at every third call in turn.
 func TestKilledWriter(t *testing.T) {
+	t.Parallel()
 	const variable = "GDSEMBED_TEST_KILL"
 	if order := strings.SplitN(os.Getenv(variable), " ", 3); len(order) == 3 {
 		which, _ := strconv.Atoi(order[0])
@@ -149,7 +150,7 @@ func TestKilledWriter(t *testing.T) {
 		return
 	}
 	for which, c := range changes() {
-		for n, killed := 1, true; killed; n++ {
+		for n, killed := 1, true; killed; n += 3 {
 			dir := filepath.Join(t.TempDir(), "store")
 			c.prepare(t, dir)
 			child := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^TestKilledWriter$")

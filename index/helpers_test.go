@@ -49,7 +49,7 @@ func wantError(t testing.TB, err, kind error, words ...string) {
 // spillEarly makes a few documents take the paths that millions do.
 func spillEarly(t testing.TB) {
 	usual := spillBytes
-	spillBytes = 200
+	spillBytes = 320
 	t.Cleanup(func() { spillBytes = usual })
 }
 

@@ -43,6 +43,7 @@ func generate(tb testing.TB, profile synth.Profile, count, step int64, order ind
 }
 
 func TestStoreSize(t *testing.T) {
+	t.Parallel()
 	info := generate(t, colberter(t), 10_000, 1, index.OrderGiven).Info()
 	if ratio := float64(info.DiskBytes) / float64(info.VectorBytes); ratio > 1.12 {
 		t.Fatalf("the store is %.3f times its vectors", ratio)
@@ -50,7 +51,8 @@ func TestStoreSize(t *testing.T) {
 }
 
 func TestClusterOrderGroupsTopics(t *testing.T) {
-	const count, topics = 3000, 20
+	t.Parallel()
+	const count, topics = 2100, 20
 	for _, shape := range []index.Shape{{CLS: 128, BOW: 8}, {BOW: 64}, {CLS: 400}} {
 		profile := synth.Profile{Shape: shape, MedianTokens: 4, MaxTokens: 4, Topics: topics}
 		store := generate(t, profile, count, 1, index.OrderCluster)

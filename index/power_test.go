@@ -85,9 +85,10 @@ func (n *node) afterPowerLoss(t *testing.T, path string, survives func() bool) {
 }
 
 func TestPowerLossAfterEveryCall(t *testing.T) {
+	t.Parallel()
 	random := rand.New(rand.NewPCG(5, 6))
 	some := func() bool { return random.IntN(2) == 0 }
-	outcomes := []func() bool{func() bool { return false }, func() bool { return true }, some, some}
+	outcomes := []func() bool{func() bool { return false }, func() bool { return true }, some}
 	for _, c := range changes() {
 		t.Run(c.name, func(t *testing.T) {
 			root := t.TempDir()

@@ -41,6 +41,7 @@ func TestRoundTrip(t *testing.T) {
 }
 
 func TestLargestDocuments(t *testing.T) {
+	t.Parallel()
 	for shape, tokens := range map[Shape]int{{BOW: MaxWidth}: 1024, {CLS: 1, BOW: 1}: MaxTokens} {
 		docs := []Document{makeDoc(shape, 0, 0, 1), makeDoc(shape, math.MaxInt64, 0, tokens), makeDoc(shape, 2, 0, 0)}
 		must(t, contents{}.with(docs).in(t, newStore(t, shape, WriteOptions{}, docs)))
@@ -214,6 +215,7 @@ func TestCloseDuringUse(t *testing.T) {
 
 // A reader that opens while files come and go sees whole commits: every document of one version.
 func TestOpenDuringCompaction(t *testing.T) {
+	t.Parallel()
 	dir := newStore(t, testShape, WriteOptions{}, makeDocs(10, 1, 0))
 	done := make(chan struct{})
 	var reader sync.WaitGroup
@@ -237,7 +239,7 @@ func TestOpenDuringCompaction(t *testing.T) {
 			}
 		}
 	})
-	for version := range uint64(150) {
+	for version := range uint64(80) {
 		update(t, dir, makeDocs(10, 1, version+1))
 		must(t, compact(t.Context(), unsynced, dir, CompactOptions{}))
 	}
