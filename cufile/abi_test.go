@@ -26,6 +26,9 @@ func TestABIMatchesTheHeader(t *testing.T) {
 	if _, err := exec.LookPath("cc"); err != nil {
 		t.Skipf("comparing with cufile.h needs a C compiler: %v", err)
 	}
+	if _, err := os.Stat("shim.h"); err != nil {
+		t.Skipf("comparing with cufile.h needs the package's source: %v", err)
+	}
 	var src strings.Builder
 	src.WriteString("#include <cufile.h>\n#include \"shim.h\"\n")
 	assert := func(format string, args ...any) {

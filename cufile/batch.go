@@ -14,6 +14,9 @@ import (
 // pollSlice bounds one wait in libcufile, so that Cancel and Close can get a turn.
 const pollSlice = 10 * time.Millisecond
 
+// maxBatchRequest is where libcufile cuts a batched transfer short, with no error.
+const maxBatchRequest = 16 << 20
+
 // cancelGrace is how long Cancel lets transfers finish by themselves.
 var cancelGrace = 100 * time.Millisecond
 
@@ -66,8 +69,8 @@ func (d *Driver) NewBatch(capacity int) (*Batch, error) {
 // does not allocate. It accepts none while the batch has requests pending, or while
 // other batches hold the buffers: poll, then try again.
 //
-// A request needs a positive Size, and up to 32 MiB fit the usual pools. After an
-// error, none of reqs is in flight.
+// A request has 1 byte to 16 MiB, in a buffer that is on the GPU. After an error,
+// none of reqs is in flight.
 func (b *Batch) Submit(reqs []Request) (accepted int, err error) {
 	if b.Pending() > 0 { // without waiting for a Poll to release the lock
 		return 0, nil
@@ -100,8 +103,11 @@ func (b *Batch) admit(reqs []Request) error {
 	b.requests = b.requests[:0]
 	for i := range min(len(reqs), len(b.params)) {
 		r := &reqs[i]
-		if r.Size == 0 {
-			return invalid("request %d of the batch is empty", i)
+		if r.Size == 0 || r.Size > maxBatchRequest {
+			return invalid("request %d of the batch has %d bytes, outside 1 to %d; split it, or use ReadAt or WriteAt", i, r.Size, maxBatchRequest)
+		}
+		if r.Buffer != nil && !r.Buffer.onGPU {
+			return invalid("request %d of the batch is not for GPU memory; use ReadAt or WriteAt", i)
 		}
 		if err := r.begin(); err != nil {
 			return err

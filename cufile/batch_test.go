@@ -37,11 +37,18 @@ func TestBadRequestsStartNothing(t *testing.T) {
 	r.checkReads(b, r.reads(2, block))
 }
 
-func TestARequestBeyondThePoolsIsRefused(t *testing.T) {
-	r := newRig(t, block, 64<<20)
-	b, reqs := r.newBatch(1), []cufile.Request{{File: r.file, Buffer: r.buffer, Size: 64 << 20}}
-	wantError(t, "64 MiB", errorOf(b.Submit(reqs)), cufile.StatusInvalidValue)
-	reqs[0].Size = 32 << 20
+func TestABatchRefusesWhatLibcufileWouldGetWrong(t *testing.T) {
+	r := newRig(t, block, 17<<20)
+	b, reqs := r.newBatch(1), []cufile.Request{{File: r.file, Buffer: r.buffer, Size: 16<<20 + 1}}
+	wantError(t, "over 16 MiB", errorOf(b.Submit(reqs)), cufile.StatusInvalidValue)
+
+	cufiletest.Install(t).Set(cufiletest.Faults{HostMemory: true})
+	host, err := r.driver.WrapBuffer(r.memory.Ptr(), block)
+	must(t, err)
+	closeAtEnd(t, host)
+	wantError(t, "host memory", errorOf(b.Submit([]cufile.Request{{File: r.file, Buffer: host, Size: block}})), cufile.StatusInvalidValue)
+
+	reqs[0].Size = 16 << 20
 	r.checkReads(b, reqs)
 }
 

@@ -11,6 +11,7 @@ type Buffer struct {
 	base       uintptr
 	size       int64
 	registered bool
+	onGPU      bool
 }
 
 // RegisterBuffer pins size bytes at ptr for direct transfers. They are GPU memory,
@@ -37,9 +38,14 @@ func (d *Driver) newBuffer(ptr uintptr, size int64, register bool) (*Buffer, err
 				return nil, err
 			}
 		}
-		return &Buffer{guard: guard{open: true}, driver: d, base: ptr, size: size, registered: register}, nil
+		return &Buffer{guard: guard{open: true}, driver: d, base: ptr, size: size, registered: register, onGPU: d.session.onGPU(ptr)}, nil
 	})
 }
+
+// OnGPU reports whether the buffer is GPU memory, which a [Batch] needs. Host memory
+// serves [File.ReadAt] and [File.WriteAt] only: libcufile 1.15 accepts it in a batch,
+// and then reports reads that brought the wrong bytes, or crashes.
+func (b *Buffer) OnGPU() bool { return b.onGPU }
 
 // Close deregisters the buffer, after which its memory may be freed. It returns
 // [ErrInUse] while a transfer uses it. Closing twice is harmless.

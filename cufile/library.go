@@ -24,6 +24,7 @@ type session interface {
 
 	registerFile(descriptor) (uintptr, error)
 	deregisterFile(file uintptr) error
+	onGPU(address uintptr) bool
 	registerBuffer(base uintptr, size int64) error
 	deregisterBuffer(base uintptr) error
 	transfer(ioParams) (int64, error)

@@ -100,6 +100,10 @@ func (s *cSession) deregisterFile(file uintptr) error {
 	return check("cuFileHandleDeregister", C.cf_deregister_file(&s.c, C.uintptr_t(file)))
 }
 
+func (s *cSession) onGPU(address uintptr) bool {
+	return C.cf_on_gpu(&s.c, C.uintptr_t(address)).value != 0
+}
+
 func (s *cSession) registerBuffer(base uintptr, size int64) error {
 	return check("cuFileBufRegister", C.cf_register_buffer(&s.c, C.uintptr_t(base), C.size_t(size)))
 }

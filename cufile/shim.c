@@ -35,7 +35,7 @@ int cf_load_cufile(cf_api *api, const char *path, char *why, size_t why_size) {
 int cf_load_cuda(cf_api *api, char *why, size_t why_size) {
 	void *lib = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
 	if (!(lib && FIND(cuInit) && FIND(cuDeviceGet) && FIND(cuDevicePrimaryCtxRetain) &&
-	      FIND(cuCtxPushCurrent_v2) && FIND(cuCtxPopCurrent_v2)))
+	      FIND(cuCtxPushCurrent_v2) && FIND(cuCtxPopCurrent_v2) && FIND(cuPointerGetAttribute)))
 		return explain(why, why_size);
 	return 0;
 }
@@ -106,6 +106,14 @@ cf_result cf_deregister_file(const cf_session *s, uintptr_t file) {
 	ENTER(s);
 	s->api.cuFileHandleDeregister(file);
 	return leave(s, ok, 0);
+}
+
+cf_result cf_on_gpu(const cf_session *s, uintptr_t address) {
+	enum { ATTRIBUTE_MEMORY_TYPE = 2, MEMORY_TYPE_DEVICE = 2 };
+	ENTER(s);
+	unsigned type = 0; // stays so for memory that CUDA does not know
+	s->api.cuPointerGetAttribute(&type, ATTRIBUTE_MEMORY_TYPE, address);
+	return leave(s, ok, type == MEMORY_TYPE_DEVICE);
 }
 
 cf_result cf_register_buffer(const cf_session *s, uintptr_t base, size_t size) {

@@ -25,6 +25,7 @@ typedef struct {
 	int (*cuDevicePrimaryCtxRetain)(uintptr_t *context, int device);
 	int (*cuCtxPushCurrent_v2)(uintptr_t context);
 	int (*cuCtxPopCurrent_v2)(uintptr_t *context);
+	int (*cuPointerGetAttribute)(void *value, int attribute, uintptr_t address);
 
 	cf_status (*cuFileDriverOpen)(void);
 	cf_status (*cuFileDriverGetProperties)(void *props);
@@ -64,6 +65,7 @@ cf_result cf_open_driver(const cf_session *s);
 cf_result cf_properties(const cf_session *s, void *props);
 cf_result cf_register_file(const cf_session *s, void *descriptor);
 cf_result cf_deregister_file(const cf_session *s, uintptr_t file);
+cf_result cf_on_gpu(const cf_session *s, uintptr_t address);
 cf_result cf_register_buffer(const cf_session *s, uintptr_t base, size_t size);
 cf_result cf_deregister_buffer(const cf_session *s, uintptr_t base);
 cf_result cf_transfer(const cf_session *s, int write, uintptr_t file, uintptr_t base, size_t size, off_t file_offset, off_t base_offset);

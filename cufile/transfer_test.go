@@ -54,7 +54,7 @@ func TestBatchReads(t *testing.T) {
 	for _, c := range []struct {
 		n    int
 		size int64
-	}{{1, block}, {128, block}, {129, block}, {257, 2 * block}, {200, 1000}, {150, 128 << 10}, {20, 1<<20 + block}, {2, 16<<20 + block}} {
+	}{{1, block}, {128, block}, {129, block}, {257, 2 * block}, {200, 1000}, {150, 128 << 10}, {20, 1<<20 + block}, {2, 16 << 20}} {
 		r.checkReads(b, r.reads(c.n, c.size))
 	}
 	unaligned := r.reads(200, block)

@@ -28,6 +28,7 @@ type Faults struct {
 	RefuseFiles   bool // with status 5027, as without udev
 	RefuseBuffers bool // with status 5036, as without BAR1 space
 	NvidiaFS      bool // drivers opened from now report nvidia-fs, and cufile.MayDMA is true
+	HostMemory    bool // buffers made from now are seen as the host's; otherwise they pass for a GPU's
 
 	// Each of these strikes once, on the Nth call or read from now. 0 is never.
 	FailSubmit int

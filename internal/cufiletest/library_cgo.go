@@ -37,6 +37,7 @@ func (l *library) set(f Faults) {
 	flag := map[bool]C.int{true: 1}
 	C.set_faults(l.handle, C.double_faults{
 		refuse_files: flag[f.RefuseFiles], refuse_buffers: flag[f.RefuseBuffers], nvidia_fs: flag[f.NvidiaFS],
+		host_memory: flag[f.HostMemory],
 		fail_submit: C.int(f.FailSubmit), fail_poll: C.int(f.FailPoll),
 		fail_read: C.int(f.FailRead), short_read: C.int(f.ShortRead), lose_read: C.int(f.LoseRead),
 	})

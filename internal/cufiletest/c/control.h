@@ -1,7 +1,7 @@
 // What a test tells the double, and what it learns from it.
 
 typedef struct {
-	int refuse_files, refuse_buffers, nvidia_fs;
+	int refuse_files, refuse_buffers, nvidia_fs, host_memory;
 	// Countdowns: the fault strikes when one reaches zero.
 	int fail_submit, fail_poll, fail_read, short_read, lose_read;
 } double_faults;

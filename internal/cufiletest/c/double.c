@@ -59,6 +59,7 @@ int cuInit(unsigned flags) { return flags != 0; }
 int cuDeviceGet(int *device, int ordinal) { *device = ordinal; return ordinal == 0 ? 0 : 101; }
 int cuDevicePrimaryCtxRetain(void **context, int device) { *context = &counts; return device; }
 int cuCtxPushCurrent_v2(void *context) { contexts++; return context == &counts ? 0 : 201; }
+int cuPointerGetAttribute(unsigned *type, int attribute, void *address) { LOCK; *type = faults.host_memory ? 1 : 2; return 0; }
 int cuCtxPopCurrent_v2(void **context) { *context = &counts; contexts--; return 0; }
 
 status cuFileGetVersion(int *version) { *version = 1150; return reply(0); }
