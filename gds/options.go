@@ -1,0 +1,125 @@
+package gds
+
+import (
+	"cmp"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/gdsembed/gdsembed/internal/transport"
+	"github.com/gdsembed/gdsembed/internal/workers"
+)
+
+// Limits on one call.
+const (
+	MaxIDs         = 1 << 24 // ids, of all its queries together
+	MaxQueryTokens = 1024
+)
+
+const (
+	defaultArenaBytes  = 64 << 20
+	minArenaBytes      = 64 << 10
+	defaultPoolBytes   = 1 << 30
+	defaultDepth       = 1024
+	maxDepth           = 1 << 15
+	maxQueues          = 64
+	defaultGap         = 12 << 10
+	defaultReadTimeout = 30 * time.Second
+	// gpuWorkers is enough streams to keep a GPU fed.
+	gpuWorkers = 8
+)
+
+// Options configures [Open]. The zero value suits most services.
+type Options struct {
+	// Device is "cpu", "cuda:N", or "auto" (the default): the first GPU if there is one.
+	Device string
+	// IO is "cufile", "uring", "pread", or "auto" (the default): cuFile where it does real DMA,
+	// else io_uring, else pread. A transport that is named works, or Open fails with the cause.
+	IO string
+	// Buffered reads through the page cache. The default is O_DIRECT where the filesystem allows.
+	Buffered bool
+	// SkipChecksums turns verification off. Damage then goes unnoticed.
+	SkipChecksums bool
+	// CacheBytes is the size of the [Cache] at the start. The default is none.
+	CacheBytes int64
+
+	// ArenaBytes is the staging memory that all reads pass through: 64 MiB by default, at least
+	// 64 KiB. It must exceed the largest record by 8 KiB.
+	ArenaBytes int64
+	// PoolBytes caps the released result memory that is kept for reuse: 1 GiB if nil. 0 keeps none.
+	PoolBytes *int64
+	// MergeGap is the longest gap between two records that is read through, to save a read:
+	// 12 KiB if nil. "gdsbench doctor STORE" measures the best value for a disk.
+	MergeGap *int64
+	// Depth is the most reads in flight: 1,024 by default, at most 32,768.
+	Depth int
+	// Queues is the number of threads that submit reads, each with a ring or batch handles of its
+	// own: at most 64. The default suits the transport and the number of CPUs.
+	Queues int
+	// ReadTimeout is how long a batch of reads may take before it is given up: 30 s by default.
+	ReadTimeout time.Duration
+
+	// Workers is the number of goroutines that verify, split and score on the host. It defaults
+	// to, and is capped at, the CPUs that the process may use. A GPU's kernels are launched by the
+	// calling goroutines, and it is the number of their streams: 8 by default.
+	Workers int
+	// CPUs pins the workers to these processors, and caps their number. Open fails if it cannot.
+	CPUs []int
+	// Executor runs the workers' tasks instead, at most Workers at a time. A task that it leaves
+	// unstarted for a second is run by the engine, and does nothing when it is started later.
+	Executor func(task func())
+
+	// Logger receives the choices made at Open, refreshes and faults. The default is silence.
+	Logger *slog.Logger
+}
+
+// withDefaults checks the options, and fills in those that do not depend on the hardware.
+func (o Options) withDefaults() (Options, error) {
+	o.ArenaBytes, o.Depth = cmp.Or(o.ArenaBytes, defaultArenaBytes), cmp.Or(o.Depth, defaultDepth)
+	o.PoolBytes, o.MergeGap = cmp.Or(o.PoolBytes, new(int64(defaultPoolBytes))), cmp.Or(o.MergeGap, new(int64(defaultGap)))
+	o.ReadTimeout, o.Logger = cmp.Or(o.ReadTimeout, defaultReadTimeout), cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
+	switch {
+	case o.ArenaBytes < minArenaBytes:
+		return o, invalid("ArenaBytes is %d, and must be at least %d", o.ArenaBytes, minArenaBytes)
+	case o.Depth < 0 || o.Depth > maxDepth:
+		return o, invalid("Depth is %d, outside 1 to %d", o.Depth, maxDepth)
+	case o.Queues < 0 || o.Queues > maxQueues:
+		return o, invalid("Queues is %d, outside 1 to %d", o.Queues, maxQueues)
+	case min(o.CacheBytes, *o.PoolBytes, *o.MergeGap, int64(o.ReadTimeout), int64(o.Workers)) < 0:
+		return o, invalid("CacheBytes, PoolBytes, MergeGap, ReadTimeout and Workers cannot be negative")
+	}
+	o.ArenaBytes &^= transport.Block - 1
+	o.CPUs = slices.Compact(slices.Sorted(slices.Values(o.CPUs)))
+	return o, nil
+}
+
+func (o Options) workerCount(gpu bool) int {
+	limit := workers.Available()
+	if len(o.CPUs) > 0 {
+		limit = min(limit, len(o.CPUs))
+	}
+	if o.Workers == 0 && gpu {
+		return min(limit, gpuWorkers)
+	}
+	return min(limit, cmp.Or(o.Workers, limit))
+}
+
+// Placement says who decides where the workers run.
+type Placement string
+
+// The placements.
+const (
+	PlacementFree     Placement = "free"     // the operating system
+	PlacementExact    Placement = "exact"    // the engine: each is pinned to Options.CPUs
+	PlacementAdvisory Placement = "advisory" // Options.Executor, which the engine cannot check
+)
+
+func (o Options) placement() Placement {
+	switch {
+	case len(o.CPUs) > 0:
+		return PlacementExact
+	case o.Executor != nil:
+		return PlacementAdvisory
+	}
+	return PlacementFree
+}

@@ -1,0 +1,131 @@
+package gds
+
+import (
+	"context"
+	"errors"
+	"math"
+	"sync"
+	"time"
+
+	"github.com/gdsembed/gdsembed/internal/scheduler"
+)
+
+// Stats counts what an engine has done since Open.
+type Stats struct {
+	Requests  int64 `json:"requests"`  // reads, re-ranks and prefills that succeeded
+	Documents int64 `json:"documents"` // that those took from the disk or the cache
+	Errors    int64 `json:"errors"`    // calls that failed, other than by their context
+
+	Reads       int64 `json:"reads"`        // sent to the disk, prefetches included
+	Bytes       int64 `json:"bytes"`        // in those reads
+	SharedReads int64 `json:"shared_reads"` // documents that came with a read already in flight
+	PooledBytes int64 `json:"pooled_bytes"` // kept for reuse now
+
+	// Latency is that of whole requests. The four stages below add up to it.
+	Latency Latency `json:"latency"`
+	Plan    Latency `json:"plan"`   // locating, looking in the cache and sorting
+	Queue   Latency `json:"queue"`  // waiting for the first turn at the disk
+	IO      Latency `json:"io"`     // from then to the last read's arrival; the device works meanwhile
+	Device  Latency `json:"device"` // verifying, splitting, scoring and ranking after that
+
+	Cache    CacheStats     `json:"cache"`
+	Prefetch PrefetchReport `json:"prefetch"`
+}
+
+// Latency summarises a time over all requests. The percentiles are good to 5%.
+type Latency struct {
+	Total time.Duration `json:"total_ns"`
+	P50   time.Duration `json:"p50_ns"`
+	P99   time.Duration `json:"p99_ns"`
+}
+
+// Stats returns the engine's counters. It works after Close too.
+func (e *Engine) Stats() Stats {
+	m := &e.meter
+	m.mu.Lock()
+	s := m.counts
+	for i, stage := range []*Latency{&s.Latency, &s.Plan, &s.Queue, &s.IO, &s.Device} {
+		*stage = m.stages[i].summary()
+	}
+	m.mu.Unlock()
+	s.PooledBytes = e.pool.Idle()
+	e.cache.describe(&s.Cache)
+	return s
+}
+
+// cost is what one call adds to the Stats.
+type cost struct {
+	scheduler.Report
+	begun, planned         time.Time
+	fetched                bool
+	cacheHits, cacheMisses int
+	prefetch               PrefetchReport
+}
+
+type meter struct {
+	mu     sync.Mutex
+	counts Stats
+	stages [5]histogram // the whole, and then its stages
+}
+
+func (e *Engine) account(c *call, err error) {
+	failed := err != nil && !errors.Is(err, context.Canceled) && !errors.Is(err, context.DeadlineExceeded)
+	if failed {
+		e.options.Logger.Warn("request failed", "cause", err)
+	}
+	m, cost, now := &e.meter, &c.cost, time.Now()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	s := &m.counts
+	s.Reads += cost.Reads
+	s.Bytes += cost.Bytes
+	s.SharedReads += cost.Shared
+	s.Cache.Hits += int64(cost.cacheHits)
+	s.Cache.Misses += int64(cost.cacheMisses)
+	s.Prefetch.Candidates += cost.prefetch.Candidates
+	s.Prefetch.Hits += cost.prefetch.Hits
+	if failed {
+		s.Errors++
+	}
+	if err != nil || !cost.fetched || c.background {
+		return
+	}
+	s.Requests++
+	s.Documents += int64(len(c.ids))
+	if cost.Started.IsZero() {
+		cost.Started, cost.Landed = cost.planned, cost.planned
+	}
+	m.stages[0].add(now.Sub(cost.begun))
+	marks := [...]time.Time{cost.begun, cost.planned, cost.Started, cost.Landed, now}
+	for i := 1; i < len(marks); i++ {
+		m.stages[i].add(marks[i].Sub(marks[i-1]))
+	}
+}
+
+const bucketsPerDoubling = 8
+
+type histogram struct {
+	total   time.Duration
+	count   int64
+	buckets [64 * bucketsPerDoubling]int64
+}
+
+func (h *histogram) add(d time.Duration) {
+	h.total += d
+	h.count++
+	h.buckets[int(math.Round(bucketsPerDoubling*math.Log2(float64(max(d, 0)+1))))]++
+}
+
+func (h *histogram) summary() Latency { return Latency{h.total, h.percentile(0.5), h.percentile(0.99)} }
+
+func (h *histogram) percentile(p float64) time.Duration {
+	left := int64(math.Ceil(p * float64(h.count)))
+	for i, n := range h.buckets {
+		if left -= n; left <= 0 {
+			return time.Duration(math.Exp2(float64(i)/bucketsPerDoubling)) - 1
+		}
+	}
+	return 0
+}
+
+func share(part, whole int64) float64 { return float64(part) / float64(max(whole, 1)) }
