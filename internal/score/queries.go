@@ -71,8 +71,13 @@ func Prepare(dev *device.Device, pool *device.Pool, width int, queries []Query) 
 	return prepared, nil
 }
 
-// Free gives the queries' device memory back.
-func (q *Queries) Free() error { return q.buffer.Free() }
+// Free gives the queries' device memory back. Nil has none.
+func (q *Queries) Free() error {
+	if q == nil {
+		return nil
+	}
+	return q.buffer.Free()
+}
 
 func appendPadded(image, data []byte, multiple int) []byte {
 	return append(append(image, data...), make([]byte, roundUp(len(data), multiple)-len(data))...)

@@ -1,0 +1,49 @@
+// Command gdsbench makes, serves, checks and measures gdsembed stores.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+)
+
+// version is that of the release. The Makefile reads it here.
+const version = "0.1.0"
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal kills
+	os.Exit(execute(ctx, os.Args[1:], os.Stdout, os.Stderr))
+}
+
+func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+	root := demoCommand()
+	root.Version, root.SilenceErrors, root.SilenceUsage = version, true, true
+	root.PersistentFlags().Bool("json", false, "print the result as JSON")
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w: see %s --help", err, cmd.CommandPath())
+	})
+	root.AddCommand(genCommand(), packCommand(), adoptCommand(), putCommand(), deleteCommand(), compactCommand(),
+		runCommand(), getCommand(), rerankCommand(), inspectCommand(), verifyCommand(), doctorCommand())
+	root.SetArgs(args)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	err := root.ExecuteContext(ctx)
+	if err == nil {
+		return 0
+	}
+	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
+		err = errors.New("interrupted")
+	}
+	fmt.Fprintln(stderr, "gdsbench:", oneLine.Replace(strings.TrimSpace(err.Error())))
+	return 1
+}
+
+var oneLine = strings.NewReplacer("\n\n", ". ", "\n\t", " ", "\n", "; ")

@@ -1,0 +1,134 @@
+package main
+
+import (
+	"bufio"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+
+	"github.com/gdsembed/gdsembed/gds"
+	"github.com/gdsembed/gdsembed/internal/bench"
+	"github.com/gdsembed/gdsembed/internal/export"
+	"github.com/gdsembed/gdsembed/internal/report"
+	"github.com/gdsembed/gdsembed/internal/textio"
+	"github.com/spf13/cobra"
+)
+
+// engineCommand is a command that reads a store through an engine.
+func engineCommand(use, short string, run func(cmd *cobra.Command, dir string, engine *gds.Engine) error) *cobra.Command {
+	var options gds.Options
+	cmd := storeCommand(use, short, func(cmd *cobra.Command, dir string) error {
+		engine, err := gds.Open(dir, options)
+		if err != nil {
+			return err
+		}
+		return errors.Join(run(cmd, dir, engine), engine.Close())
+	})
+	engineFlags(cmd, &options)
+	ioFlag(cmd, &options.IO)
+	return cmd
+}
+
+func getCommand() *cobra.Command {
+	var (
+		list, out string
+		padded    bool
+	)
+	cmd := engineCommand("get STORE --out DIR", "Write documents as cls.npy, bow.npy, lengths.npy and ids.txt", func(cmd *cobra.Command, dir string, engine *gds.Engine) error {
+		ids, err := listIDs(dir, list)
+		if err != nil {
+			return err
+		}
+		err = withProgress(cmd, "reading", func(progress func(done, total int64)) error {
+			return export.Write(cmd.Context(), engine, ids, out, padded, progress)
+		})
+		if err != nil {
+			return err
+		}
+		info := engine.Info()
+		return printResult(cmd, map[string]any{"documents": len(ids), "out": out, "device": info.Device, "io": info.IO},
+			report.Table{fmt.Sprintf("wrote %d documents to %s, through %s on %s", len(ids), out, info.IO, info.Device)})
+	})
+	cmd.Flags().StringVar(&list, "ids", "", "the ids to read, one a line (default: the whole store)")
+	cmd.Flags().StringVar(&out, "out", "", "the folder to write to")
+	cmd.Flags().BoolVar(&padded, "padded", false, "write BOW as [documents, longest, width]")
+	require(cmd, "out")
+	return cmd
+}
+
+func rerankCommand() *cobra.Command {
+	var queriesDir, runFile string
+	options := gds.RerankOptions{CLSWeight: new(float32)}
+	cmd := engineCommand("rerank STORE --queries DIR --candidates RUN", "Re-rank a TREC run, and print the new one", func(cmd *cobra.Command, _ string, engine *gds.Engine) error {
+		queries, err := export.ReadQueries(queriesDir)
+		if err != nil {
+			return err
+		}
+		run, err := textio.ReadRun(runFile)
+		if err != nil {
+			return err
+		}
+		ids := make([][]int64, len(run)) // all first, so that a wrong id does not leave half a run
+		for i, c := range run {
+			if _, known := queries[c.Query]; !known {
+				return fmt.Errorf("%s has query %.100q, and %s has no embedding with that id", runFile, c.Query, queriesDir)
+			}
+			if ids[i], err = bench.Resolve(engine, c.Docs, options.SkipMissing); err != nil {
+				return fmt.Errorf("%s, query %s: %w; --skip-missing leaves such out", runFile, c.Query, err)
+			}
+		}
+		out := bufio.NewWriter(cmd.OutOrStdout())
+		return errors.Join(withProgress(cmd, "re-ranking", func(progress func(done, total int64)) error {
+			for i, c := range run {
+				hits, err := engine.Rerank(cmd.Context(), queries[c.Query], ids[i], options)
+				if err == nil {
+					err = printHits(out, wantsJSON(cmd), engine, c.Query, hits)
+				}
+				if err != nil {
+					return fmt.Errorf("re-ranking %s of %s: %w", c.Query, queriesDir, err)
+				}
+				progress(int64(i+1), int64(len(run)))
+			}
+			return nil
+		}), out.Flush())
+	})
+	f := cmd.Flags()
+	f.StringVar(&queriesDir, "queries", "", "a folder with the queries' cls.npy, bow.npy, lengths.npy and ids.txt")
+	f.StringVar(&runFile, "candidates", "", "the first stage's TREC run")
+	f.Float32Var(options.CLSWeight, "cls-weight", 0.5, "the CLS score's share, from 0 to 1")
+	f.IntVar(&options.TopK, "top", 0, "print so many hits for each query (default: all)")
+	f.IntVar(&options.Depth, "depth", 0, "score so many candidates, and keep the rest below in their order (default: all)")
+	f.BoolVar(&options.SkipMissing, "skip-missing", false, "leave out candidates that the store lacks")
+	require(cmd, "queries", "candidates")
+	return cmd
+}
+
+// printHits writes one query's lines of a TREC run, or one line of JSON.
+func printHits(out io.Writer, asJSON bool, engine *gds.Engine, query string, hits []gds.Hit) error {
+	type namedHit struct {
+		Doc string `json:"doc"`
+		gds.Hit
+	}
+	ids, named := make([]int64, len(hits)), make([]namedHit, len(hits))
+	for i, hit := range hits {
+		ids[i] = hit.ID
+	}
+	names, err := engine.Names(ids)
+	if err != nil {
+		return err
+	}
+	for i, hit := range hits {
+		named[i] = namedHit{names[i], hit}
+	}
+	if asJSON {
+		return json.NewEncoder(out).Encode(map[string]any{"query": query, "hits": named})
+	}
+	for i, hit := range named {
+		if _, err := fmt.Fprintln(out, query, "Q0", hit.Doc, i+1, strconv.FormatFloat(float64(hit.Score), 'f', -1, 32), "gdsembed"); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,84 @@
+package bench
+
+import (
+	"fmt"
+	"math"
+	"path/filepath"
+
+	"github.com/dustin/go-humanize"
+	"gonum.org/v1/plot"
+	"gonum.org/v1/plot/plotter"
+	"gonum.org/v1/plot/plotutil"
+	"gonum.org/v1/plot/vg"
+	"gonum.org/v1/plot/vg/draw"
+)
+
+// Chart draws latency against throughput, in the format of path's extension. Each store, transport
+// and k is a line through its concurrencies, and each store and k has a dashed line for its floor.
+func Chart(path string, results []*Result) error {
+	p := plot.New()
+	p.Title.Text = fmt.Sprintf("%s on %s (%s)", results[0].Op, results[0].Device, results[0].Model)
+	p.X.Label.Text, p.Y.Label.Text = "documents a second", "median latency, ms"
+	p.Legend.Top, p.Legend.Left = true, true
+	p.Add(plotter.NewGrid())
+
+	type line struct {
+		store, k int
+		how      string
+	}
+	var lines []line
+	points, names, stores, ways := map[line]plotter.XYs{}, map[line]string{}, map[string]int{}, map[string]int{"floor": 0}
+	add := func(r *Result, how string, throughput, latency float64) {
+		l := line{number(stores, r.Path), r.K, how}
+		if points[l] == nil {
+			lines, names[l] = append(lines, l), fmt.Sprintf("%s, k %d, %s", filepath.Base(r.Path), r.K, how)
+		}
+		points[l] = append(points[l], plotter.XY{X: max(throughput, 1), Y: max(latency, 1e-3)})
+	}
+	for _, r := range results {
+		if r.Floor != nil && r.IO == results[0].IO {
+			add(r, "floor", r.Floor.DocumentsPerSecond, r.Floor.P50)
+		}
+		add(r, r.IO+map[bool]string{true: " (compatibility mode)"}[r.CompatibilityMode], r.DocumentsPerSecond, r.P50)
+	}
+	for _, l := range lines {
+		stroke, marks, err := plotter.NewLinePoints(points[l])
+		if err != nil {
+			return err
+		}
+		way := number(ways, l.how)
+		stroke.Color, marks.Color, marks.Shape = plotutil.DarkColors[way%len(plotutil.DarkColors)], plotutil.DarkColors[way%len(plotutil.DarkColors)], plotutil.Shape(l.store)
+		if l.how == "floor" {
+			stroke.Dashes = plotutil.Dashes(1)
+		}
+		p.Add(stroke, marks)
+		p.Legend.Add(names[l], stroke, marks)
+	}
+	for _, axis := range []*plot.Axis{&p.X, &p.Y} {
+		axis.Scale, axis.Tick.Marker = plot.LogScale{}, plot.TickerFunc(roundTicks)
+		axis.Min, axis.Max = max(axis.Min/1.5, 1e-4), axis.Max*1.5
+	}
+	p.X.Min /= 4 // room for the legend
+	p.Legend.XOffs, p.Legend.YPosition = vg.Points(6), draw.PosCenter
+	return p.Save(26*vg.Centimeter, 15*vg.Centimeter, path)
+}
+
+// number gives each key the next number, the first time that it is seen.
+func number(numbers map[string]int, key string) int {
+	if _, seen := numbers[key]; !seen {
+		numbers[key] = len(numbers)
+	}
+	return numbers[key]
+}
+
+// roundTicks marks 1, 2 and 5 times each power of ten.
+func roundTicks(low, high float64) (ticks []plot.Tick) {
+	for power := math.Pow(10, math.Floor(math.Log10(low))); power <= high; power *= 10 {
+		for _, value := range []float64{power, 2 * power, 5 * power} {
+			if low <= value && value <= high {
+				ticks = append(ticks, plot.Tick{Value: value, Label: humanize.CommafWithDigits(value, 4)})
+			}
+		}
+	}
+	return ticks
+}

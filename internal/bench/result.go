@@ -1,0 +1,140 @@
+package bench
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/gdsembed/gdsembed/gds"
+	"github.com/gdsembed/gdsembed/internal/report"
+	"github.com/gdsembed/gdsembed/internal/transport"
+)
+
+// Result is one measurement. Times are in milliseconds.
+type Result struct {
+	Path string `json:"path"`
+	gds.Info
+	CompatibilityMode bool  `json:"cufile_compatibility_mode"`
+	Checksums         bool  `json:"checksums"`
+	CacheBytes        int64 `json:"cache_bytes"`
+
+	Op          string `json:"op"`
+	Draw        string `json:"draw"` // or "replayed"
+	K           int    `json:"k"`
+	Queries     int    `json:"queries"`
+	Concurrency int    `json:"concurrency"`
+	Compacting  bool   `json:"compacting"`
+
+	P50                float64 `json:"p50_ms"`
+	P90                float64 `json:"p90_ms"`
+	P99                float64 `json:"p99_ms"`
+	Max                float64 `json:"max_ms"`
+	QueriesPerSecond   float64 `json:"queries_per_s"`
+	DocumentsPerSecond float64 `json:"docs_per_s"`
+	BytesPerSecond     float64 `json:"bytes_per_s"`
+	Documents          float64 `json:"docs_per_query"`
+	Reads              float64 `json:"reads_per_query"`
+	Bytes              float64 `json:"bytes_per_query"`
+	CPU                float64 `json:"cpu_ms_per_query"`
+	Stages             Stages  `json:"stages_ms"`
+	CacheHitRate       float64 `json:"cache_hit_rate"`
+	CheckedDocuments   int     `json:"checked_docs"`
+
+	FirstStage *FirstStage `json:"simulated_first_stage,omitempty"`
+	Floor      *Floor      `json:"floor,omitempty"`
+}
+
+// Stages are the mean parts of a query's time.
+type Stages struct {
+	Plan   float64 `json:"plan"`
+	Queue  float64 `json:"queue"`
+	IO     float64 `json:"io"`
+	Device float64 `json:"device"`
+}
+
+// FirstStage describes a simulated first stage, and how well prefetching hid the disk behind it.
+type FirstStage struct {
+	Duration   float64 `json:"duration_ms"`
+	PrefetchAt float64 `json:"prefetch_at"`
+	Overlap    float64 `json:"overlap"`
+	HitRate    float64 `json:"hit_rate"`
+}
+
+// Floor is the disk alone, doing one read for each document.
+type Floor struct {
+	ReadBytes          float64 `json:"read_bytes"`
+	P50                float64 `json:"p50_ms"`
+	DocumentsPerSecond float64 `json:"docs_per_s"`
+}
+
+func newResult(dir string, info gds.Info, options gds.Options, w Workload) *Result {
+	r := &Result{
+		Path: dir, Info: info, CompatibilityMode: info.IO == transport.CuFile && !info.DMA, Checksums: !options.SkipChecksums, CacheBytes: options.CacheBytes,
+		Op: w.Op, Draw: w.Draw, K: w.K, Queries: w.Queries, Concurrency: w.Concurrency, Compacting: w.Compact,
+	}
+	if len(w.Candidates) > 0 {
+		r.Draw = "replayed"
+	}
+	if w.Op == Prefetch {
+		r.FirstStage = &FirstStage{Duration: milliseconds(w.FirstStage), PrefetchAt: w.PrefetchAt, Overlap: w.Overlap}
+	}
+	return r
+}
+
+func (r *Result) fill(requests []request, latencies []time.Duration, elapsed, cpu time.Duration, before, after gds.Stats) {
+	slices.Sort(latencies)
+	n := float64(len(latencies))
+	percentile := func(p float64) float64 { return milliseconds(latencies[int(math.Ceil(p*n))-1]) }
+	mean := func(before, after gds.Latency) float64 { return milliseconds(after.Total-before.Total) / n }
+	documents := 0
+	for _, q := range requests {
+		documents += len(q.ids)
+	}
+	r.P50, r.P90, r.P99, r.Max = percentile(0.5), percentile(0.9), percentile(0.99), percentile(1)
+	r.Documents, r.Reads, r.Bytes = float64(documents)/n, float64(after.Reads-before.Reads)/n, float64(after.Bytes-before.Bytes)/n
+	r.QueriesPerSecond, r.CPU = n/elapsed.Seconds(), milliseconds(cpu)/n
+	r.DocumentsPerSecond, r.BytesPerSecond = r.Documents*r.QueriesPerSecond, r.Bytes*r.QueriesPerSecond
+	r.Stages = Stages{mean(before.Plan, after.Plan), mean(before.Queue, after.Queue), mean(before.IO, after.IO), mean(before.Device, after.Device)}
+	r.CacheHitRate = gds.CacheStats{Hits: after.Cache.Hits - before.Cache.Hits, Misses: after.Cache.Misses - before.Cache.Misses}.HitRate()
+	if r.FirstStage != nil {
+		r.FirstStage.HitRate = gds.PrefetchReport{
+			Candidates: after.Prefetch.Candidates - before.Prefetch.Candidates, Hits: after.Prefetch.Hits - before.Prefetch.Hits,
+		}.HitRate()
+	}
+}
+
+// Table is the result for people.
+func (r *Result) Table() (t report.Table) {
+	t.Add("store", "%s: %s documents, CLS %d, BOW %d", r.Path, humanize.Comma(r.Store.Documents), r.Store.Shape.CLS, r.Store.Shape.BOW)
+	t.Add("device", "%s, %s%s", r.Device, r.Model, because(r.DeviceReason))
+	t.Add("io", "%s, %s%s", r.IO, map[bool]string{true: "direct", false: "buffered"}[r.Direct], because(r.IOReason))
+	t.Add("workload", "%s, %s ids, k %d, %d queries, concurrency %d", r.Op, r.Draw, r.K, r.Queries, r.Concurrency)
+	label := "latency"
+	if s := r.FirstStage; s != nil {
+		label = "wait after it"
+		t.Add("first stage", "simulated: %g ms, prefetch at %g%% with %g%% overlap; hit rate %.1f%%", s.Duration, 100*s.PrefetchAt, 100*s.Overlap, 100*s.HitRate)
+	}
+	t.Add(label, "p50 %.3f ms, p90 %.3f ms, p99 %.3f ms, max %.3f ms", r.P50, r.P90, r.P99, r.Max)
+	t.Add("throughput", "%s documents/s, %s/s read", humanize.Comma(int64(r.DocumentsPerSecond)), report.Bytes(r.BytesPerSecond))
+	t.Add("each query", "%.1f reads, %s, %.2f ms of CPU", r.Reads, report.Bytes(r.Bytes), r.CPU)
+	t.Add("time went to", "plan %.3f ms, queue %.3f ms, io %.3f ms, device %.3f ms", r.Stages.Plan, r.Stages.Queue, r.Stages.IO, r.Stages.Device)
+	if r.CacheBytes > 0 {
+		t.Add("cache", "%s, hit rate %.1f%%", report.Bytes(r.CacheBytes), 100*r.CacheHitRate)
+	}
+	if f := r.Floor; f != nil {
+		t.Add("floor", "%.3f ms for one read of %s a document; p50 is %.2f times that", f.P50, report.Bytes(f.ReadBytes), r.P50/f.P50)
+	}
+	t.Add("checked", "%s documents against plain reads; checksums %s", humanize.Comma(int64(r.CheckedDocuments)), map[bool]string{true: "on", false: "off"}[r.Checksums])
+	return t
+}
+
+func because(reason string) string {
+	if reason == "" {
+		return ""
+	}
+	return fmt.Sprintf(" (%s)", reason)
+}
+
+func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }

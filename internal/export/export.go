@@ -1,0 +1,173 @@
+// Package export writes documents out of a store, as the files that pack reads.
+package export
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/gdsembed/gdsembed/device"
+	"github.com/gdsembed/gdsembed/gds"
+	"github.com/gdsembed/gdsembed/internal/npy"
+	"github.com/gdsembed/gdsembed/internal/textio"
+	"github.com/gdsembed/gdsembed/internal/view"
+	"github.com/x448/float16"
+)
+
+// The files of an export. A store without CLS or BOW vectors has no file for them.
+const (
+	CLS     = "cls.npy"
+	BOW     = "bow.npy"
+	Lengths = "lengths.npy"
+	IDs     = "ids.txt"
+)
+
+const (
+	chunkIDs   = 1 << 14
+	chunkBytes = 64 << 20
+)
+
+// Write reads documents through the engine, a chunk at a time, into dir. The files replace any of
+// their names only once all are complete.
+func Write(ctx context.Context, engine *gds.Engine, ids []int64, dir string, padded bool, progress func(done, total int64)) (err error) {
+	x := exporter{engine: engine, info: engine.Info()}
+	var lengths []int32
+	for chunk := range slices.Chunk(ids, chunkIDs) {
+		more, err := engine.Lengths(chunk)
+		if err != nil {
+			return err
+		}
+		if lengths = append(lengths, more...); padded {
+			x.padTo = max(x.padTo, int(slices.Max(more)))
+		}
+	}
+	if err := os.MkdirAll(dir, 0o777); err != nil {
+		return err
+	}
+	staging, err := os.MkdirTemp(dir, ".partial")
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(staging)) }()
+	err = x.create(staging, padded)
+	for done := 0; done < len(ids) && err == nil; {
+		n, bytes := 0, 0
+		for ; done+n < len(ids) && n < chunkIDs && bytes < chunkBytes; n++ {
+			bytes += x.info.Store.Shape.RecordBytes(max(int(lengths[done+n]), x.padTo))
+		}
+		err = x.write(ctx, ids[done:done+n], int64(bytes), padded)
+		done += n
+		progress(int64(done), int64(len(ids)))
+	}
+	for _, closer := range slices.Backward(x.closers) {
+		err = errors.Join(err, closer())
+	}
+	if err != nil {
+		return err
+	}
+	return publish(staging, dir)
+}
+
+type exporter struct {
+	engine *gds.Engine
+	info   gds.Info
+	padTo  int
+
+	cls, bow *npy.Writer[float16.Float16]
+	lengths  *npy.Writer[int32]
+	names    *bufio.Writer
+	closers  []func() error
+	values   []float16.Float16
+}
+
+func (x *exporter) create(dir string, padded bool) (err error) {
+	shape := x.info.Store.Shape
+	if shape.CLS > 0 {
+		if x.cls, err = createArray[float16.Float16](x, filepath.Join(dir, CLS), shape.CLS); err != nil {
+			return err
+		}
+	}
+	if inner := []int{x.padTo, shape.BOW}; shape.BOW > 0 {
+		if !padded {
+			inner = inner[1:]
+		}
+		if x.bow, err = createArray[float16.Float16](x, filepath.Join(dir, BOW), inner...); err != nil {
+			return err
+		}
+		if x.lengths, err = createArray[int32](x, filepath.Join(dir, Lengths)); err != nil {
+			return err
+		}
+	}
+	file, err := os.Create(filepath.Join(dir, IDs))
+	if err != nil {
+		return err
+	}
+	x.names = bufio.NewWriter(file)
+	x.closers = append(x.closers, file.Close, x.names.Flush)
+	return nil
+}
+
+func createArray[T npy.Element](x *exporter, path string, inner ...int) (*npy.Writer[T], error) {
+	w, err := npy.Create[T](path, inner...)
+	if err == nil {
+		x.closers = append(x.closers, w.Close)
+	}
+	return w, err
+}
+
+func (x *exporter) write(ctx context.Context, ids []int64, bytes int64, padded bool) (err error) {
+	whole, err := x.engine.Device().Alloc(bytes)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, whole.Free()) }()
+	shape, m := x.info.Store.Shape, gds.Matrices{PadTo: x.padTo}
+	clsBytes := int64(len(ids) * shape.RecordBytes(0))
+	m.CLS, _ = whole.Slice(0, clsBytes) // bytes includes them
+	m.BOW, _ = whole.Slice(clsBytes, bytes-clsBytes)
+	if err := x.engine.ReadInto(ctx, ids, &m); err != nil {
+		return err
+	}
+	if x.cls != nil {
+		err = x.append(x.cls, len(ids), m.CLS)
+	}
+	if rows := len(ids); x.bow != nil {
+		if !padded {
+			rows = int(m.BOW.Size()) / 2 / shape.BOW
+		}
+		err = errors.Join(err, x.append(x.bow, rows, m.BOW), x.lengths.Append(len(ids), m.Lengths))
+	}
+	names, namesErr := x.engine.Names(ids)
+	for _, name := range names {
+		fmt.Fprintln(x.names, textio.QuoteID(name)) // Flush reports a failure
+	}
+	return errors.Join(err, namesErr)
+}
+
+func (x *exporter) append(w *npy.Writer[float16.Float16], rows int, matrix device.Buffer) error {
+	n := int(matrix.Size() / 2)
+	x.values = slices.Grow(x.values[:0], n)[:n]
+	if err := matrix.Download(view.Bytes(x.values)); err != nil {
+		return err
+	}
+	return w.Append(rows, x.values)
+}
+
+// publish moves the files into place, and removes those of an earlier export that this one lacks.
+func publish(staging, dir string) error {
+	for _, name := range []string{CLS, BOW, Lengths, IDs} {
+		err := os.Rename(filepath.Join(staging, name), filepath.Join(dir, name))
+		if errors.Is(err, fs.ErrNotExist) {
+			err = os.RemoveAll(filepath.Join(dir, name))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

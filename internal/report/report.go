@@ -1,0 +1,36 @@
+// Package report prints results, for people or as JSON.
+package report
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"text/tabwriter"
+
+	"github.com/dustin/go-humanize"
+)
+
+// Table is labelled lines, which Print aligns at their tabs.
+type Table []string
+
+// Add appends a line.
+func (t *Table) Add(label, format string, args ...any) {
+	*t = append(*t, label+"\t"+fmt.Sprintf(format, args...))
+}
+
+// Print writes value as JSON, or else the table.
+func Print(w io.Writer, asJSON bool, value any, table Table) error {
+	if asJSON {
+		encoder := json.NewEncoder(w)
+		encoder.SetIndent("", "  ")
+		return encoder.Encode(value)
+	}
+	aligned := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	for _, line := range table {
+		fmt.Fprintln(aligned, line)
+	}
+	return aligned.Flush()
+}
+
+// Bytes is a size for people.
+func Bytes[N int64 | float64](n N) string { return humanize.IBytes(uint64(n)) }
