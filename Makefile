@@ -4,7 +4,8 @@ VERSION := $(shell sed -n 's/^const version = "\(.*\)"/\1/p' cmd/gdsbench/main.g
 
 # CUDA=1 builds for the GPU and CUDA=0 for the host. The default is 1 where there is both a
 # toolkit to build with and a driver to run on.
-CUDA ?= $(shell scripts/cuda-env.sh >/dev/null 2>&1 && /sbin/ldconfig -p | grep -q 'libcuda\.so\.1' && echo 1 || echo 0)
+CUDA ?= $(shell scripts/cuda-env.sh >/dev/null 2>&1 && /sbin/ldconfig -p | grep 'libcuda\.so\.1' >/dev/null && echo 1 || echo 0)
+DIST ?= dist
 WITH_CUDA := flags=$$(scripts/cuda-env.sh) && eval "$$flags" &&
 GPU_TESTED := cufile device gds parse internal/score internal/maxsim cmd/gdsbench
 
@@ -42,5 +43,5 @@ ptx:
 	scripts/ptx.sh
 
 dist:
-	mkdir -p dist
-	git archive --prefix=gdsembed-$(VERSION)/ -o dist/gdsembed-$(VERSION).tar.gz HEAD
+	mkdir -p $(DIST)
+	git archive --prefix=gdsembed-$(VERSION)/ -o $(DIST)/gdsembed-$(VERSION).tar.gz HEAD

@@ -18,10 +18,10 @@ from collections.abc import Callable
 from pathlib import Path
 from statistics import NormalDist, median
 
-import maxsim_cpu  # type: ignore[import-not-found, import-untyped, unused-ignore]
+import maxsim_cpu
 import numpy as np
 from numpy.typing import NDArray
-from threadpoolctl import threadpool_limits  # type: ignore[import-not-found, import-untyped, unused-ignore]
+from threadpoolctl import threadpool_limits
 
 Matrix = NDArray[np.float32]
 Scorer = Callable[[], Matrix]

@@ -8,7 +8,7 @@
 #include <signal.h>
 #include <stdio.h>
 
-enum { STATUS_CUDA = 5011, NS_PER_SECOND = 1000000000 };
+enum { STATUS_CUDA = 5011, NS_PER_SECOND = 1000000000, POLL_PAUSE_NS = 20000 };
 
 #define FIND(name) (api->name = dlsym(lib, #name))
 
@@ -146,20 +146,30 @@ cf_result cf_submit(const cf_session *s, uintptr_t batch, void *params, unsigned
 	return leave(s, s->api.cuFileBatchIOSubmit(batch, n, params, 0), 0);
 }
 
-cf_result cf_reap(const cf_session *s, uintptr_t batch, void *events, unsigned n, int64_t wait_ns) {
+static int64_t now_ns(void) {
+	struct timespec now;
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return (int64_t)now.tv_sec * NS_PER_SECOND + now.tv_nsec;
+}
+
+// libcufile is never asked to wait: in 1.15 a wait that times out fails the call,
+// and the next call on that batch aborts the process. So the waiting is done here.
+cf_result cf_reap(const cf_session *s, uintptr_t batch, void *events, unsigned capacity, int64_t wait_ns) {
 	ENTER(s);
-	// A signal, such as a profiler's, would interrupt the wait, and libcufile has
+	// A signal, such as a profiler's, can interrupt even a poll, and libcufile has
 	// no status that tells an interruption from a failure.
 	sigset_t held, before;
-	if (wait_ns > 0) {
-		sigfillset(&held);
-		sigdelset(&held, SIGSEGV);
-		pthread_sigmask(SIG_BLOCK, &held, &before);
-	}
-	struct timespec wait = {wait_ns / NS_PER_SECOND, wait_ns % NS_PER_SECOND};
-	cf_status status = s->api.cuFileBatchIOGetStatus(batch, wait_ns > 0, &n, events, &wait);
-	if (wait_ns > 0)
-		pthread_sigmask(SIG_SETMASK, &before, NULL);
+	sigfillset(&held);
+	sigdelset(&held, SIGSEGV);
+	pthread_sigmask(SIG_BLOCK, &held, &before);
+	int64_t deadline = now_ns() + wait_ns;
+	cf_status status;
+	unsigned n;
+	do {
+		n = capacity;
+		status = s->api.cuFileBatchIOGetStatus(batch, 0, &n, events, &(struct timespec){0});
+	} while (!status.code && !n && now_ns() < deadline && !nanosleep(&(struct timespec){0, POLL_PAUSE_NS}, NULL));
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	return leave(s, status, n);
 }
 

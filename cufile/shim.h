@@ -71,6 +71,6 @@ cf_result cf_deregister_buffer(const cf_session *s, uintptr_t base);
 cf_result cf_transfer(const cf_session *s, int write, uintptr_t file, uintptr_t base, size_t size, off_t file_offset, off_t base_offset);
 cf_result cf_set_up_batch(const cf_session *s, unsigned capacity);
 cf_result cf_submit(const cf_session *s, uintptr_t batch, void *params, unsigned n);
-cf_result cf_reap(const cf_session *s, uintptr_t batch, void *events, unsigned n, int64_t wait_ns);
+cf_result cf_reap(const cf_session *s, uintptr_t batch, void *events, unsigned capacity, int64_t wait_ns);
 cf_result cf_cancel(const cf_session *s, uintptr_t batch);
 cf_result cf_destroy_batch(const cf_session *s, uintptr_t batch);

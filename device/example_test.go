@@ -25,6 +25,6 @@ func Example() {
 	if err := buffer.Download(back); err != nil {
 		log.Fatal(err)
 	}
-	fmt.Println(back)
+	fmt.Printf("%d\n", back)
 	// Output: [1 2 3 4]
 }

@@ -256,8 +256,8 @@ func wantDocumentError(tb testing.TB, err error, id int64, cause error) {
 	}
 }
 
-func countEntries(tb testing.TB, dir string) int {
-	entries, err := os.ReadDir(dir)
+func openDescriptors(tb testing.TB) int {
+	entries, err := os.ReadDir("/proc/self/fd")
 	dt.Check(tb, err)
 	return len(entries)
 }

@@ -75,12 +75,12 @@ func TestWorkerPlacement(t *testing.T) {
 	}
 
 	var tasks atomic.Int64
-	delegated := c.open(t, Options{Workers: 1 << 20, Executor: func(task func()) { tasks.Add(1); task() }})
+	delegated := c.open(t, Options{Device: "cpu", Workers: 1 << 20, Executor: func(task func()) { tasks.Add(1); task() }})
 	dt.Check(t, errors.Join(c.rerank(t, pinned, q, span(0, 300)), c.rerank(t, delegated, q, span(0, 300))))
 	if info := delegated.Info(); tasks.Load() == 0 || info.Placement != PlacementAdvisory || info.Workers != workers.Available() {
 		t.Errorf("%d tasks: %+v", tasks.Load(), info)
 	}
-	c.mustRead(t, c.open(t, Options{Executor: func(func()) {}}), []int64{1}) // one that drops its tasks
+	c.mustRead(t, c.open(t, Options{Device: "cpu", Executor: func(func()) {}}), []int64{1}) // one that drops its tasks
 }
 
 func TestStagesAddUp(t *testing.T) {

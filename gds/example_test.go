@@ -41,9 +41,9 @@ func ExampleEngine_Read() {
 	defer remove()
 
 	batch := must(engine.Read(context.Background(), []int64{1, 0}))
-	defer batch.Release()
 	// batch.BOW.Ptr() is the matrix on the device, for any other GPU library.
 	fmt.Println(batch.Lengths, batch.BOW.Size(), "bytes")
+	check(batch.Release())
 	// Output: [2 1] 12 bytes
 }
 

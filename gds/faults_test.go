@@ -94,7 +94,7 @@ func TestAFaultAtEveryCallInTurn(t *testing.T) {
 		dt.Open(t, options.Device) // keeps a GPU's context alive between engines
 		c := newCorpus(t, usual, 100, 60)
 		c.mustRead(t, c.open(t, options), span(0, 100))
-		descriptors := countEntries(t, "/proc/self/fd")
+		descriptors := openDescriptors(t)
 		for _, kind := range []struct {
 			at           func(op string) bool
 			inject, want error // want is nil for a fault that must go unnoticed
@@ -128,7 +128,7 @@ func TestAFaultAtEveryCallInTurn(t *testing.T) {
 				t.Errorf("%v was never reported", kind.inject)
 			}
 		}
-		if now := countEntries(t, "/proc/self/fd"); now > descriptors {
+		if now := openDescriptors(t); now > descriptors {
 			t.Errorf("%d descriptors became %d", descriptors, now)
 		}
 	})

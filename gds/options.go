@@ -21,6 +21,7 @@ const (
 	minArenaBytes      = 64 << 10
 	defaultPoolBytes   = 1 << 30
 	defaultDepth       = 1024
+	bufferedDepth      = 4096 // two batches for each of its many queues
 	maxDepth           = 1 << 15
 	maxQueues          = 64
 	defaultGap         = 12 << 10
@@ -51,7 +52,7 @@ type Options struct {
 	// MergeGap is the longest gap between two records that is read through, to save a read:
 	// 12 KiB if nil. "gdsbench doctor STORE" measures the best value for a disk.
 	MergeGap *int64
-	// Depth is the most reads in flight: 1,024 by default, at most 32,768.
+	// Depth is the most reads in flight: 1,024 by default, or 4,096 if Buffered; at most 32,768.
 	Depth int
 	// Queues is the number of threads that submit reads, each with a ring or batch handles of its
 	// own: at most 64. The default suits the transport and the number of CPUs.
@@ -75,6 +76,9 @@ type Options struct {
 
 // withDefaults checks the options, and fills in those that do not depend on the hardware.
 func (o Options) withDefaults() (Options, error) {
+	if o.Buffered {
+		o.Depth = cmp.Or(o.Depth, bufferedDepth)
+	}
 	o.ArenaBytes, o.Depth = cmp.Or(o.ArenaBytes, defaultArenaBytes), cmp.Or(o.Depth, defaultDepth)
 	o.PoolBytes, o.MergeGap = cmp.Or(o.PoolBytes, new(int64(defaultPoolBytes))), cmp.Or(o.MergeGap, new(int64(defaultGap)))
 	o.ReadTimeout, o.Logger = cmp.Or(o.ReadTimeout, defaultReadTimeout), cmp.Or(o.Logger, slog.New(slog.DiscardHandler))

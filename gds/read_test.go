@@ -169,7 +169,7 @@ func TestManyCallersHoldFixedResources(t *testing.T) {
 	eachSetup(t, func(t *testing.T, options Options) {
 		e := c.open(t, options)
 		c.mustRead(t, e, span(0, 512))
-		descriptors := countEntries(t, "/proc/self/fd")
+		descriptors := openDescriptors(t)
 		var callers errgroup.Group
 		for caller := range uint64(16) {
 			callers.Go(func() error {
@@ -178,7 +178,7 @@ func TestManyCallersHoldFixedResources(t *testing.T) {
 			})
 		}
 		dt.Check(t, callers.Wait())
-		if now := countEntries(t, "/proc/self/fd"); now > descriptors {
+		if now := openDescriptors(t); now > descriptors {
 			t.Errorf("%d descriptors became %d", descriptors, now)
 		}
 	})

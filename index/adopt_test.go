@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/gdsembed/gdsembed/internal/view"
 )
 
 // writeESPN writes documents as ESPN does, each padded to whole blocks, starting at an offset.
@@ -19,7 +21,7 @@ func writeESPN(t *testing.T, docs []Document, offset int64) AdoptOptions {
 	defer file.Close()
 	var entries []string
 	for _, doc := range docs {
-		record := slices.Concat(bytesOf(doc.CLS), bytesOf(doc.BOW))
+		record := slices.Concat(view.Bytes(doc.CLS), view.Bytes(doc.BOW))
 		padded := make([]byte, roundUp(len(record), blockBytes))
 		copy(padded, record)
 		_, err := file.WriteAt(padded, offset)

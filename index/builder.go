@@ -8,6 +8,7 @@ import (
 	"io"
 	"slices"
 
+	"github.com/gdsembed/gdsembed/internal/view"
 	"github.com/google/uuid"
 )
 
@@ -57,7 +58,7 @@ func (b *builder) put(doc Document) error {
 	if err != nil {
 		return err
 	}
-	copy(record[copy(record, bytesOf(doc.CLS)):], bytesOf(doc.BOW))
+	copy(record[copy(record, view.Bytes(doc.CLS)):], view.Bytes(doc.BOW))
 	return b.add(doc.ID, doc.Name, placeOf(offset, tokens), checksum(record))
 }
 

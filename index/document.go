@@ -8,6 +8,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/gdsembed/gdsembed/internal/view"
 	"github.com/x448/float16"
 )
 
@@ -89,7 +90,7 @@ func (s Shape) tokens(doc Document) int {
 
 // document views a record as a document.
 func (s Shape) document(id int64, name string, record []byte) Document {
-	values := valuesOf[float16.Float16](record)
+	values := view.As[float16.Float16](record)
 	return Document{ID: id, Name: name, CLS: values[:s.CLS:s.CLS], BOW: values[s.CLS:]}
 }
 
@@ -97,7 +98,7 @@ func (s Shape) document(id int64, name string, record []byte) Document {
 func firstNonFinite(values []float16.Float16) int {
 	// Four values at a time: adding one to an exponent of all ones carries into the sign bit.
 	const exponents, ones, signs = 0x7c007c007c007c00, 0x0400040004000400, 0x8000800080008000
-	data := bytesOf(values)
+	data := view.Bytes(values)
 	for len(data) >= 8 && (binary.LittleEndian.Uint64(data)&exponents+ones)&signs == 0 {
 		data = data[8:]
 	}

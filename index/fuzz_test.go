@@ -6,6 +6,8 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+
+	"github.com/gdsembed/gdsembed/internal/view"
 )
 
 func seed(f *testing.F, path string) []byte {
@@ -98,7 +100,7 @@ func withChecks(l layout, data []byte) []byte {
 	file := make([]byte, l.fileBytes())
 	copy(file, data)
 	copy(file, l.header)
-	entries, keys := valuesOf[[2]uint64](file[headerBytes:])[:l.length], valuesOf[uint64](file[headerBytes+l.length*entryBytes:])
+	entries, keys := view.As[[2]uint64](file[headerBytes:])[:l.length], view.As[uint64](file[headerBytes+l.length*entryBytes:])
 	for i, words := range entries {
 		e := entry{keys[i], place(words[0]), uint32(words[1])}
 		entries[i][1] = uint64(e.check(l.salt, i))<<32 | uint64(e.checksum)

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/gdsembed/gdsembed/internal/vfs"
+	"github.com/gdsembed/gdsembed/internal/view"
 	"golang.org/x/sys/unix"
 )
 
@@ -31,7 +32,7 @@ type spill[T any] struct {
 func (s *spill[T]) add(values ...T) error {
 	s.tail = append(s.tail, values...)
 	s.length += len(values)
-	if len(s.tail)*sizeOf[T]() < spillBytes {
+	if len(s.tail)*view.Size[T]() < spillBytes {
 		return nil
 	}
 	return s.flush()
@@ -43,7 +44,7 @@ func (s *spill[T]) flush() (err error) {
 			return err
 		}
 	}
-	_, err = s.file.Write(bytesOf(s.tail))
+	_, err = s.file.Write(view.Bytes(s.tail))
 	s.tail = s.tail[:0]
 	return err
 }
@@ -57,9 +58,9 @@ func (s *spill[T]) slice() (_ []T, err error) {
 		if err := s.flush(); err != nil {
 			return nil, err
 		}
-		s.mapped, err = mapFile(s.file.OS(), int64(s.length*sizeOf[T]()), unix.PROT_READ|unix.PROT_WRITE)
+		s.mapped, err = mapFile(s.file.OS(), int64(s.length*view.Size[T]()), unix.PROT_READ|unix.PROT_WRITE)
 	}
-	return valuesOf[T](s.mapped), err
+	return view.As[T](s.mapped), err
 }
 
 // sort orders the list in place, unless ctx ends first.
@@ -86,7 +87,7 @@ func (s *spill[T]) sort(ctx context.Context, compare func(a, b T) int) error {
 // each visits the values in order. It reads the file instead of mapping it, to stay small.
 func (s *spill[T]) each(ctx context.Context, visit func(T) error) error {
 	filed := s.length - len(s.tail)
-	buffer := make([]T, min(filed, max(1, spillBytes/sizeOf[T]())))
+	buffer := make([]T, min(filed, max(1, spillBytes/view.Size[T]())))
 	for done := 0; done < s.length; {
 		if err := ctx.Err(); err != nil {
 			return err
@@ -94,7 +95,7 @@ func (s *spill[T]) each(ctx context.Context, visit func(T) error) error {
 		values := s.tail
 		if done < filed {
 			values = buffer[:min(len(buffer), filed-done)]
-			if _, err := s.file.OS().ReadAt(bytesOf(values), int64(done*sizeOf[T]())); err != nil {
+			if _, err := s.file.OS().ReadAt(view.Bytes(values), int64(done*view.Size[T]())); err != nil {
 				return err
 			}
 		}

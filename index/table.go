@@ -8,6 +8,7 @@ import (
 	"math/bits"
 	"runtime"
 
+	"github.com/gdsembed/gdsembed/internal/view"
 	"github.com/google/uuid"
 	"golang.org/x/sys/unix"
 )
@@ -153,8 +154,8 @@ func openTable(path string, l layout) (table, error) {
 	keys, text := headerBytes+l.length*entryBytes, size-l.textBytes
 	return table{
 		layout: l, path: path, file: data,
-		entries: valuesOf[[2]uint64](data[headerBytes:keys]),
-		keys:    valuesOf[uint64](data[keys:text]),
+		entries: view.As[[2]uint64](data[headerBytes:keys]),
+		keys:    view.As[uint64](data[keys:text]),
 		text:    data[text:],
 	}, nil
 }

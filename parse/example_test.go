@@ -26,6 +26,6 @@ func ExampleReshaper_Pad() {
 		parse.Tensor{Data: device.HostBuffer(padded), ElemSize: 2, Shape: []int64{2, 2, 1}},
 		parse.Tensor{Data: device.HostBuffer(packed), ElemSize: 2, Shape: []int64{3, 1}},
 		[]int32{1, 2})
-	fmt.Println(padded, err)
+	fmt.Printf("%d %v\n", padded, err)
 	// Output: [1 1 0 0 2 2 3 3] <nil>
 }

@@ -4,7 +4,7 @@ typedef unsigned char u8;
 typedef unsigned int u32;
 typedef long long i64;
 
-constexpr int THREADS = 256;
+constexpr int THREADS = 512;
 constexpr int AHEAD = 4; // loads in flight for each thread
 
 struct Move {

@@ -10,8 +10,10 @@ import (
 var movePTX string
 
 const (
-	moveThreads = 256 // THREADS in move.cu
+	moveThreads = 512 // THREADS in move.cu
 	moveRows    = 1 << 16
+	// launchRows are launched at a time, so that the GPU works while the rest are being listed.
+	launchRows = 1 << 12
 	// moveBytes is about the most that one block moves, so that long matrices spread over the GPU.
 	moveBytes = 128 << 10
 	zeros     = -1
@@ -23,14 +25,14 @@ type move struct {
 	rows     int64
 }
 
-// mover does the moves of one call: at once on the host, a tableful at a time on a GPU.
+// mover does the moves of one call: at once on the host, as they are listed on a GPU.
 // After an error it does nothing more, and finish returns that error.
 type mover struct {
-	to, from stack
-	gpu      *kernel.Runner[move]
-	table    []move
-	queued   int
-	err      error
+	to, from         stack
+	gpu              *kernel.Runner[move]
+	table            []move
+	launched, queued int // rows of the table
+	err              error
 }
 
 func (r *Reshaper) newMover(to, from stack) *mover {
@@ -57,9 +59,12 @@ func (m *mover) copyRows(to, from, rows int64) {
 		if rows*rowBytes > moveBytes {
 			part = max(moveBytes/rowBytes, 1)
 		}
-		m.table[m.queued] = move{to, from, part}
+		mv := &m.table[m.queued]
+		mv.to, mv.from, mv.rows = to, from, part
 		if m.queued++; m.queued == len(m.table) {
 			m.err = m.finish()
+		} else if m.queued%launchRows == 0 {
+			m.err = m.launch()
 		}
 		if from != zeros {
 			from += part * m.from.rowStride
@@ -68,20 +73,28 @@ func (m *mover) copyRows(to, from, rows int64) {
 	}
 }
 
-// finish runs the queued moves, in the widest unit that all addresses and strides allow.
 func (m *mover) finish() error {
 	if m.err != nil || m.queued == 0 {
 		return m.err
 	}
+	if err := m.launch(); err != nil {
+		return err
+	}
+	m.launched, m.queued = 0, 0
+	return m.gpu.Stream.Wait()
+}
+
+// launch starts the new moves, in the widest unit that all addresses and strides allow.
+func (m *mover) launch() error {
 	unit, stride := m.from.elemSize, m.from.stride
 	if stride == unit {
 		all := 16 | int64(m.to.data.Ptr()|m.from.data.Ptr()) | m.to.rowBytes() | m.to.matrixStride | m.from.matrixStride | m.from.rowStride
 		unit = all & -all
 		stride = unit
 	}
-	n := m.queued
-	m.queued = 0
-	return m.gpu.Run(n, kernel.Address(m.to.data), kernel.Address(m.from.data),
+	first := m.launched
+	m.launched = m.queued
+	return m.gpu.Start(first, m.queued, kernel.Address(m.to.data), kernel.Address(m.from.data),
 		uint64(unit), uint64(m.to.rowBytes()/unit), uint64(m.from.rowStride), uint64(stride))
 }
 

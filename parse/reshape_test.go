@@ -154,7 +154,7 @@ func TestGrowableKeepsItsContents(t *testing.T) {
 		before := dev.Allocated()
 		g, err := r.NewGrowable(2, 3, 2)
 		dt.Check(t, err)
-		defer g.Free()
+		defer func() { dt.Check(t, g.Free()) }()
 		if g.Update(src, -1) == nil || g.UpdateAt(src, []int64{0}) == nil || dev.Allocated() != before {
 			t.Fatal("allocated before the first good write")
 		}

@@ -150,7 +150,7 @@ func BenchmarkSplit(b *testing.B) {
 	job.Copy = device.Buffer{}
 	pinned, err := dev.AllocPinned(int64(len(s.source)))
 	dt.Check(b, errors.Join(err, pinned.Upload(s.source)))
-	defer pinned.Free()
+	defer func() { dt.Check(b, pinned.Free()) }()
 	for name, source := range map[string]device.Buffer{"from_device": job.Source, "from_pinned": pinned} {
 		b.Run(name, func(b *testing.B) {
 			job.Source = source

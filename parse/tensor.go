@@ -86,9 +86,9 @@ func checkPair(dev *device.Device, dst Tensor, dstRank int, src Tensor, srcRank 
 	return to, from, err
 }
 
-func (s stack) rowBytes() int64 { return s.width * s.elemSize }
+func (s *stack) rowBytes() int64 { return s.width * s.elemSize }
 
-func (s stack) offset(matrix, row int64) int64 { return matrix*s.matrixStride + row*s.rowStride }
+func (s *stack) offset(matrix, row int64) int64 { return matrix*s.matrixStride + row*s.rowStride }
 
 // product multiplies sizes. It stops at one that no buffer has, of which a few can still be added.
 func product(a, b int64) int64 {

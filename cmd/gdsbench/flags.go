@@ -62,7 +62,7 @@ func engineFlags(cmd *cobra.Command, o *gds.Options) {
 	f.Var((*size)(&o.CacheBytes), "cache", "keep so much of the store in the device's memory, such as 2GiB")
 	f.Var((*size)(&o.ArenaBytes), "arena", "staging memory")
 	f.Var((*size)(o.MergeGap), "gap", "the longest gap to read through, to save a read")
-	f.IntVar(&o.Depth, "io-depth", 1024, "the most reads in flight")
+	f.IntVar(&o.Depth, "io-depth", 0, "the most reads in flight (default: 1024, or 4096 if buffered)")
 	f.IntVar(&o.Queues, "queues", 0, "threads that submit reads (default: to suit the transport)")
 	f.IntVar(&o.Workers, "workers", 0, "workers that verify, split and score (default: to suit the device)")
 	f.IntSliceVar(&o.CPUs, "cpus", nil, "pin the workers to these CPUs")

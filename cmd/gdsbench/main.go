@@ -23,7 +23,7 @@ func main() {
 	os.Exit(execute(ctx, os.Args[1:], os.Stdout, os.Stderr))
 }
 
-func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+func rootCommand() *cobra.Command {
 	root := demoCommand()
 	root.Version, root.SilenceErrors, root.SilenceUsage = version, true, true
 	root.PersistentFlags().Bool("json", false, "print the result as JSON")
@@ -32,6 +32,11 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	})
 	root.AddCommand(genCommand(), packCommand(), adoptCommand(), putCommand(), deleteCommand(), compactCommand(),
 		runCommand(), getCommand(), rerankCommand(), inspectCommand(), verifyCommand(), doctorCommand())
+	return root
+}
+
+func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+	root := rootCommand()
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)

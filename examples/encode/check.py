@@ -1,4 +1,3 @@
-# mypy: disable-error-code="import-not-found, import-untyped"
 """Score encode.py's candidates in PyTorch, and compare with `gdsbench rerank`.
 
 Prints nDCG@10 of each, and fails if the documents or the scores differ.
@@ -27,7 +26,9 @@ def load_part(folder: Path, part: str) -> torch.Tensor:
 def load(folder: Path) -> Vectors:
     ids = (folder / "ids.txt").read_text("utf-8").split()
     bow = load_part(folder, "bow").float().split(load_part(folder, "lengths").tolist())
-    return dict(zip(ids, zip(load_part(folder, "cls").float(), bow), strict=True))
+    return dict(
+        zip(ids, zip(load_part(folder, "cls").float(), bow, strict=True), strict=True)
+    )
 
 
 def read_run(path: Path) -> Run:

@@ -1,4 +1,3 @@
-# mypy: disable-error-code="import-not-found, import-untyped"
 """Encode a corpus and its queries into what `gdsbench pack` and `rerank` read.
 
 Both inputs hold one "id<TAB>text" a line. The output folder gets:
@@ -24,6 +23,7 @@ SHARD = 1024
 BATCH = 16
 DOCUMENT_TOKENS = 180
 QUERY_TOKENS = 32
+ID_HEADINGS = {"id", "_id", "docid", "doc_id", "docno", "pid", "qid", "query_id"}
 
 
 class Encoder:
@@ -45,7 +45,9 @@ class Encoder:
         done: dict[int, torch.Tensor] = {}
         for start in range(0, len(order), BATCH):
             rows = order[start : start + BATCH]
-            done.update(zip(rows, self.batch([texts[i] for i in rows], query)))
+            done.update(
+                zip(rows, self.batch([texts[i] for i in rows], query), strict=True)
+            )
         return [done[i] for i in range(len(texts))]
 
     @torch.inference_mode()
@@ -70,11 +72,14 @@ class Encoder:
         vectors = self.model(**inputs).last_hidden_state
         if self.colbert:
             vectors = vectors @ self.projection.T
-        return [normalize(v[k], dim=1).cpu() for v, k in zip(vectors, keep)]
+        return [
+            normalize(v[k], dim=1).cpu() for v, k in zip(vectors, keep, strict=True)
+        ]
 
 
 def read_tsv(path: Path) -> tuple[list[str], list[str]]:
-    ids, texts = [], []
+    ids: list[str] = []
+    texts: list[str] = []
     with path.open(encoding="utf-8-sig") as lines:
         for number, line in enumerate(lines, 1):
             if not line.strip():
@@ -82,6 +87,8 @@ def read_tsv(path: Path) -> tuple[list[str], list[str]]:
             name, tab, text = line.partition("\t")
             if not tab or len(name.split()) != 1:
                 sys.exit(f"{path}, line {number}: expected an id, a tab and the text")
+            if not ids and name.strip().lower() in ID_HEADINGS:
+                continue
             ids.append(name.strip())
             texts.append(text.strip())
     if not ids:
@@ -132,9 +139,9 @@ def main() -> None:
     # An exact search over CLS is the first stage. A large corpus would use FAISS.
     documents = torch.cat(shards)
     with (args.out / "candidates.trec").open("w", encoding="utf-8") as run:
-        for name, vector in zip(query_ids, queries):
+        for name, vector in zip(query_ids, queries, strict=True):
             scores, rows = (documents @ vector).topk(min(args.depth, len(ids)))
-            for rank, (score, row) in enumerate(zip(scores, rows), 1):
+            for rank, (score, row) in enumerate(zip(scores, rows, strict=True), 1):
                 print(name, "Q0", ids[row], rank, f"{score:.6f}", "cls", file=run)
 
 

@@ -9,8 +9,8 @@ import (
 	"github.com/x448/float16"
 
 	"github.com/gdsembed/gdsembed/index"
-	"github.com/gdsembed/gdsembed/internal/npy"
 	"github.com/gdsembed/gdsembed/internal/tensor"
+	"github.com/gdsembed/gdsembed/internal/view"
 )
 
 // converter turns little-endian floats into halves, in buffers that it reuses.
@@ -33,15 +33,15 @@ func (c *converter) convert(t tensor.Type, raw []byte) (halves []float16.Float16
 		c.halves, err = index.Halves(c.halves[:0], c.singles)
 	case t.Size == 2:
 		c.halves = resize(c.halves, n)
-		copy(npy.Bytes(c.halves), raw)
+		copy(view.Bytes(c.halves), raw)
 		return c.halves, allFinite(raw)
 	case t.Size == 4:
 		c.singles = resize(c.singles, n)
-		copy(npy.Bytes(c.singles), raw)
+		copy(view.Bytes(c.singles), raw)
 		c.halves, err = index.Halves(c.halves[:0], c.singles)
 	default:
 		c.doubles = resize(c.doubles, n)
-		copy(npy.Bytes(c.doubles), raw)
+		copy(view.Bytes(c.doubles), raw)
 		c.halves, err = index.Halves(c.halves[:0], c.doubles)
 	}
 	return c.halves, err == nil

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/gdsembed/gdsembed/index/importer"
-	"github.com/gdsembed/gdsembed/internal/npy"
+	"github.com/gdsembed/gdsembed/internal/view"
 )
 
 const parquetDir = "testdata/parquet/"
@@ -40,7 +40,7 @@ func TestParquetFaults(t *testing.T) {
 	const bad = parquetDir + "bad.parquet"
 	whole := string(must(os.ReadFile(parquetDir + "fixed-lz4.parquet")))
 	flipped := []byte(whole)
-	flipped[bytes.Index(flipped, npy.Bytes(halves(2.75, 4.875)))] ^= 1 // the first CLS values
+	flipped[bytes.Index(flipped, view.Bytes(halves(2.75, 4.875)))] ^= 1 // the first CLS values
 	for want, p := range map[string]importer.Parquet{
 		`its columns are "dense" (list of float32), "tokens" (list of list of float32), "key" (int64)`: {Path: parquetDir + "shards"},
 

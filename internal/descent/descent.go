@@ -67,7 +67,7 @@ func (s *Stepper) Start(slab, cls, bow device.Buffer, steps []Step, rate float32
 		if err := s.Wait(); err != nil { // the last launch is still reading the table
 			return err
 		}
-		if err := s.gpu.Start(copy(table, part), kernel.Address(slab), kernel.Address(cls), kernel.Address(bow),
+		if err := s.gpu.Start(0, copy(table, part), kernel.Address(slab), kernel.Address(cls), kernel.Address(bow),
 			uint64(s.clsWidth), uint64(s.bowWidth), uint64(math.Float32bits(rate))); err != nil {
 			return err
 		}

@@ -5,7 +5,6 @@ package kernel
 
 import (
 	"errors"
-	"unsafe"
 
 	"github.com/gdsembed/gdsembed/device"
 	"github.com/gdsembed/gdsembed/internal/view"
@@ -33,8 +32,7 @@ func New[Row any](dev *device.Device, ptx, name string, threads, rows int) (*Run
 	if r.Stream, err = dev.NewStream(); err != nil {
 		return nil, err
 	}
-	var row Row
-	if r.table, err = dev.AllocPinned(int64(rows) * int64(unsafe.Sizeof(row))); err != nil {
+	if r.table, err = dev.AllocPinned(int64(rows * view.Size[Row]())); err != nil {
 		return nil, errors.Join(err, r.Close())
 	}
 	return r, nil
@@ -48,22 +46,22 @@ func (r *Runner[Row]) Table() ([]Row, error) {
 	return view.As[Row](r.table.Bytes()), nil
 }
 
-// Start launches the kernel on the first n rows. It receives the table, and then args.
-func (r *Runner[Row]) Start(n int, args ...uint64) error {
-	if n == 0 {
+// Start launches the kernel on the rows from first up to end. It receives those, and then args.
+func (r *Runner[Row]) Start(first, end int, args ...uint64) error {
+	if first == end {
 		return nil
 	}
-	r.args = append(append(r.args[:0], uint64(r.table.Ptr())), args...)
-	if err := r.Stream.Launch(r.kernel, n, r.threads, r.args...); err != nil {
+	r.args = append(append(r.args[:0], Address(r.table)+uint64(first*view.Size[Row]())), args...)
+	if err := r.Stream.Launch(r.kernel, end-first, r.threads, r.args...); err != nil {
 		// Whatever is queued must end before the caller lets go of its memory.
 		return errors.Join(err, r.Stream.Wait())
 	}
 	return nil
 }
 
-// Run is Start, and then waits.
+// Run starts the first n rows, and waits for them.
 func (r *Runner[Row]) Run(n int, args ...uint64) error {
-	if err := r.Start(n, args...); err != nil {
+	if err := r.Start(0, n, args...); err != nil {
 		return err
 	}
 	return r.Stream.Wait()

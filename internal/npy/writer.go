@@ -7,8 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"unsafe"
 
+	"github.com/gdsembed/gdsembed/internal/view"
 	"github.com/x448/float16"
 )
 
@@ -57,7 +57,7 @@ func (w *Writer[T]) Append(rows int, values []T) error {
 		return fmt.Errorf("%s: got %d values for %d rows of %d", w.file.Name(), len(values), rows, w.rowSize)
 	}
 	w.rows += int64(rows)
-	_, err := w.out.Write(Bytes(values))
+	_, err := w.out.Write(view.Bytes(values))
 	return err
 }
 
@@ -92,10 +92,4 @@ func (w *Writer[T]) header() []byte {
 	dict := fmt.Sprintf("{'descr': '%s', 'fortran_order': False, 'shape': (%s), }", descr, shape)
 	h := binary.LittleEndian.AppendUint16([]byte(Magic+"\x01\x00"), uint16(dictSize))
 	return fmt.Appendf(h, "%-*s\n", dictSize-1, dict)
-}
-
-// Bytes views values as the little-endian bytes that a file holds, which on
-// amd64 and arm64 is how they lie in memory.
-func Bytes[T Element | float32 | float64](values []T) []byte {
-	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(values))), len(values)*int(unsafe.Sizeof(T(0))))
 }

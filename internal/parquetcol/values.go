@@ -9,7 +9,7 @@ import (
 	"github.com/parquet-go/parquet-go/encoding/rle"
 	"github.com/parquet-go/parquet-go/format"
 
-	"github.com/gdsembed/gdsembed/internal/npy"
+	"github.com/gdsembed/gdsembed/internal/view"
 )
 
 // values are little-endian numbers side by side, or strings.
@@ -56,7 +56,7 @@ func (v *values) decode(c *Column, encoding format.Encoding, data []byte, count 
 	return nil
 }
 
-func asBytes[T int32 | int64](values []T, err error) ([]byte, error) { return npy.Bytes(values), err }
+func asBytes[T int32 | int64](values []T, err error) ([]byte, error) { return view.Bytes(values), err }
 
 func (v *values) count(c *Column) int {
 	if c.physical == format.ByteArray {

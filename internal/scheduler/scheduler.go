@@ -86,7 +86,7 @@ func (s *Scheduler) Stop() {
 	}
 }
 
-// Drain, after Stop, waits for the reads in flight. It reports whether the arena may be freed,
+// Drain waits, after Stop, for the reads in flight. It reports whether the arena may be freed,
 // which it may not if some reads were given up on and could still land.
 func (s *Scheduler) Drain() (drained bool) {
 	_ = s.lanes.Wait() // a lane fails only at its start, which New has reported

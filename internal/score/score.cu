@@ -14,7 +14,7 @@ typedef unsigned short u16;
 typedef unsigned int u32;
 typedef long long i64;
 
-constexpr int WARPS = 4;
+constexpr int WARPS = 2;
 constexpr u32 ALL = ~0u;
 
 struct Row {
@@ -64,9 +64,25 @@ __device__ void keep_best(float (&best)[4], const Tile &tile) {
   best[3] = fmaxf(best[3], fmaxf(tile.high[2], tile.high[3]));
 }
 
+// stream loads 16 bytes that nobody will read again, and has L2 fetch the rest of their line.
+__device__ uint4 stream(const u16 *from) {
+  uint4 v;
+  asm volatile("ld.global.nc.L1::no_allocate.L2::128B.v4.u32 {%0,%1,%2,%3}, [%4];"
+               : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+               : "l"(from));
+  return v;
+}
+
+// prefetch starts the tile at token first on its way to L2. The query leaves no registers to load
+// it into, and one tile in flight for each warp would not keep the memory busy.
+__device__ void prefetch(const u16 *bow, int first, int tokens, int width) {
+  const int line = first * width + threadIdx.x % 32 * 64;
+  if (line < min(first + 8, tokens) * width) asm volatile("prefetch.global.L2 [%0];" ::"l"(bow + line));
+}
+
 // load_columns returns 8 columns of a token, with zeros beyond its width.
 template <bool ALIGNED> __device__ uint4 load_columns(const u16 *token, int column, int width) {
-  if (ALIGNED) return column < width ? __ldcs((const uint4 *)(token + column)) : uint4{};
+  if (ALIGNED) return column < width ? stream(token + column) : uint4{};
   u32 words[4] = {};
 #pragma unroll
   for (int i = 0; i < 8; i++) {
@@ -78,29 +94,30 @@ template <bool ALIGNED> __device__ uint4 load_columns(const u16 *token, int colu
 // best_narrow is for aligned tokens of at most SLICES slices, and keeps the query in registers.
 template <int SLICES>
 __device__ void best_narrow(float (&best)[4], const u16 *query, const u16 *bow, int tokens, int width, int padded_width) {
-  constexpr int AHEAD = 2; // tiles in flight for each warp
+  constexpr int STEP = 8 * WARPS;
   const int warp = threadIdx.x / 32, g = threadIdx.x % 32 / 4, column = threadIdx.x % 4 * 8;
   if (8 * warp >= tokens) return;
+  uint4 loaded[SLICES];
+  const auto load_tile = [&](int first) {
+    const u16 *token = bow + min(first + g, tokens - 1) * width;
+#pragma unroll
+    for (int s = 0; s < SLICES; s++) loaded[s] = load_columns<true>(token, 32 * s + column, width);
+  };
+  load_tile(8 * warp);
+  prefetch(bow, 8 * warp + STEP, tokens, width);
   Slice slices[SLICES] = {};
 #pragma unroll
   for (int s = 0; s < SLICES; s++) {
     if (32 * s < width) slices[s].load(query + g * padded_width + 32 * s + column, padded_width);
   }
-  for (int first = 8 * warp; first < tokens; first += 8 * WARPS * AHEAD) {
-    uint4 loaded[AHEAD][SLICES];
+#pragma unroll 1
+  for (int first = 8 * warp; first < tokens; first += STEP) {
+    prefetch(bow, first + 2 * STEP, tokens, width);
+    Tile tile = {};
 #pragma unroll
-    for (int k = 0; k < AHEAD; k++) {
-      const u16 *token = bow + min(first + 8 * WARPS * k + g, tokens - 1) * width;
-#pragma unroll
-      for (int s = 0; s < SLICES; s++) loaded[k][s] = load_columns<true>(token, 32 * s + column, width);
-    }
-#pragma unroll
-    for (int k = 0; k < AHEAD; k++) {
-      Tile tile = {};
-#pragma unroll
-      for (int s = 0; s < SLICES; s++) slices[s].accumulate(tile, loaded[k][s]);
-      keep_best(best, tile);
-    }
+    for (int s = 0; s < SLICES; s++) slices[s].accumulate(tile, loaded[s]);
+    keep_best(best, tile);
+    if (first + STEP < tokens) load_tile(first + STEP);
   }
 }
 
@@ -146,7 +163,7 @@ __device__ void score(Row *rows, const u8 *queries, const u8 *cls, const u8 *bow
   __syncthreads();
 
   const float *query_cls = (const float *)(queries + row.query);
-  if (warp == WARPS - 1) { // the warp that short documents leave idle
+  if (warp == WARPS - 1) { // the warp with less to do
     const float dot = cls_dot(query_cls, (const u16 *)(cls + row.cls), cls_width);
     if (lane == 0) rows[blockIdx.x].dot = dot;
   }
@@ -171,7 +188,7 @@ __device__ void score(Row *rows, const u8 *queries, const u8 *cls, const u8 *bow
       if (lane % 4 == 0) bests[warp][8 * i + lane / 4] = best[i];
     }
     __syncthreads();
-    sum += fmaxf(fmaxf(bests[0][lane], bests[1][lane]), fmaxf(bests[2][lane], bests[3][lane]));
+    sum += fmaxf(bests[0][lane], bests[1][lane]);
     __syncthreads();
   }
   if (warp == 0) {
@@ -181,7 +198,7 @@ __device__ void score(Row *rows, const u8 *queries, const u8 *cls, const u8 *bow
 }
 
 #define KERNEL(name, slices)                                                                       \
-  extern "C" __global__ void __launch_bounds__(32 * WARPS, 4)                                      \
+  extern "C" __global__ void __launch_bounds__(32 * WARPS, 8)                                      \
       name(Row *rows, const u8 *queries, const u8 *cls, const u8 *bow, i64 cls_width, i64 width) { \
     score<slices>(rows, queries, cls, bow, cls_width, width);                                      \
   }

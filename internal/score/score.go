@@ -16,7 +16,7 @@ import (
 var ptx string
 
 const (
-	threads   = 128 // 32 × WARPS in score.cu
+	threads   = 64 // 32 × WARPS in score.cu
 	tableRows = 1 << 14
 )
 
@@ -75,9 +75,10 @@ func (s *Scorer) Score(queries *Queries, cls, bow device.Buffer, pairs []Pair) e
 	if err := errors.Join(s.dev.Check(cls), s.dev.Check(bow)); err != nil {
 		return err
 	}
-	for _, p := range pairs {
-		if min(p.CLS, p.BOW, int64(p.Tokens)) < 0 || p.CLS+2*s.clsWidth > cls.Size() || p.BOW+s.tokenBytes(p) > bow.Size() ||
-			(int64(bow.Ptr())+p.BOW)&(s.alignment-1) != 0 || (int64(cls.Ptr())+p.CLS)&1 != 0 {
+	lastCLS, bowSize, clsStart, bowStart := cls.Size()-2*s.clsWidth, bow.Size(), int64(cls.Ptr()), int64(bow.Ptr())
+	for i := range pairs {
+		p := &pairs[i]
+		if p.CLS|p.BOW|int64(p.Tokens) < 0 || p.CLS > lastCLS || p.BOW+s.tokenBytes(p) > bowSize || (bowStart+p.BOW)&(s.alignment-1)|(clsStart+p.CLS)&1 != 0 {
 			return fmt.Errorf("a document of %d tokens at byte %d is misaligned or outside its buffer", p.Tokens, p.BOW)
 		}
 	}
@@ -90,12 +91,15 @@ func (s *Scorer) Score(queries *Queries, cls, bow device.Buffer, pairs []Pair) e
 		return err
 	}
 	for part := range slices.Chunk(pairs, len(table)) {
-		for i, p := range part {
-			query := queries.placed[p.Query]
-			table[i] = row{cls: p.CLS, bow: p.BOW, query: query.offset, tokens: p.Tokens, groups: query.groups}
+		for i := range part {
+			// Field by field: building a row and copying it takes several times as long.
+			p, r, query := &part[i], &table[i], &queries.placed[part[i].Query]
+			r.cls, r.bow, r.query, r.tokens, r.groups = p.CLS, p.BOW, query.offset, p.Tokens, query.groups
 		}
-		if err := s.gpu.Run(len(part), kernel.Address(queries.buffer), kernel.Address(cls), kernel.Address(bow),
-			uint64(s.clsWidth), uint64(s.bowWidth)); err != nil {
+		if err := s.launch(len(part), queries, cls, bow); err != nil {
+			return err
+		}
+		if err := s.gpu.Stream.Wait(); err != nil {
 			return err
 		}
 		for i := range part {
@@ -105,12 +109,16 @@ func (s *Scorer) Score(queries *Queries, cls, bow device.Buffer, pairs []Pair) e
 	return nil
 }
 
+func (s *Scorer) launch(rows int, queries *Queries, cls, bow device.Buffer) error {
+	return s.gpu.Start(0, rows, kernel.Address(queries.buffer), kernel.Address(cls), kernel.Address(bow), uint64(s.clsWidth), uint64(s.bowWidth))
+}
+
 func (s *Scorer) onHost(queries *Queries, cls, bow []byte, pairs []Pair) {
-	for i, p := range pairs {
-		query := queries.host[p.Query]
-		pairs[i].Dot = query.Dot(cls[p.CLS:][:2*s.clsWidth])
-		pairs[i].MaxSim = query.MaxSim(bow[p.BOW:][:s.tokenBytes(p)], &s.scratch)
+	for i := range pairs {
+		p, query := &pairs[i], queries.host[pairs[i].Query]
+		p.Dot = query.Dot(cls[p.CLS:][:2*s.clsWidth])
+		p.MaxSim = query.MaxSim(bow[p.BOW:][:s.tokenBytes(p)], &s.scratch)
 	}
 }
 
-func (s *Scorer) tokenBytes(p Pair) int64 { return 2 * s.bowWidth * int64(p.Tokens) }
+func (s *Scorer) tokenBytes(p *Pair) int64 { return 2 * s.bowWidth * int64(p.Tokens) }

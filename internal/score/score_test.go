@@ -16,7 +16,7 @@ import (
 type halves = []float16.Float16
 
 // setup lays records out with NaNs between them, which would spoil any score that strayed.
-func setup(tb testing.TB, dev *device.Device, clsWidth, width int, queries []Query, records []halves) (score func(), pairs []Pair) {
+func setup(tb testing.TB, dev *device.Device, clsWidth, width int, queries []Query, records []halves) (score, relaunch func(), pairs []Pair) {
 	var source halves
 	for _, record := range records {
 		at := int64(2 * len(source))
@@ -31,7 +31,8 @@ func setup(tb testing.TB, dev *device.Device, clsWidth, width int, queries []Que
 	scorer, err := New(dev, clsWidth, width)
 	dt.Check(tb, err)
 	tb.Cleanup(func() { dt.Check(tb, prepared.Free()); dt.Check(tb, scorer.Close()) })
-	return func() { dt.Check(tb, scorer.Score(prepared, buffer, buffer, pairs)) }, pairs
+	score = func() { dt.Check(tb, scorer.Score(prepared, buffer, buffer, pairs)) }
+	return score, func() { dt.Check(tb, scorer.launch(len(pairs), prepared, buffer, buffer)) }, pairs
 }
 
 func checkPair(tb testing.TB, p Pair, q Query, record halves, width int) {
@@ -85,7 +86,7 @@ func TestScoresAgreeWithFloat64(t *testing.T) {
 				for _, n := range lengths {
 					records = append(records, dt.RandomHalves(r, clsWidth+n*width))
 				}
-				score, pairs := setup(t, dev, clsWidth, width, queries, records)
+				score, _, pairs := setup(t, dev, clsWidth, width, queries, records)
 				score()
 				for i, p := range pairs {
 					checkPair(t, p, queries[p.Query], records[i/len(queries)], width)
@@ -98,7 +99,7 @@ func TestScoresAgreeWithFloat64(t *testing.T) {
 func TestExtremeSimilarities(t *testing.T) {
 	dt.Each(t, func(t *testing.T, dev *device.Device) {
 		filled := func(value float32, n int) halves { return slices.Repeat(halves{float16.Fromfloat32(value)}, 128*n) }
-		score, pairs := setup(t, dev, 0, 128, []Query{{Tokens: filled(100, 1)}}, []halves{filled(100, 1), filled(-1, 3), filled(1, 65535)})
+		score, _, pairs := setup(t, dev, 0, 128, []Query{{Tokens: filled(100, 1)}}, []halves{filled(100, 1), filled(-1, 3), filled(1, 65535)})
 		score()
 		for i, want := range []float32{1_280_000, -12_800, 12_800} {
 			if pairs[i].MaxSim != want {
@@ -108,8 +109,8 @@ func TestExtremeSimilarities(t *testing.T) {
 	})
 }
 
-// BenchmarkGPU scores documents of 300 × 128 against 32 query tokens. An op is the whole call,
-// from filling the table to having the scores on the host.
+// BenchmarkGPU scores documents of 300 × 128 against 32 query tokens. A call runs from
+// filling the table to having the scores on the host, and the kernel is launches back to back.
 func BenchmarkGPU(b *testing.B) {
 	const tokens, width = 300, 128
 	dev := dt.Open(b, dt.Last())
@@ -121,11 +122,18 @@ func BenchmarkGPU(b *testing.B) {
 			for i := range records {
 				records[i] = values[i:][:tokens*width]
 			}
-			score, pairs := setup(b, dev, 0, width, []Query{query}, records)
-			for b.Loop() {
-				score()
+			score, relaunch, pairs := setup(b, dev, 0, width, []Query{query}, records)
+			measure := func(op func()) func(*testing.B) {
+				return func(b *testing.B) {
+					for range b.N - 1 {
+						op()
+					}
+					score() // waits for them all
+					b.ReportMetric(100*float64(2*tokens*width*n*b.N)/b.Elapsed().Seconds()/floor, "%copy")
+				}
 			}
-			b.ReportMetric(100*float64(2*tokens*width*n*b.N)/b.Elapsed().Seconds()/floor, "%copy")
+			b.Run("call", measure(score))
+			b.Run("kernel", measure(relaunch))
 			for i := 0; i < n; i += n / 20 {
 				checkPair(b, pairs[i], query, records[i], width)
 			}

@@ -11,8 +11,9 @@ import (
 
 const (
 	// A handle carries one submission at a time, and gives its bounce buffers back only when all
-	// of it has ended. So a queue has many, of half the largest size.
-	cuFileHandles   = 16
+	// of it has ended. So a queue has several, of half the largest size. They are slow to set up
+	// and to destroy, and are made as they are needed.
+	cuFileHandles   = 8
 	cuFileBatchSize = 64
 )
 
@@ -55,6 +56,7 @@ func (t *Transport) openCuFile(needDMA bool) (err error) {
 }
 
 type cuFileQueue struct {
+	driver     *cufile.Driver
 	buffer     *cufile.Buffer
 	idle, busy []*cufile.Batch // busy is oldest first
 	inFlight   int
@@ -70,20 +72,28 @@ func (t *Transport) newCuFileQueue() (Queue, error) {
 		}), nil
 	}
 	size := min(cuFileBatchSize, t.driver.Properties().MaxBatch)
-	q := &cuFileQueue{buffer: t.buffer, requests: make([]cufile.Request, size), events: make([]cufile.Event, size)}
-	for range cuFileHandles {
-		batch, err := t.driver.NewBatch(size)
-		if err != nil {
-			q.Close()
-			return nil, err
-		}
-		q.idle = append(q.idle, batch)
+	q := &cuFileQueue{driver: t.driver, buffer: t.buffer, requests: make([]cufile.Request, size), events: make([]cufile.Event, size)}
+	if err := q.addHandle(); err != nil {
+		return nil, err
 	}
 	return q, nil
 }
 
+func (q *cuFileQueue) addHandle() error {
+	batch, err := q.driver.NewBatch(len(q.requests))
+	if err == nil {
+		q.idle = append(q.idle, batch)
+	}
+	return err
+}
+
 func (q *cuFileQueue) Submit(reads []Read) (accepted int, err error) {
-	for accepted < len(reads) && len(q.idle) > 0 {
+	for accepted < len(reads) && len(q.busy) < cuFileHandles {
+		if len(q.idle) == 0 {
+			if err := q.addHandle(); err != nil {
+				return accepted, err
+			}
+		}
 		requests := q.requests[:min(len(q.requests), len(reads)-accepted)]
 		for i := range requests {
 			r := reads[accepted+i]

@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/gdsembed/gdsembed/cufile"
@@ -95,33 +94,33 @@ func Open(c Config) (*Transport, error) {
 	return t, nil
 }
 
+// openBest tries the transports from the fastest down, and records why it passes one over.
 func openBest(c Config, gpu bool) (*Transport, error) {
-	var passed []string
-	candidates := []string{Uring, Pread}
+	var whyNot error
 	switch mayDMA, why := cufile.MayDMA(); {
 	case !gpu:
-		passed = append(passed, "not cufile: the device is the host")
+		whyNot = errors.New("the device is the host")
 	case c.Buffered:
-		passed = append(passed, "not cufile: buffered reads allow no DMA")
+		whyNot = errors.New("buffered reads allow no DMA")
 	case !mayDMA:
-		passed = append(passed, "not cufile: "+why)
+		whyNot = errors.New(why)
 	default:
-		candidates = append([]string{CuFile}, candidates...)
-	}
-	for _, name := range candidates {
-		t, err := open(c, name, true)
-		if err == nil {
-			if t.Reason = strings.Join(passed, "; "); t.DMA {
-				t.Reason = "it does DMA through " + t.driver.DMA().String()
-			}
+		var t *Transport
+		if t, whyNot = open(c, CuFile, true); whyNot == nil {
+			t.Reason = "it does DMA: " + t.driver.DMA().String()
 			return t, nil
 		}
-		if name == Pread {
+	}
+	reason := fmt.Sprint("not cufile: ", whyNot)
+	t, err := open(c, Uring, false)
+	if err != nil {
+		reason += fmt.Sprint("; not uring: ", err)
+		if t, err = open(c, Pread, false); err != nil {
 			return nil, err
 		}
-		passed = append(passed, fmt.Sprintf("not %s: %v", name, err))
 	}
-	return nil, errors.ErrUnsupported
+	t.Reason = reason
+	return t, nil
 }
 
 func open(c Config, name string, needDMA bool) (*Transport, error) {
@@ -150,7 +149,7 @@ func open(c Config, name string, needDMA bool) (*Transport, error) {
 func suitableQueues(name string, buffered bool) int {
 	switch {
 	case name == Uring && buffered:
-		return min(max(workers.Available()/2, 1), 8)
+		return min(max(workers.Available()*3/4, 1), 16)
 	case name == Pread:
 		return 2
 	}

@@ -1,4 +1,3 @@
-# mypy: disable-error-code="import-not-found, import-untyped"
 """Write the files in this folder with the libraries that users write theirs with.
 
 Run it from here, with numpy, pyarrow, polars, safetensors and ml_dtypes. Nearly
@@ -31,7 +30,7 @@ DOCS = np.split(BOW, np.cumsum(LENGTHS)[:-1])
 
 def padded(fill: float) -> np.ndarray:
     out = np.full((7, 5, 3), fill, float)
-    for row, doc in zip(out, DOCS):
+    for row, doc in zip(out, DOCS, strict=True):
         row[: len(doc)] = doc
     return out
 
@@ -121,7 +120,7 @@ def main() -> None:
         Path(folder).mkdir(parents=True, exist_ok=True)
     want = [
         {"id": id_, "name": name, "cls": cls.tolist(), "bow": bow.ravel().tolist()}
-        for id_, name, cls, bow in zip(IDS, NAMES, CLS, DOCS)
+        for id_, name, cls, bow in zip(IDS, NAMES, CLS, DOCS, strict=True)
     ]
     Path("want.json").write_text(json.dumps(want) + "\n")
     write_npy()

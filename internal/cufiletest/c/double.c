@@ -264,8 +264,7 @@ static status complete(batch *b, unsigned least, unsigned *n, event *events) {
 
 status cuFileBatchIOGetStatus(batch *b, unsigned least, unsigned *n, event *events, struct timespec *wait) {
 	status s = complete(b, least, n, events);
-	if (!s.code && *n < least && wait) nanosleep(wait, NULL);
-	return s;
+	return !s.code && *n < least ? reply(INTERNAL) : s; // the real one fails a wait that times out
 }
 
 status cuFileBatchIOCancel(batch *b) {
