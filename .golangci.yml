@@ -9,11 +9,6 @@ linters:
     - unconvert
     - unparam
     - usetesting
-  settings:
-    govet:
-      disable:
-        # Device and C memory are addressed by integers that the Go heap never holds.
-        - unsafeptr
   exclusions:
     presets:
       - std-error-handling

@@ -75,3 +75,15 @@ func TestPoolsOfOldLibrariesComeFromTheConfig(t *testing.T) {
 		}
 	}
 }
+
+func FuzzConfig(f *testing.F) {
+	f.Add(`{"posix_pool_slab_size_kb": [4, 64], /* c */ "posix_pool_slab_count": [0, -1]} // d`)
+	f.Add(`"posix_pool_slab_size_kb": [9223372036854775807] "\"//`)
+	f.Fuzz(func(t *testing.T, text string) {
+		useConfig(t, text)
+		pools := newCredits(readConfig().pools()).pools
+		if len(pools) == 0 || len(pools) > maxPools || slices.ContainsFunc(pools, func(p pool) bool { return p.size < blockSize || p.count < 1 }) {
+			t.Errorf("unusable pools %v", pools)
+		}
+	})
+}

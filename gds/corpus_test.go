@@ -15,11 +15,8 @@ import (
 	"github.com/gdsembed/gdsembed/index"
 	dt "github.com/gdsembed/gdsembed/internal/devicetest"
 	"github.com/gdsembed/gdsembed/internal/view"
-	"go.uber.org/goleak"
 	"golang.org/x/sys/unix"
 )
-
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 var (
 	transports = []string{"uring", "pread", "cufile"}

@@ -194,7 +194,7 @@ func (e *Engine) Info() Info {
 	info := Info{
 		Store: e.current.info, Device: e.dev.String(), Model: e.dev.Model(),
 		IO: e.transport.Name, IOReason: e.transport.Reason, DMA: e.transport.DMA, Direct: !e.options.Buffered,
-		Queues: e.transport.Queues, Workers: e.options.workerCount(e.dev.IsGPU()), Placement: e.options.placement(),
+		Queues: e.transport.Queues, Workers: e.options.workerCount(e.dev.IsGPU()), Placement: e.options.placement(e.dev.IsGPU()),
 	}
 	if why := e.dev.Fallback(); why != nil {
 		info.DeviceReason = why.Error()

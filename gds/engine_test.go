@@ -63,7 +63,7 @@ func TestWorkerPlacement(t *testing.T) {
 	for !allowed.IsSet(cpu) {
 		cpu++
 	}
-	pinned := c.open(t, Options{CPUs: []int{cpu}})
+	pinned := c.open(t, Options{Device: "cpu", CPUs: []int{cpu}})
 	seen := make(chan unix.CPUSet)
 	pinned.workers.Go(func(*workspace) {
 		var set unix.CPUSet

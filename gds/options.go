@@ -64,7 +64,7 @@ type Options struct {
 	// to, and is capped at, the CPUs that the process may use. A GPU's kernels are launched by the
 	// calling goroutines, and it is the number of their streams: 8 by default.
 	Workers int
-	// CPUs pins the workers to these processors, and caps their number. Open fails if it cannot.
+	// CPUs pins the host's workers to these processors, and caps their number. Open fails if it cannot.
 	CPUs []int
 	// Executor runs the workers' tasks instead, at most Workers at a time. A task that it leaves
 	// unstarted for a second is run by the engine, and does nothing when it is started later.
@@ -108,7 +108,8 @@ func (o Options) workerCount(gpu bool) int {
 	return min(limit, cmp.Or(o.Workers, limit))
 }
 
-// Placement says who decides where the workers run.
+// Placement says who decides where the workers run. A GPU is driven by the callers' goroutines,
+// so its placement is always free.
 type Placement string
 
 // The placements.
@@ -118,8 +119,10 @@ const (
 	PlacementAdvisory Placement = "advisory" // Options.Executor, which the engine cannot check
 )
 
-func (o Options) placement() Placement {
+func (o Options) placement(gpu bool) Placement {
 	switch {
+	case gpu:
+		return PlacementFree
 	case len(o.CPUs) > 0:
 		return PlacementExact
 	case o.Executor != nil:

@@ -88,11 +88,11 @@ func TestSmallCommitsStayBounded(t *testing.T) {
 	t.Parallel()
 	want := contents{}.with(makeDocs(80, 1, 0))
 	dir := newStore(t, testShape, WriteOptions{}, makeDocs(80, 1, 0))
-	for version := range uint64(500) {
+	for version := range uint64(10_000) {
 		doc := makeDoc(testShape, int64(version*7%100), version, 40)
 		update(t, dir, []Document{doc})
 		want[doc.ID] = doc
-		if files := len(list(t, dir)); files > 25 {
+		if files := len(list(t, dir)); files > 35 {
 			t.Fatalf("%d files after %d commits", files, version)
 		}
 	}

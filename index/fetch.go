@@ -17,6 +17,7 @@ const (
 // Spans in file order become large reads, and scattered ones are read several at a time.
 type fetcher struct {
 	meter  *meter
+	ahead  *readAhead // if set, all spans are in its file, and in order
 	spans  []span
 	reads  []fetchRead
 	buffer []byte
@@ -69,7 +70,10 @@ func (f *fetcher) flush() error {
 		readers.Go(func() {
 			for i := next.Add(1); i <= int64(len(f.reads)); i = next.Add(1) {
 				read := &f.reads[i-1]
-				read.err = read.file.read(f.buffer[read.start:][:read.size], read.offset)
+				into := f.buffer[read.start:][:read.size]
+				if len(f.reads) > 1 || !f.ahead.read(into, read.offset) {
+					read.err = read.file.read(into, read.offset)
+				}
 			}
 		})
 	}

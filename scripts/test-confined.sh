@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Runs the engine's tests as an unprivileged user with 8 MiB of locked memory, and the parsers'
-# tests, which have headers that claim huge sizes, in 1 GiB of memory.
+# Runs the engine's tests as an unprivileged user with 8 MiB of locked memory, with io_uring
+# allowed and then refused. Then runs the parsers' tests, which have headers that claim huge
+# sizes, in 1 GiB of memory.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -12,7 +13,9 @@ go test -c -o "$work/" ./gds "${parsers[@]/#/./}"
 
 unprivileged=()
 [ "$(id -u)" != 0 ] || unprivileged=(setpriv --reuid 65534 --regid 65534 --clear-groups)
-(cd "$work" && TMPDIR=$work prlimit --memlock=$((8 << 20)) "${unprivileged[@]}" ./gds.test)
+for refuse in false true; do
+  (cd "$work" && TMPDIR=$work prlimit --memlock=$((8 << 20)) "${unprivileged[@]}" ./gds.test -refuse-io-uring=$refuse)
+done
 
 for package in "${parsers[@]}"; do
   (cd "$package" && prlimit --data=$((1 << 30)) "$work/$(basename "$package").test")

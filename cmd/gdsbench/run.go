@@ -58,7 +58,7 @@ func runCommand() *cobra.Command {
 	f.DurationVar(&w.FirstStage, "first-stage", 25*time.Millisecond, "how long the simulated first stage lasts")
 	f.Float64Var(&w.PrefetchAt, "prefetch-at", 0.1, "the share of it after which it hands over a guess")
 	f.Float64Var(&w.Overlap, "overlap", 0.9, "the share of the final candidates in that guess")
-	f.BoolVar(&w.Compact, "compacting", false, "compact the store over and over meanwhile")
+	f.BoolVar(&w.Compact, "compacting", false, "compact the store over and over meanwhile, which rewrites its files")
 	f.BoolVar(&s.options.SkipChecksums, "no-checksums", false, "do not verify records")
 	f.BoolVar(&w.Floor, "floor", false, "also measure the disk alone, at one read a document")
 	f.StringVar(&s.chart, "chart", "", "draw latency against throughput, with the floor, in this .svg or .png file")

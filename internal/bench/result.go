@@ -40,6 +40,8 @@ type Result struct {
 	CPU                float64 `json:"cpu_ms_per_query"`
 	Stages             Stages  `json:"stages_ms"`
 	CacheHitRate       float64 `json:"cache_hit_rate"`
+	Open               float64 `json:"open_ms"`
+	HeapBytes          int64   `json:"heap_bytes"` // live after the run
 	CheckedDocuments   int     `json:"checked_docs"`
 
 	FirstStage *FirstStage `json:"simulated_first_stage,omitempty"`
@@ -126,6 +128,7 @@ func (r *Result) Table() (t report.Table) {
 	if f := r.Floor; f != nil {
 		t.Add("floor", "%.3f ms for one read of %s a document; p50 is %.2f times that", f.P50, report.Bytes(f.ReadBytes), r.P50/f.P50)
 	}
+	t.Add("engine", "opened in %.1f ms, %s of Go heap", r.Open, report.Bytes(r.HeapBytes))
 	t.Add("checked", "%s documents against plain reads; checksums %s", humanize.Comma(int64(r.CheckedDocuments)), map[bool]string{true: "on", false: "off"}[r.Checksums])
 	return t
 }

@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"runtime"
 	"sync/atomic"
 	"time"
 
+	"github.com/gdsembed/gdsembed/device"
 	"github.com/gdsembed/gdsembed/gds"
 	"github.com/gdsembed/gdsembed/index"
 	"github.com/gdsembed/gdsembed/internal/floor"
@@ -34,9 +36,16 @@ func Run(ctx context.Context, dir string, options gds.Options, w Workload, progr
 		return nil, err
 	}
 	run := runner{Workload: w, progress: progress}
+	dev, err := device.Open(options.Device) // starts CUDA, which is not the engine's time
+	if err != nil {
+		return nil, err
+	}
+	defer dev.Close()
+	start := time.Now()
 	if run.engine, err = gds.Open(dir, options); err != nil {
 		return nil, err
 	}
+	opening := time.Since(start)
 	defer func() { err = errors.Join(err, run.engine.Close()) }()
 	store, err := index.Open(dir)
 	if err != nil {
@@ -54,6 +63,7 @@ func Run(ctx context.Context, dir string, options gds.Options, w Workload, progr
 	}
 	requests = requests[w.Warmup:]
 	result := newResult(dir, run.engine.Info(), options, w)
+	result.Open = milliseconds(opening)
 	if w.Floor { // first, as a compaction takes the file away
 		if err := measureFloor(ctx, store, requests, result); err != nil {
 			return nil, err
@@ -69,6 +79,10 @@ func Run(ctx context.Context, dir string, options gds.Options, w Workload, progr
 		}
 		result.CheckedDocuments += checked
 	}
+	var memory runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&memory)
+	result.HeapBytes = int64(memory.HeapAlloc)
 	return result, nil
 }
 
@@ -78,8 +92,10 @@ func (r *runner) measure(ctx context.Context, requests []request, result *Result
 	var compactor errgroup.Group
 	if r.Compact {
 		compactor.Go(func() (err error) {
+			// Asking for clusters, even none, rewrites a store that has nothing to reclaim.
+			rewrite := index.CompactOptions{Cluster: func(int64) (int64, bool) { return 0, false }}
 			for err == nil {
-				err = r.engine.Compact(background, index.CompactOptions{})
+				err = r.engine.Compact(background, rewrite)
 			}
 			return err
 		})

@@ -35,7 +35,7 @@ const (
 // Write reads documents through the engine, a chunk at a time, into dir. The files replace any of
 // their names only once all are complete.
 func Write(ctx context.Context, engine *gds.Engine, ids []int64, dir string, padded bool, progress func(done, total int64)) (err error) {
-	x := exporter{engine: engine, info: engine.Info()}
+	x := exporter{engine: engine, info: engine.Info(), pool: engine.Device().NewPool(2 * chunkBytes)}
 	var lengths []int32
 	for chunk := range slices.Chunk(ids, chunkIDs) {
 		more, err := engine.Lengths(chunk)
@@ -76,6 +76,7 @@ func Write(ctx context.Context, engine *gds.Engine, ids []int64, dir string, pad
 type exporter struct {
 	engine *gds.Engine
 	info   gds.Info
+	pool   *device.Pool
 	padTo  int
 
 	cls, bow *npy.Writer[float16.Float16]
@@ -121,7 +122,7 @@ func createArray[T npy.Element](x *exporter, path string, inner ...int) (*npy.Wr
 }
 
 func (x *exporter) write(ctx context.Context, ids []int64, bytes int64, padded bool) (err error) {
-	whole, err := x.engine.Device().Alloc(bytes)
+	whole, err := x.pool.Alloc(bytes)
 	if err != nil {
 		return err
 	}
