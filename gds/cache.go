@@ -106,8 +106,8 @@ func (h *Cache) ResetBypass() error {
 // Contains reports which documents are cached. It does not count as a use of them.
 func (h *Cache) Contains(ids []int64) (cached []bool, err error) {
 	err = h.e.run(context.Background(), func(c *call) error {
-		c.quiet, c.ids = true, append(c.ids, ids...)
-		return nil
+		c.quiet = true
+		return c.find(ids)
 	}, func(c *call) error {
 		cached = held(c.slots)
 		return nil
@@ -117,17 +117,17 @@ func (h *Cache) Contains(ids []int64) (cached []bool, err error) {
 
 // Query returns the cached documents among ids, packed, and the other ids. It does no IO.
 func (h *Cache) Query(ctx context.Context, ids []int64) (hits *Batch, missing []int64, err error) {
-	err = h.e.run(ctx, func(c *call) error { return c.locate(ids) }, func(c *call) (err error) {
+	err = h.e.run(ctx, func(c *call) error { return c.find(ids) }, func(c *call) (err error) {
 		n := 0
 		for doc, slot := range c.slots {
 			if !slot.Held() {
 				missing = append(missing, ids[doc])
 				continue
 			}
-			c.ids[n], c.locations[n], c.slots[n] = ids[doc], c.locations[doc], slot
+			c.moveDocument(n, doc)
 			n++
 		}
-		c.ids, c.locations, c.slots = c.ids[:n], c.locations[:n], c.slots[:n]
+		c.keepDocuments(n)
 		hits, err = c.fetchBatch(ctx, false)
 		return err
 	})
@@ -136,7 +136,7 @@ func (h *Cache) Query(ctx context.Context, ids []int64) (hits *Batch, missing []
 
 // Lookup is Read for documents that are expected to be cached. A miss is [ErrNotCached].
 func (h *Cache) Lookup(ctx context.Context, ids []int64) (batch *Batch, err error) {
-	err = h.e.run(ctx, func(c *call) error { return c.locateAll(ids) }, func(c *call) (err error) {
+	err = h.e.run(ctx, func(c *call) error { return c.findAll(ids) }, func(c *call) (err error) {
 		if err = c.requireCached(); err == nil {
 			batch, err = c.fetchBatch(ctx, false)
 		}
@@ -167,7 +167,7 @@ func (o PrefillOptions) admission() cache.Admission {
 func (h *Cache) Prefill(ctx context.Context, ids []int64, options PrefillOptions) (fitted []bool, err error) {
 	err = h.e.run(ctx, func(c *call) error {
 		c.quiet, c.admission = true, options.admission()
-		return c.locateAll(ids)
+		return c.findAll(ids)
 	}, func(c *call) error {
 		if c.slab == nil {
 			return nil

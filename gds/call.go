@@ -21,8 +21,8 @@ const pooledIDs = 1 << 16
 
 // call is one request for documents, on its way:
 //
-//	locate ─▶ look in the cache ─┬▶ hits ─────────────────────────┬▶ split or score
-//	                             └▶ misses ─▶ sort ─▶ scheduler ─▶ verify, admit
+//	look in the cache ─┬▶ hits ──────────────────────────────────────────────────┬▶ split or score
+//	                   └▶ misses ─▶ locate ─▶ sort ─▶ scheduler ─▶ verify, admit ─┘
 type call struct {
 	e          *Engine
 	snap       *snapshot
@@ -39,7 +39,7 @@ type call struct {
 	scratch
 }
 
-// scratch is a call's memory. All but sorter, wants and hits have an element for each document.
+// scratch is a call's memory. The first four have an element for each document.
 type scratch struct {
 	ids       []int64
 	locations []index.Location
@@ -47,15 +47,17 @@ type scratch struct {
 	rows      []int64 // first rows in the BOW matrix
 	ranking   ranking
 
-	sorter radix.Sorter
-	wants  []scheduler.Want
-	hits   []scheduler.Record
+	missed   []int64
+	missedAt []index.Location
+	sorter   radix.Sorter
+	wants    []scheduler.Want
+	hits     []scheduler.Record
 }
 
 var callPool = sync.Pool{New: func() any { return new(call) }}
 
-// run makes a call. choose sets its ids and locations, while the store and the cache cannot move
-// on. use then has the documents' snapshot, and holds on those that are cached.
+// run makes a call. choose finds its documents, while the store and the cache cannot move on. use
+// then has their snapshot, and holds on those that are cached.
 func (e *Engine) run(ctx context.Context, choose, use func(*call) error) error {
 	if err := e.enter(); err != nil {
 		return err
@@ -80,19 +82,7 @@ func (c *call) plan(choose func(*call) error) error {
 	e.view.RLock()
 	defer e.view.RUnlock()
 	c.snap, c.slab = e.current.retain(), e.slab.retain()
-	if err := choose(c); err != nil {
-		return err
-	}
-	c.slots = resize(c.slots, len(c.ids))
-	if c.slab == nil {
-		clear(c.slots)
-		return nil
-	}
-	hits := c.slab.books.Lookup(c.ids, c.slots, !c.quiet)
-	if !c.quiet {
-		c.cost.cacheHits, c.cost.cacheMisses = hits, len(c.ids)-hits
-	}
-	return nil
+	return choose(c)
 }
 
 func (c *call) end() {
@@ -107,38 +97,6 @@ func (c *call) end() {
 		c.ids, c.slots = c.ids[:0], c.slots[:0]
 		callPool.Put(c)
 	}
-}
-
-// locate makes ids the call's documents. Those that the store lacks get a negative segment.
-func (c *call) locate(ids []int64) error {
-	if len(ids) > MaxIDs {
-		return invalid("%d ids in one call, and the limit is %d", len(ids), MaxIDs)
-	}
-	c.ids, c.locations = append(c.ids[:0], ids...), resize(c.locations, len(ids))
-	return c.snap.store.Locate(c.ids, c.locations)
-}
-
-// locateAll is locate for calls in which an unknown id is an error.
-func (c *call) locateAll(ids []int64) error {
-	if err := c.locate(ids); err != nil {
-		return err
-	}
-	for doc, at := range c.locations {
-		if at.Segment < 0 {
-			return &DocumentError{ID: ids[doc], Err: ErrNotFound}
-		}
-	}
-	return nil
-}
-
-// requireCached fails unless the cache holds every document.
-func (c *call) requireCached() error {
-	for doc, slot := range c.slots {
-		if !slot.Held() {
-			return c.snap.documentError(c.ids[doc], ErrNotCached)
-		}
-	}
-	return nil
 }
 
 // fetch brings every document to the device, and splits or scores it. The disk is started first,
@@ -223,6 +181,10 @@ func (c *call) useHits(ctx context.Context) error {
 
 func (c *call) size(doc int32) int32 {
 	return int32(c.e.shape.RecordBytes(int(c.locations[doc].Tokens)))
+}
+
+func (c *call) wanted(doc int32) cache.Wanted {
+	return cache.Wanted{ID: c.ids[doc], Size: c.size(doc), Tokens: c.locations[doc].Tokens}
 }
 
 func (c *call) readError(doc int32, cause error) error {

@@ -119,7 +119,7 @@ func (k *ranking) narrow(move func(to, from int)) (documents int) {
 	return documents
 }
 
-func (k *ranking) setScore(ask int32, p score.Pair) {
+func (k *ranking) setScore(ask int32, p *score.Pair) {
 	c := &k.candidates[ask]
 	c.score, c.state = k.clsWeight*p.Dot+k.bowWeight*p.MaxSim, scored
 }

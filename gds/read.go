@@ -64,7 +64,7 @@ func (e *Engine) ReadInto(ctx context.Context, ids []int64, into *Matrices) erro
 	if into.PadTo < 0 || into.PadTo > index.MaxTokens {
 		return invalid("PadTo is %d, outside 0 to %d", into.PadTo, index.MaxTokens)
 	}
-	return e.run(ctx, func(c *call) error { return c.locateAll(ids) }, func(c *call) error {
+	return e.run(ctx, func(c *call) error { return c.findAll(ids) }, func(c *call) error {
 		for doc, at := range c.locations {
 			if into.PadTo > 0 && int(at.Tokens) > into.PadTo {
 				return c.snap.documentError(ids[doc], invalid("it has %d tokens, and PadTo is %d", at.Tokens, into.PadTo))
@@ -90,7 +90,7 @@ func (e *Engine) Lengths(ids []int64) ([]int32, error) {
 	var m Matrices
 	err := e.run(context.Background(), func(c *call) error {
 		c.quiet = true
-		return c.locateAll(ids)
+		return c.findAll(ids)
 	}, func(c *call) error {
 		c.layOut(&m)
 		return nil
@@ -99,7 +99,7 @@ func (e *Engine) Lengths(ids []int64) ([]int32, error) {
 }
 
 func (e *Engine) read(ctx context.Context, ids []int64, padded bool, admission cache.Admission) (batch *Batch, err error) {
-	err = e.run(ctx, func(c *call) error { return c.locateAll(ids) }, func(c *call) (err error) {
+	err = e.run(ctx, func(c *call) error { return c.findAll(ids) }, func(c *call) (err error) {
 		c.admission = admission
 		batch, err = c.fetchBatch(ctx, padded)
 		return err

@@ -119,7 +119,7 @@ func (w *workspace) scoreRows(c *call, batch *Batch, asks []int32) error {
 		return err
 	}
 	for i, ask := range asks {
-		c.ranking.setScore(ask, w.pairs[i])
+		c.ranking.setScore(ask, &w.pairs[i])
 	}
 	return nil
 }
@@ -196,7 +196,11 @@ func (c *call) chooseCandidates(job *scoring, lists [][]int64, known func(id int
 	if err := k.collect(lists); err != nil {
 		return err
 	}
-	if err := c.locate(k.distinct); err != nil {
+	find, wantsAll := c.locate, job.Depth == 0 && known == nil
+	if wantsAll {
+		find = c.find
+	}
+	if err := find(k.distinct); err != nil {
 		return err
 	}
 	for doc, at := range c.locations {
@@ -218,8 +222,9 @@ func (c *call) chooseCandidates(job *scoring, lists [][]int64, known func(id int
 			}
 		}
 	}
-	n := k.narrow(func(to, from int) { c.ids[to], c.locations[to] = c.ids[from], c.locations[from] })
-	c.ids, c.locations = c.ids[:n], c.locations[:n]
+	if c.keepDocuments(k.narrow(c.moveDocument)); !wantsAll {
+		c.lookUp()
+	}
 	return nil
 }
 

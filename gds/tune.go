@@ -88,7 +88,7 @@ func (h *Cache) tune(ids []int64, f func(*call) error) error {
 	}
 	return h.e.run(context.Background(), func(c *call) error {
 		c.quiet = true
-		return c.locateAll(ids)
+		return c.findAll(ids)
 	}, func(c *call) error {
 		if c.slab != nil {
 			c.slab.values.Lock()
@@ -136,8 +136,8 @@ func (c *call) reserveMisses(admission cache.Admission) {
 		return
 	}
 	wanted, room := make([]cache.Wanted, len(c.ids)), make([]cache.Slot, len(c.ids))
-	for doc, id := range c.ids {
-		wanted[doc] = cache.Wanted{ID: id, Size: c.size(int32(doc))}
+	for doc := range c.ids {
+		wanted[doc] = c.wanted(int32(doc))
 	}
 	c.slab.books.Reserve(c.snap.info.Generation, wanted, room, admission)
 	for doc, slot := range room {

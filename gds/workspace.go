@@ -94,7 +94,7 @@ func (w *workspace) describe(c *call, source device.Buffer, records []scheduler.
 func (w *workspace) admit(c *call, records []scheduler.Record) {
 	w.wanted, w.slots = resize(w.wanted, len(records)), resize(w.slots, len(records))
 	for i, r := range records {
-		w.wanted[i] = cache.Wanted{ID: c.ids[r.Doc], Size: c.size(r.Doc)}
+		w.wanted[i] = c.wanted(r.Doc)
 	}
 	c.slab.books.Reserve(c.snap.info.Generation, w.wanted, w.slots, c.admission)
 	w.job.Copy = c.slab.memory
@@ -113,7 +113,9 @@ func (w *workspace) score(c *call, source device.Buffer, records []scheduler.Rec
 	w.pairs = w.pairs[:0]
 	for _, r := range records {
 		for _, ask := range k.asksOf(r.Doc) {
-			w.pairs = append(w.pairs, score.Pair{CLS: r.At, BOW: r.At + clsBytes, Tokens: c.locations[r.Doc].Tokens, Query: k.candidates[ask].query})
+			w.pairs = append(w.pairs, score.Pair{})
+			p := &w.pairs[len(w.pairs)-1] // filled in place, which is several times faster than a copy
+			p.CLS, p.BOW, p.Tokens, p.Query = r.At, r.At+clsBytes, c.locations[r.Doc].Tokens, k.candidates[ask].query
 		}
 	}
 	if err := w.scorePairs(c, source, source); err != nil {
@@ -122,7 +124,7 @@ func (w *workspace) score(c *call, source device.Buffer, records []scheduler.Rec
 	pairs := w.pairs
 	for _, r := range records {
 		for _, ask := range k.asksOf(r.Doc) {
-			k.setScore(ask, pairs[0])
+			k.setScore(ask, &pairs[0])
 			pairs = pairs[1:]
 		}
 	}

@@ -18,6 +18,7 @@ const Alignment = 16
 // Slot is a hold on a record, which keeps it in place until Release. The zero Slot holds nothing.
 type Slot struct {
 	Offset int64
+	Tokens int32
 	entry  int32
 }
 
@@ -26,7 +27,7 @@ func (s Slot) Held() bool { return s.entry != 0 }
 
 type entry struct {
 	id, offset     int64
-	size           int32
+	size, tokens   int32
 	space          extent.Handle
 	holds          int32
 	older, younger int32 // in its queue
@@ -47,7 +48,7 @@ type Cache struct {
 	mu       sync.Mutex
 	capacity int64
 	space    *extent.Allocator
-	index    map[int64]int32
+	index    table
 	entries  []entry // the first two are the queues' heads
 	spare    []int32
 	queued   [2]int64 // bytes in each queue
@@ -64,7 +65,7 @@ type Cache struct {
 // New returns an empty cache of capacity bytes for a store at the given version.
 func New(capacity int64, version uint64) *Cache {
 	return &Cache{
-		capacity: capacity, version: version, space: extent.New(capacity &^ (Alignment - 1)), index: map[int64]int32{},
+		capacity: capacity, version: version, space: extent.New(capacity &^ (Alignment - 1)), index: newTable(),
 		entries: []entry{small: {older: small, younger: small}, main: {older: main, younger: main}},
 		ghosts:  [2]map[int64]struct{}{{}, {}},
 	}
@@ -75,8 +76,13 @@ func New(capacity int64, version uint64) *Cache {
 func (c *Cache) Lookup(ids []int64, slots []Slot, use bool) (hits int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.index.touch(ids)
 	for i, id := range ids {
-		slots[i] = Slot{entry: c.index[id]}
+		slots[i].entry = c.index.get(id)
+	}
+	for i := range ids { // apart from the rest, so that these misses overlap too
+		e := &c.entries[slots[i].entry]
+		slots[i].Offset, slots[i].Tokens = e.offset, e.tokens
 	}
 	for i := range ids {
 		e := &c.entries[slots[i].entry]
@@ -86,7 +92,6 @@ func (c *Cache) Lookup(ids []int64, slots []Slot, use bool) (hits int) {
 		}
 		hits++
 		e.holds++
-		slots[i].Offset = e.offset
 		if use && e.uses < maxUses {
 			e.uses++
 		}
@@ -109,8 +114,8 @@ const (
 
 // Wanted is a record to make room for.
 type Wanted struct {
-	ID   int64
-	Size int32
+	ID           int64
+	Size, Tokens int32
 }
 
 // Reserve sets slots[i] to room for wanted[i], which the caller fills and then releases. The Slot
@@ -123,7 +128,7 @@ func (c *Cache) Reserve(version uint64, wanted []Wanted, slots []Slot, how Admis
 		return
 	}
 	for i, w := range wanted {
-		if how == OnMiss && !c.bypass.admit() || c.index[w.ID] != 0 {
+		if how == OnMiss && !c.bypass.admit() || c.index.get(w.ID) != 0 {
 			continue
 		}
 		size := max((w.Size+Alignment-1)&^(Alignment-1), Alignment)
@@ -137,8 +142,8 @@ func (c *Cache) Reserve(version uint64, wanted []Wanted, slots []Slot, how Admis
 			space, offset, ok = c.space.Alloc(int64(size))
 		}
 		if ok {
-			n := c.add(entry{id: w.ID, offset: offset, size: size, space: space, holds: 1}, how != OnMiss || c.forgetGhost(w.ID))
-			slots[i] = Slot{offset, n}
+			n := c.add(entry{id: w.ID, offset: offset, size: size, tokens: w.Tokens, space: space, holds: 1}, how != OnMiss || c.forgetGhost(w.ID))
+			slots[i] = Slot{offset, w.Tokens, n}
 		}
 	}
 }
@@ -170,7 +175,7 @@ func (c *Cache) Invalidate(ids []int64) []bool {
 	defer c.mu.Unlock()
 	present := make([]bool, len(ids))
 	for i, id := range ids {
-		present[i] = c.entries[c.index[id]].filled
+		present[i] = c.entries[c.index.get(id)].filled
 	}
 	c.dropAll(ids)
 	return present
@@ -181,9 +186,11 @@ func (c *Cache) Freeze() []int64 {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.frozen = true
-	ids := make([]int64, 0, len(c.index))
-	for id := range c.index {
-		ids = append(ids, id)
+	ids := make([]int64, 0, c.index.count)
+	for _, cell := range c.index.cells {
+		if cell.entry != 0 {
+			ids = append(ids, cell.id)
+		}
 	}
 	return ids
 }
@@ -202,7 +209,7 @@ func (c *Cache) Counts() Counts {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	counts := c.counts
-	counts.Records, counts.Bytes, counts.Bypassed = int64(len(c.index)), c.queued[small]+c.queued[main], c.bypass.active
+	counts.Records, counts.Bytes, counts.Bypassed = int64(c.index.count), c.queued[small]+c.queued[main], c.bypass.active
 	return counts
 }
 
@@ -218,7 +225,8 @@ func (c *Cache) add(e entry, proven bool) int32 {
 		c.spare, c.entries = append(c.spare, int32(len(c.entries))), append(c.entries, entry{})
 	}
 	n := c.spare[len(c.spare)-1]
-	c.spare, c.entries[n], c.index[e.id] = c.spare[:len(c.spare)-1], e, n
+	c.spare, c.entries[n] = c.spare[:len(c.spare)-1], e
+	c.index.add(e.id, n)
 	if proven {
 		c.enqueue(n, main)
 	} else {
@@ -229,7 +237,7 @@ func (c *Cache) add(e entry, proven bool) int32 {
 
 func (c *Cache) dropAll(ids []int64) (dropped int) {
 	for _, id := range ids {
-		if n := c.index[id]; n != 0 {
+		if n := c.index.get(id); n != 0 {
 			c.drop(n)
 			dropped++
 		}
@@ -239,7 +247,7 @@ func (c *Cache) dropAll(ids []int64) (dropped int) {
 
 func (c *Cache) drop(n int32) {
 	c.dequeue(n)
-	delete(c.index, c.entries[n].id)
+	c.index.remove(c.entries[n].id)
 	c.entries[n].dropped = true
 	c.reclaim(n)
 }

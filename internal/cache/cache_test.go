@@ -15,7 +15,7 @@ func request(c *Cache, ids []int64, size func(id int64) int32) int {
 	var wanted []Wanted
 	for i, id := range ids {
 		if !slots[i].Held() {
-			wanted = append(wanted, Wanted{id, size(id)})
+			wanted = append(wanted, Wanted{ID: id, Size: size(id)})
 		}
 	}
 	room := make([]Slot, len(wanted))
@@ -52,24 +52,24 @@ func TestAHeldRecordKeepsItsPlace(t *testing.T) {
 	request(c, span(0, 2), sixteen)
 	c.Lookup(span(0, 2), held, true)
 	c.Invalidate([]int64{1})
-	if c.Reserve(1, []Wanted{{7, 16}}, room, Always); room[0].Held() {
+	if c.Reserve(1, []Wanted{{ID: 7, Size: 16}}, room, Always); room[0].Held() {
 		t.Fatal("took the place of a held record")
 	}
 	c.Release(held[1:], false)
-	if c.Reserve(1, []Wanted{{7, 16}}, room, IfRoom); room[0].Offset != held[1].Offset || !room[0].Held() {
+	if c.Reserve(1, []Wanted{{ID: 7, Size: 16}}, room, IfRoom); room[0].Offset != held[1].Offset || !room[0].Held() {
 		t.Fatalf("got %+v, want the place of %+v", room[0], held[1])
 	}
 }
 
 func TestAReadInFlightCannotBringBackAChangedRecord(t *testing.T) {
 	c, early, late := New(1024, 1), make([]Slot, 1), make([]Slot, 1)
-	c.Reserve(1, []Wanted{{5, 16}}, early, OnMiss)
+	c.Reserve(1, []Wanted{{ID: 5, Size: 16}}, early, OnMiss)
 	if c.Lookup([]int64{5}, late, true) != 0 {
 		t.Error("found a record that is not written yet")
 	}
 	c.Advance(2, []int64{5})
 	c.Release(early, true)
-	c.Reserve(1, []Wanted{{5, 16}}, late, OnMiss)
+	c.Reserve(1, []Wanted{{ID: 5, Size: 16}}, late, OnMiss)
 	if late[0].Held() || c.Counts() != (Counts{}) {
 		t.Errorf("the cache has %+v", c.Counts())
 	}

@@ -58,7 +58,7 @@ func (c *Cache) dequeue(n int32) {
 
 // addGhost remembers an id. Ghosts are forgotten in two halves, and number about as many as records.
 func (c *Cache) addGhost(id int64) {
-	if len(c.ghosts[0]) > len(c.index)/2 {
+	if len(c.ghosts[0]) > c.index.count/2 {
 		c.ghosts[0], c.ghosts[1] = c.ghosts[1], c.ghosts[0]
 		clear(c.ghosts[0])
 	}

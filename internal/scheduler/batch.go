@@ -126,7 +126,8 @@ func (b *batch) cover(w *Want, used, gap int64, limit limits) (int64, bool) {
 	if !w.File.Direct {
 		alignment, gap = bufferedAlignment, min(gap, bufferedGap)
 	}
-	if n := len(b.reads); n > 0 {
+	n := len(b.reads)
+	if n > 0 {
 		last := &b.reads[n-1]
 		extra := end - (last.Offset + int64(last.Size))
 		if last.File == w.File && start >= last.Offset {
@@ -142,9 +143,10 @@ func (b *batch) cover(w *Want, used, gap int64, limit limits) (int64, bool) {
 			return 0, false
 		}
 	}
-	b.reads = append(b.reads, transport.Read{
-		File: w.File, Offset: start, At: used, Size: int32(end - start), Tag: b.number<<readBits | uint32(len(b.reads)),
-	})
+	// Filled in place, which is several times faster than a copy, and the scheduler is locked.
+	b.reads = slices.Grow(b.reads, 1)[:n+1]
+	read := &b.reads[n]
+	read.File, read.Offset, read.At, read.Size, read.Tag = w.File, start, used, int32(end-start), b.number<<readBits|uint32(n)
 	return used + end - start, true
 }
 

@@ -27,8 +27,10 @@ type Ring struct {
 	opcode         uint8
 
 	sqHead, sqTail, cqHead, cqTail *atomic.Uint32
-	sq                             []submission
-	cq                             []completion
+	// These reach the kernel at Enter. An atomic store for each read would wait for memory.
+	queued, taken uint32
+	sq            []submission
+	cq            []completion
 
 	// The kernel is given their addresses, so they must not be on a stack, which moves.
 	timeout  unix.Timespec
@@ -98,23 +100,24 @@ func (r *Ring) register(what uintptr, argument unsafe.Pointer, count uintptr) bo
 // Queue adds a read of size bytes at offset in fd, into the memory at at. It reports false when
 // the ring is full. The read starts with the next Enter.
 func (r *Ring) Queue(fd int, offset, at int64, size int32, tag uint32) bool {
-	tail := r.sqTail.Load()
-	if tail-r.sqHead.Load() == submissions {
+	if r.queued-r.sqHead.Load() == submissions {
 		return false
 	}
-	r.sq[tail%submissions] = submission{
+	r.sq[r.queued%submissions] = submission{
 		opcode: r.opcode, fd: int32(fd), offset: uint64(offset), address: uint64(r.memory) + uint64(at), size: uint32(size), tag: uint64(tag),
 	}
-	r.sqTail.Store(tail + 1)
+	r.queued++
 	return true
 }
 
 // Enter starts the queued reads, and waits up to wait until want completions are ready. It may
 // return early with nothing done, as when a signal arrives.
 func (r *Ring) Enter(want int, wait time.Duration) error {
+	r.sqTail.Store(r.queued)
+	r.cqHead.Store(r.taken)
 	r.timeout = unix.NsecToTimespec(wait.Nanoseconds())
 	r.argument.timeout = uint64(uintptr(unsafe.Pointer(&r.timeout)))
-	_, _, errno := unix.Syscall6(unix.SYS_IO_URING_ENTER, uintptr(r.fd), uintptr(r.sqTail.Load()-r.sqHead.Load()), uintptr(want),
+	_, _, errno := unix.Syscall6(unix.SYS_IO_URING_ENTER, uintptr(r.fd), uintptr(r.queued-r.sqHead.Load()), uintptr(want),
 		enterGetEvents|enterExtArg, uintptr(unsafe.Pointer(&r.argument)), unsafe.Sizeof(r.argument))
 	switch errno {
 	case 0, unix.EINTR, unix.ETIME, unix.EAGAIN, unix.EBUSY:
@@ -125,12 +128,11 @@ func (r *Ring) Enter(want int, wait time.Duration) error {
 
 // Next takes a ready completion. Its result is a byte count or a negated errno.
 func (r *Ring) Next() (tag uint32, result int32, ok bool) {
-	head := r.cqHead.Load()
-	if head == r.cqTail.Load() {
+	if r.taken == r.cqTail.Load() {
 		return 0, 0, false
 	}
-	c := r.cq[head&uint32(len(r.cq)-1)]
-	r.cqHead.Store(head + 1)
+	c := r.cq[r.taken&uint32(len(r.cq)-1)]
+	r.taken++
 	return uint32(c.tag), c.result, true
 }
 
