@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -114,6 +115,9 @@ func (c *call) fetch(ctx context.Context) error {
 		request.Use = c.launch
 	}
 	c.e.scheduler.Start(request)
+	if c.queries != nil {
+		runtime.Gosched() // or the lane that was just woken waits behind the work below
+	}
 	if err := c.useHits(ctx); err != nil {
 		c.e.scheduler.Fail(request, err)
 		c.cost.Report, _ = c.e.scheduler.Wait(ctx, request)

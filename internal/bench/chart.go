@@ -3,14 +3,12 @@ package bench
 import (
 	"fmt"
 	"math"
-	"path/filepath"
 
 	"github.com/dustin/go-humanize"
 	"gonum.org/v1/plot"
 	"gonum.org/v1/plot/plotter"
 	"gonum.org/v1/plot/plotutil"
 	"gonum.org/v1/plot/vg"
-	"gonum.org/v1/plot/vg/draw"
 )
 
 // Chart draws latency against throughput, in the format of path's extension. Each store, transport
@@ -22,16 +20,14 @@ func Chart(path string, results []*Result) error {
 	p.Legend.Top, p.Legend.Left = true, true
 	p.Add(plotter.NewGrid())
 
-	type line struct {
-		store, k int
-		how      string
-	}
+	// A workload gives a line its marks, and a way of reading gives it its colour.
+	type line struct{ workload, way string }
 	var lines []line
-	points, names, stores, ways := map[line]plotter.XYs{}, map[line]string{}, map[string]int{}, map[string]int{"floor": 0}
-	add := func(r *Result, how string, throughput, latency float64) {
-		l := line{number(stores, r.Path), r.K, how}
+	points := map[line]plotter.XYs{}
+	add := func(r *Result, way string, throughput, latency float64) {
+		l := line{fmt.Sprintf("%s, k %d", r.Path, r.K), way}
 		if points[l] == nil {
-			lines, names[l] = append(lines, l), fmt.Sprintf("%s, k %d, %s", filepath.Base(r.Path), r.K, how)
+			lines = append(lines, l)
 		}
 		points[l] = append(points[l], plotter.XY{X: max(throughput, 1), Y: max(latency, 1e-3)})
 	}
@@ -41,25 +37,25 @@ func Chart(path string, results []*Result) error {
 		}
 		add(r, r.IO+map[bool]string{true: " (compatibility mode)"}[r.CompatibilityMode], r.DocumentsPerSecond, r.P50)
 	}
+	workloads, ways := map[string]int{}, map[string]int{}
 	for _, l := range lines {
 		stroke, marks, err := plotter.NewLinePoints(points[l])
 		if err != nil {
 			return err
 		}
-		way := number(ways, l.how)
-		stroke.Color, marks.Color, marks.Shape = plotutil.DarkColors[way%len(plotutil.DarkColors)], plotutil.DarkColors[way%len(plotutil.DarkColors)], plotutil.Shape(l.store)
-		if l.how == "floor" {
+		stroke.Color = plotutil.DarkColors[number(ways, l.way)%len(plotutil.DarkColors)]
+		marks.Color, marks.Shape, marks.Radius = stroke.Color, plotutil.Shape(number(workloads, l.workload)), vg.Points(3.5)
+		if l.way == "floor" {
 			stroke.Dashes = plotutil.Dashes(1)
 		}
 		p.Add(stroke, marks)
-		p.Legend.Add(names[l], stroke, marks)
+		p.Legend.Add(l.workload+", "+l.way, stroke, marks)
 	}
 	for _, axis := range []*plot.Axis{&p.X, &p.Y} {
 		axis.Scale, axis.Tick.Marker = plot.LogScale{}, plot.TickerFunc(roundTicks)
 		axis.Min, axis.Max = max(axis.Min/1.5, 1e-4), axis.Max*1.5
 	}
-	p.X.Min /= 4 // room for the legend
-	p.Legend.XOffs, p.Legend.YPosition = vg.Points(6), draw.PosCenter
+	p.Legend.XOffs, p.Legend.YOffs, p.Legend.Padding = vg.Points(8), vg.Points(-12), vg.Points(3)
 	return p.Save(26*vg.Centimeter, 15*vg.Centimeter, path)
 }
 
@@ -76,7 +72,7 @@ func roundTicks(low, high float64) (ticks []plot.Tick) {
 	for power := math.Pow(10, math.Floor(math.Log10(low))); power <= high; power *= 10 {
 		for _, value := range []float64{power, 2 * power, 5 * power} {
 			if low <= value && value <= high {
-				ticks = append(ticks, plot.Tick{Value: value, Label: humanize.CommafWithDigits(value, 4)})
+				ticks = append(ticks, plot.Tick{Value: value, Label: humanize.Commaf(math.Round(value*1e6) / 1e6)})
 			}
 		}
 	}
