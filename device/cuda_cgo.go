@@ -35,6 +35,7 @@ static CUresult upload(CUdeviceptr dst, const void *src, size_t size) {
 import "C"
 
 import (
+	"cmp"
 	"fmt"
 	"unsafe"
 )
@@ -89,5 +90,5 @@ func statusError(status C.CUresult) error {
 	}
 	var text *C.char
 	C.cuGetErrorString(status, &text)
-	return fmt.Errorf("CUDA error %d %s", status, C.GoString(text))
+	return fmt.Errorf("%s (CUDA error %d)", cmp.Or(C.GoString(text), "unknown cause"), status)
 }

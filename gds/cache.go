@@ -107,7 +107,9 @@ func (h *Cache) ResetBypass() error {
 func (h *Cache) Contains(ids []int64) (cached []bool, err error) {
 	err = h.e.run(context.Background(), func(c *call) error {
 		c.quiet = true
-		return c.find(ids)
+		err := c.setIDs(ids)
+		c.lookUp()
+		return err
 	}, func(c *call) error {
 		cached = held(c.slots)
 		return nil

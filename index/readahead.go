@@ -25,7 +25,8 @@ type readAhead struct {
 	}
 }
 
-// newReadAhead returns nil, which reads nothing, where there is no direct IO.
+// newReadAhead returns nil, which reads nothing, where there is no direct IO. It runs under
+// view, which keeps the file's descriptor from being closed and reused.
 func newReadAhead(d *dataFile) *readAhead {
 	if d.file == nil {
 		return nil

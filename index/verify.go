@@ -135,7 +135,10 @@ func (g *segment) checkSize() error {
 
 // checkData reads a data file's records, which are in file order, and the padding between them.
 func (v *verifier) checkData(ctx context.Context, g *segment, records *spill[record], checkPadding bool) error {
-	f := fetcher{meter: &v.meter, ahead: newReadAhead(&g.data)}
+	f := fetcher{meter: &v.meter}
+	if err := v.view(func() error { f.ahead = newReadAhead(&g.data); return nil }); err != nil {
+		return err
+	}
 	defer f.ahead.close()
 	finished := v.meter.done + g.DataBytes
 	var end int64
