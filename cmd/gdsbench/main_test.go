@@ -124,6 +124,21 @@ func TestStringIDsThroughEveryCommand(t *testing.T) {
 	}
 }
 
+func TestIDsThatLookLikeSomethingElseSurviveGetAndPack(t *testing.T) {
+	start(t, 3)
+	for i, ids := range [][]string{{"doc", "1", "2"}, {"id", "a", "b"}, {"docid", "id", "7"}, {"a", "b", "c"}, {"#a", "#", "b"}, {"12.0", "1", "1,234"}} {
+		list, err := json.Marshal(ids)
+		dt.Check(t, err)
+		write(t, "ids.json", string(list))
+		gdsbench(t, fmt.Sprintf("pack first%d --cls all/cls.npy --ids ids.json", i))
+		gdsbench(t, fmt.Sprintf("get first%d --out out", i))
+		gdsbench(t, fmt.Sprintf("pack second%d --cls out/cls.npy --ids out/ids.txt", i))
+		if got, err := textio.ReadIDs("out/ids.txt"); err != nil || !slices.Equal(got, ids) {
+			t.Errorf("%q came back as %q (%v)", ids, got, err)
+		}
+	}
+}
+
 func TestRerankPrintsARun(t *testing.T) {
 	start(t, 30)
 	write(t, "run.trec", "7\tQ0\t7\t3\t1\tx\r\n7 Q0 9 1 3 x\n\n7 Q0 -1 4 0 x\n7 Q0 8 2 2 x\n3 Q0 3 1 1 x\n")

@@ -46,6 +46,10 @@ func Write(ctx context.Context, engine *gds.Engine, ids []int64, dir string, pad
 			x.padTo = max(x.padTo, int(slices.Max(more)))
 		}
 	}
+	first, err := engine.Names(ids[:min(len(ids), 2)])
+	if err != nil {
+		return err
+	}
 	if err := os.MkdirAll(dir, 0o777); err != nil {
 		return err
 	}
@@ -54,7 +58,9 @@ func Write(ctx context.Context, engine *gds.Engine, ids []int64, dir string, pad
 		return err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(staging)) }()
-	err = x.create(staging, padded)
+	if err = x.create(staging, padded); err == nil && textio.NeedsHeader(first) {
+		fmt.Fprintln(x.names, "id")
+	}
 	for done := 0; done < len(ids) && err == nil; {
 		n, bytes := 0, 0
 		for ; done+n < len(ids) && n < chunkIDs && bytes < chunkBytes; n++ {

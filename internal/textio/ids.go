@@ -29,6 +29,13 @@ func QuoteID(id string) string {
 	return `"` + strings.ReplaceAll(id, `"`, `""`) + `"`
 }
 
+// NeedsHeader reports whether a list that starts with these ids must have the line "id" above it,
+// because its first could be taken for a header. Give it two, unless the list is shorter.
+func NeedsHeader(ids []string) bool {
+	hasDigit := func(id string) bool { return strings.ContainsAny(id, "0123456789") }
+	return len(ids) > 0 && (IsIDHeading(ids[0]) || !hasDigit(ids[0]) && (len(ids) == 1 || hasDigit(ids[1])))
+}
+
 // ReadIDs reads a file of one id a line, a table whose header names an id
 // column, or a JSON array (in a .json file).
 func ReadIDs(path string) ([]string, error) {
