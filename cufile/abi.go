@@ -17,8 +17,15 @@ const (
 	eventInvalid  = 0x04
 	eventComplete = 0x10
 
-	nvmePeerToPeerBit = 11
-	statusBase        = 5000
+	statusBase = 5000
+
+	// oldPeerToPeerBit is the driver's status flag for P2PDMA from NVMe before libcufile 1.16.
+	oldPeerToPeerBit = 11
+
+	// The flags of cuFileDriverGetP2PFlags.
+	flagPeerToPeer = 1 << 0
+	flagNvidiaFS   = 1 << 1
+	flagChipToChip = 1 << 3 // what a Grace processor has in place of P2PDMA
 )
 
 // descriptor is CUfileDescr_t.
@@ -58,7 +65,9 @@ type driverProps struct {
 	major, minor uint32
 	_            [2]uint64
 	statusFlags  uint32
-	_            [5]uint32
+	_            [3]uint32
+	bounceKiB    uint32 // the size of one GPU bounce buffer
+	_            uint32
 	maxBatch     uint32
 	_            [65]uint32 // one more field, and room for those of later versions
 }

@@ -67,6 +67,7 @@ func TestABIMatchesTheHeader(t *testing.T) {
 	field("CUfileDrvProps_t", "nvfs.major_version", unsafe.Offsetof(v.major), unsafe.Sizeof(v.major))
 	field("CUfileDrvProps_t", "nvfs.minor_version", unsafe.Offsetof(v.minor), unsafe.Sizeof(v.minor))
 	field("CUfileDrvProps_t", "nvfs.dstatusflags", unsafe.Offsetof(v.statusFlags), unsafe.Sizeof(v.statusFlags))
+	field("CUfileDrvProps_t", "per_buffer_cache_size", unsafe.Offsetof(v.bounceKiB), unsafe.Sizeof(v.bounceKiB))
 	field("CUfileDrvProps_t", "max_batch_io_size", unsafe.Offsetof(v.maxBatch), unsafe.Sizeof(v.maxBatch))
 
 	for name, value := range constants {
@@ -74,9 +75,12 @@ func TestABIMatchesTheHeader(t *testing.T) {
 	}
 	// Headers gained these with CUDA 12.8 and 13.0.
 	src.WriteString("#if CUDA_VERSION >= 12080\n")
-	assert("CU_FILE_NVME_P2P_SUPPORTED == %d", nvmePeerToPeerBit)
+	assert("CU_FILE_NVME_P2P_SUPPORTED == %d", oldPeerToPeerBit)
 	src.WriteString("#endif\n#if CUDA_VERSION >= 13000\n")
 	assert("CU_FILE_IO_ERROR == %d", StatusIO)
+	assert("CU_FILE_INTERNAL_BATCH_SETUP_ERROR == %d && CU_FILE_NOMEM_ERROR == %d", firstTryAgain, lastTryAgain)
+	src.WriteString("#endif\n#ifdef CU_FILE_P2P_FLAG_NVFS\n")
+	assert("CU_FILE_P2P_FLAG_PCI_P2PDMA == %d && CU_FILE_P2P_FLAG_NVFS == %d && CU_FILE_P2P_FLAG_C2C == %d", flagPeerToPeer, flagNvidiaFS, flagChipToChip)
 	src.WriteString("#endif\n")
 
 	cc := exec.Command("cc", "-fsyntax-only", "-I", include, "-I", ".", "-x", "c", "-")
@@ -96,6 +100,12 @@ var constants = map[string]Status{
 	"CUFILE_INVALID":                eventInvalid,
 	"CUFILE_COMPLETE":               eventComplete,
 	"CUFILEOP_BASE_ERR":             statusBase,
+
+	"CU_FILE_LUSTRE_SUPPORTED": Status(storageLustre),
+	"CU_FILE_NFS_SUPPORTED":    Status(storageNFS),
+	"CU_FILE_NVME_SUPPORTED":   Status(storageNVMe),
+	"CU_FILE_NVMEOF_SUPPORTED": Status(storageNVMeOverFabrics),
+	"CU_FILE_SCSI_SUPPORTED":   Status(storageSCSI),
 
 	"CU_FILE_DRIVER_NOT_INITIALIZED":    StatusDriverNotInitialized,
 	"CU_FILE_PLATFORM_NOT_SUPPORTED":    StatusPlatformUnsupported,

@@ -69,8 +69,10 @@ func (d *Driver) NewBatch(capacity int) (*Batch, error) {
 // does not allocate. It accepts none while the batch has requests pending, or while
 // other batches hold the buffers: poll, then try again.
 //
-// A request has 1 byte to 16 MiB, in a buffer that is on the GPU. After an error,
-// none of reqs is in flight.
+// A request has 1 byte to 16 MiB, in a buffer that is on the GPU; see also
+// [Driver.MaxRequest]. After an error none of reqs is pending. But if the error is an
+// [Error], libcufile may have started some, and cannot say when they end: do not
+// reuse their memory soon.
 func (b *Batch) Submit(reqs []Request) (accepted int, err error) {
 	if b.Pending() > 0 { // without waiting for a Poll to release the lock
 		return 0, nil

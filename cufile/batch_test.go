@@ -87,10 +87,10 @@ func TestFailuresGiveEverythingBack(t *testing.T) {
 	cufile.WithoutCancelGrace(t)
 	b, reqs := r.newBatch(32), r.reads(32, 1<<20)
 	for range 3 {
-		double.Set(cufiletest.Faults{FailSubmit: 1, FailPoll: 1})
-		wantError(t, "Submit", errorOf(b.Submit(reqs)), cufile.StatusSubmitFailed)
+		double.Set(cufiletest.Faults{FailSubmit: 1, FailPoll: 1, TryAgain: true})
+		wantError(t, "Submit", errorOf(b.Submit(reqs)), cufile.Status(5040))
 		r.submit(b, reqs)
-		wantError(t, "Poll", errorOf(b.Poll(make([]cufile.Event, 1), 0)), cufile.Status(5041))
+		wantError(t, "Poll", errorOf(b.Poll(make([]cufile.Event, 1), 0)), syscall.EAGAIN)
 		if b.Pending() != len(reqs) {
 			t.Errorf("%d pending after a failed Poll", b.Pending())
 		}

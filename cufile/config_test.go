@@ -45,21 +45,59 @@ func TestMayDMA(t *testing.T) {
 	}
 }
 
-func TestDMANeedsTheDriverAndTheSettings(t *testing.T) {
+func TestDMANeedsTheDriverTheStorageAndTheSettings(t *testing.T) {
 	useConfig(t, "")
-	both := driverProps{major: 2, statusFlags: 1 << nvmePeerToPeerBit}
-	for _, c := range []struct {
+	const enabled = `"use_pci_p2pdma": true`
+	both := driverProps{major: 2, statusFlags: 1<<oldPeerToPeerBit | 1<<storageNVMe}
+	for i, c := range []struct {
+		kind  storage
 		props driverProps
+		flags *uint32
 		text  string
-		want  string
+		want  DMA
 	}{
-		{driverProps{}, `"use_pci_p2pdma": true`, "compatibility mode"},
-		{both, "", "nvidia-fs"},
-		{both, `"use_pci_p2pdma": true`, "P2PDMA"},
-		{both, `"force_compat_mode": true`, "compatibility mode"},
+		{storageNVMe, driverProps{}, nil, enabled, DMANone},
+		{storageNVMe, driverProps{major: 2}, nil, "", DMANone},
+		{storageNVMe, both, nil, "", DMANvidiaFS},
+		{storageNVMe, both, nil, enabled, DMAPeerToPeer},
+		{storageSCSI, both, nil, enabled, DMANone},
+		{storageNVMe, both, nil, `"force_compat_mode": true`, DMANone},
+		{storageNVMe, both, new(uint32(flagNvidiaFS)), enabled, DMANvidiaFS},
+		{storageNVMe, both, new(uint32(0)), enabled, DMANone},
+		{storageNVMe, driverProps{}, new(uint32(flagPeerToPeer)), "", DMAPeerToPeer},
 	} {
-		if got := dmaOf(c.props, config(c.text)).String(); got != c.want {
-			t.Errorf("with %q: %s, want %s", c.text, got, c.want)
+		if got := dmaOf(c.kind, c.props, c.flags, config(c.text)); got != c.want {
+			t.Errorf("case %d: %v, want %v", i, got, c.want)
+		}
+	}
+}
+
+func TestDisksAreIdentifiedThroughPartitionsAndArrays(t *testing.T) {
+	sys := t.TempDir()
+	check := func(err error) {
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	for name, text := range map[string]string{
+		"nvme0n1/device/transport": "pcie\n", "nvme0n1/nvme0n1p1/partition": "1", "nvme1n1/device/transport": "rdma\n",
+		"sda/size": "", "vda/size": "", "md0/slaves/.keep": "", "md1/slaves/.keep": "",
+	} {
+		path := filepath.Join(sys, name)
+		check(os.MkdirAll(filepath.Dir(path), 0o777))
+		if filepath.Base(name) != ".keep" {
+			check(os.WriteFile(path, []byte(text), 0o666))
+		}
+	}
+	for _, link := range [][2]string{{"md0", "nvme0n1/nvme0n1p1"}, {"md1", "nvme0n1"}, {"md1", "sda"}} {
+		check(os.Symlink(filepath.Join(sys, link[1]), filepath.Join(sys, link[0], "slaves", filepath.Base(link[1]))))
+	}
+	for name, want := range map[string]storage{
+		"nvme0n1": storageNVMe, "nvme0n1/nvme0n1p1": storageNVMe, "md0": storageNVMe, "nvme1n1": storageNVMeOverFabrics,
+		"sda": storageSCSI, "vda": storageUnknown, "md1": storageUnknown, "absent": storageUnknown,
+	} {
+		if got := diskKind(filepath.Join(sys, name)); got != want {
+			t.Errorf("%s is of kind %d, want %d", name, got, want)
 		}
 	}
 }

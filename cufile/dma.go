@@ -1,9 +1,13 @@
 package cufile
 
-import "os"
+import (
+	"maps"
+	"os"
+	"slices"
+)
 
-// DMA is the way by which libcufile can reach GPU memory on this machine. A file
-// on an unsupported filesystem, or an unaligned transfer, is still copied.
+// DMA is the way by which libcufile can reach GPU memory on this machine. An
+// unaligned transfer is still copied.
 type DMA int
 
 // The ways to GPU memory.
@@ -42,17 +46,41 @@ func MayDMA() (bool, string) {
 	return false, "the nvidia-fs module is not loaded, and " + source + " does not enable P2PDMA"
 }
 
-func dmaOf(props driverProps, c config) DMA {
+// dmaOf returns the way from one kind of storage. A loaded nvidia-fs is not enough: the driver
+// must also support that kind. flags are those of cuFileDriverGetP2PFlags, or nil before 1.16.
+func dmaOf(kind storage, props driverProps, flags *uint32, c config) DMA {
+	nvidiaFS := (props.major != 0 || props.minor != 0) && props.statusFlags&(1<<kind) != 0
+	var peerToPeer bool
+	if flags != nil {
+		peerToPeer = *flags&(flagPeerToPeer|flagChipToChip) != 0
+		nvidiaFS = nvidiaFS && *flags&flagNvidiaFS != 0
+	} else {
+		enabled, _ := c.enablesPeerToPeer()
+		peerToPeer = enabled && kind == storageNVMe && props.statusFlags&(1<<oldPeerToPeerBit) != 0
+	}
 	forced, _ := c.forcesCompatibility()
-	peerToPeer, _ := c.enablesPeerToPeer()
 	switch {
 	case forced:
 		return DMANone
-	case peerToPeer && props.statusFlags&(1<<nvmePeerToPeerBit) != 0:
+	case peerToPeer:
 		return DMAPeerToPeer // libcufile prefers it when it has both
-	case props.major != 0 || props.minor != 0:
+	case nvidiaFS:
 		return DMANvidiaFS
 	default:
 		return DMANone
 	}
+}
+
+// DMA reports the best way that the driver has from any storage. [File.DMA] says
+// whether a given file can take it.
+func (d *Driver) DMA() DMA { return slices.Max(slices.Collect(maps.Values(d.dma))) }
+
+// DMA reports the way that batches take from this file's storage. It is DMANone for
+// storage that it cannot identify.
+func (f *File) DMA() DMA {
+	if !f.guard.enter() {
+		return DMANone
+	}
+	defer f.guard.leave()
+	return f.driver.dma[storageOf(f.fd)]
 }

@@ -13,10 +13,12 @@
 // # Direct or not
 //
 // Without the nvidia-fs module or P2PDMA, libcufile silently copies through host
-// memory, which it calls compatibility mode. [Driver.DMA] tells which is in force,
+// memory, which it calls compatibility mode. [File.DMA] tells which is in force,
 // and [MayDMA] gives a hint without opening the driver. Direct transfers also need
 // a file opened with O_DIRECT, a registered buffer, and addresses, offsets and
-// sizes that are multiples of 4 KiB.
+// sizes that are multiples of 4 KiB. With nvidia-fs, a registered buffer takes one
+// transfer at a time, and a transfer that starts inside a 64 KiB GPU page must end
+// in it.
 //
 // Transfers are not ordered against CUDA streams. Let a kernel finish before
 // reading into memory that it uses.

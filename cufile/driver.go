@@ -9,6 +9,9 @@ import (
 // defaultMaxBatch is libcufile's io_batchsize unless cufile.json changes it.
 const defaultMaxBatch = 128
 
+// splitsRequestsFrom is the version, 1.16, from which a request may exceed a GPU bounce buffer.
+const splitsRequestsFrom = 1160
+
 // Options configures [Open].
 type Options struct {
 	// GPU is the CUDA ordinal of the device in whose primary context calls run.
@@ -34,7 +37,8 @@ type Driver struct {
 
 	version    string
 	properties Properties
-	dma        DMA
+	dma        map[storage]DMA
+	maxRequest int64
 }
 
 // Open returns a driver, or an error that wraps [ErrUnavailable]. The first call
@@ -63,15 +67,23 @@ func open(gpu int) (*Driver, error) {
 		return nil, err
 	}
 	d := &Driver{
-		guard:   guard{open: true},
-		session: s,
-		credits: p.credits,
-		version: "unknown",
-		dma:     dmaOf(props, readConfig()),
+		guard:      guard{open: true},
+		session:    s,
+		credits:    p.credits,
+		version:    "unknown",
+		dma:        map[storage]DMA{},
+		maxRequest: maxBatchRequest,
 		properties: Properties{
 			MaxBatch:    cmp.Or(int(props.maxBatch), defaultMaxBatch),
 			MaxInFlight: p.credits.batchLimit(0),
 		},
+	}
+	settings := readConfig()
+	for _, kind := range storageKinds {
+		d.dma[kind] = dmaOf(kind, props, s.peerToPeerFlags(kind), settings)
+	}
+	if p.lib.version() < splitsRequestsFrom {
+		d.maxRequest = min(cmp.Or(int64(props.bounceKiB)<<10, pieceSize), maxBatchRequest)
 	}
 	if v := p.lib.version(); v != 0 {
 		d.version = fmt.Sprintf("%d.%d", v/1000, v%1000/10)
@@ -88,8 +100,9 @@ func (d *Driver) Version() string { return d.version }
 // Properties returns the driver's limits.
 func (d *Driver) Properties() Properties { return d.properties }
 
-// DMA reports whether transfers can bypass host memory.
-func (d *Driver) DMA() DMA { return d.dma }
+// MaxRequest returns the most bytes that one request of a [Batch] can move by DMA.
+// Before libcufile 1.16 that is the size of a GPU bounce buffer.
+func (d *Driver) MaxRequest() int64 { return d.maxRequest }
 
 // Close ends this handle and leaves other drivers working. It returns [ErrInUse]
 // until the driver's files, buffers and batches are closed. Closing twice is harmless.

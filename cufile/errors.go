@@ -41,11 +41,14 @@ const (
 	StatusFileNotRegistered    Status = 5027 // libcufile cannot identify the file's disk
 	StatusInternal             Status = 5030 // libcufile's log has the cause
 	StatusDriverSetup          Status = 5033 // the driver did not start
-	StatusSubmitFailed         Status = 5035 // no request of the batch was started
+	StatusSubmitFailed         Status = 5035 // a batch was refused, though some of its requests may have started
 	StatusPinningFailed        Status = 5036 // the GPU has no BAR1 space left
 	StatusIO                   Status = 5044 // a transfer failed with no more exact cause
 
 	statusDriverAlreadyOpen Status = 5026
+	// cufile.h says "retry later" of these and the ones between.
+	firstTryAgain Status = 5039
+	lastTryAgain  Status = 5043
 )
 
 var statusText = map[Status]string{
@@ -75,6 +78,11 @@ func (s Status) Error() string {
 		text = "libcufile failed; set CUFILE_LOGFILE_PATH to log the cause"
 	}
 	return fmt.Sprintf("%s (status %d)", text, int(s))
+}
+
+// Is makes the statuses that mean "try again" match [syscall.EAGAIN].
+func (s Status) Is(target error) bool {
+	return target == syscall.EAGAIN && s >= firstTryAgain && s <= lastTryAgain
 }
 
 // Error is a failed libcufile or CUDA call. A transfer that the operating system

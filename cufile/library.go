@@ -21,6 +21,8 @@ type library interface {
 type session interface {
 	openDriver() error
 	properties() (driverProps, error)
+	// peerToPeerFlags returns nil if the library does not tell.
+	peerToPeerFlags(storage) *uint32
 
 	registerFile(descriptor) (uintptr, error)
 	deregisterFile(file uintptr) error

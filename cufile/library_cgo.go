@@ -91,6 +91,13 @@ func (s *cSession) properties() (driverProps, error) {
 	return props, err
 }
 
+func (s *cSession) peerToPeerFlags(kind storage) *uint32 {
+	if s.c.api.cuFileDriverGetP2PFlags == nil {
+		return nil
+	}
+	return new(uint32(C.cf_p2p_flags(&s.c, C.int(kind)).value))
+}
+
 func (s *cSession) registerFile(d descriptor) (uintptr, error) {
 	r := C.cf_register_file(&s.c, unsafe.Pointer(&d))
 	return uintptr(r.value), check("cuFileHandleRegister", r)

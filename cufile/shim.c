@@ -27,6 +27,7 @@ int cf_load_cufile(cf_api *api, const char *path, char *why, size_t why_size) {
 	      FIND(cuFileBatchIOCancel) && FIND(cuFileBatchIODestroy)))
 		return explain(why, why_size);
 	FIND(cuFileGetVersion);
+	FIND(cuFileDriverGetP2PFlags);
 	FIND(cuFileSetParameterPosixPoolSlabArray);
 	FIND(cuFileGetParameterPosixPoolSlabArray);
 	return 0;
@@ -93,6 +94,14 @@ cf_result cf_open_driver(const cf_session *s) {
 cf_result cf_properties(const cf_session *s, void *props) {
 	ENTER(s);
 	return leave(s, s->api.cuFileDriverGetProperties(props), 0);
+}
+
+// The value is 0, for no way at all, if the call fails.
+cf_result cf_p2p_flags(const cf_session *s, int storage) {
+	ENTER(s);
+	unsigned flags = 0;
+	cf_status status = s->api.cuFileDriverGetP2PFlags(storage, &flags);
+	return leave(s, status, status.code ? 0 : flags);
 }
 
 cf_result cf_register_file(const cf_session *s, void *descriptor) {

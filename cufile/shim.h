@@ -43,6 +43,7 @@ typedef struct {
 
 	// Null in older libraries.
 	cf_status (*cuFileGetVersion)(int *version);
+	cf_status (*cuFileDriverGetP2PFlags)(int storage, unsigned *flags);
 	cf_status (*cuFileSetParameterPosixPoolSlabArray)(const size_t *kib, const size_t *counts, int n);
 	cf_status (*cuFileGetParameterPosixPoolSlabArray)(size_t *kib, size_t *counts, int n);
 } cf_api;
@@ -63,6 +64,7 @@ int cf_get_pools(const cf_api *api, size_t *kib, size_t *counts, int most);
 cf_result cf_start(cf_session *s, int gpu);
 cf_result cf_open_driver(const cf_session *s);
 cf_result cf_properties(const cf_session *s, void *props);
+cf_result cf_p2p_flags(const cf_session *s, int storage);
 cf_result cf_register_file(const cf_session *s, void *descriptor);
 cf_result cf_deregister_file(const cf_session *s, uintptr_t file);
 cf_result cf_on_gpu(const cf_session *s, uintptr_t address);

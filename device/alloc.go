@@ -3,20 +3,22 @@ package device
 import (
 	"errors"
 	"fmt"
+	"unsafe"
 
 	"github.com/dustin/go-humanize"
+	"github.com/gdsembed/gdsembed/internal/invalid"
 	"golang.org/x/sys/unix"
 )
 
 const (
-	hostAlignment = 64
-	hugePage      = 2 << 20
-	// The Go runtime ends the process when the kernel refuses it memory, so host allocations of
-	// this size or more are tried with mmap first.
-	probeFrom = 64 << 20
+	hugePage = 2 << 20
+	// headroom is how much memory a host allocation must leave available. The Go runtime ends the
+	// process when the kernel refuses it memory, so our allocations have to be refused first.
+	headroom = 256 << 20
 )
 
-// Alloc returns size bytes of the device's memory, with undefined contents.
+// Alloc returns size bytes of the device's memory, with undefined contents. On the host it lies
+// outside the Go heap, so it is given back by Free or Close and never by the garbage collector.
 func (d *Device) Alloc(size int64) (Buffer, error) {
 	return d.allocate("allocate", size, func(b *Buffer) (func() error, error) {
 		if d.gpu != nil {
@@ -24,10 +26,9 @@ func (d *Device) Alloc(size int64) (Buffer, error) {
 			b.ptr = ptr
 			return func() error { return d.gpu.free(ptr) }, err
 		}
-		var err error
-		b.host, err = allocHeap(size)
-		b.ptr = addressOf(b.host)
-		return func() error { return nil }, err
+		host, err := mapPages(size)
+		b.host, b.ptr = host, addressOf(host)
+		return func() error { return unmapPages(host) }, err
 	})
 }
 
@@ -39,23 +40,26 @@ func (d *Device) AllocPinned(size int64) (Buffer, error) {
 		if err != nil {
 			return nil, err
 		}
+		// After a fork, a write would move a page that the child shares, from under a read in flight.
+		_ = unix.Madvise(host, unix.MADV_DONTFORK)
 		if size >= hugePage {
 			_ = unix.Madvise(host, unix.MADV_HUGEPAGE) // a hint: fewer DMA segments and TLB misses
 		}
 		b.host, b.ptr = host, addressOf(host)
 		if d.gpu == nil {
-			return func() error { return unix.Munmap(host) }, nil
+			return func() error { return unmapPages(host) }, nil
 		}
-		if b.ptr, err = d.gpu.pin(host); err != nil {
-			return nil, errors.Join(err, unix.Munmap(host))
+		b.ptr, err = d.gpu.pin(host)
+		if err != nil {
+			return nil, errors.Join(err, unmapPages(host))
 		}
-		return func() error { return errors.Join(d.gpu.unpin(host), unix.Munmap(host)) }, nil
+		return func() error { return errors.Join(d.gpu.unpin(host), unmapPages(host)) }, nil
 	})
 }
 
 func (d *Device) allocate(op string, size int64, fill func(*Buffer) (release func() error, err error)) (Buffer, error) {
 	if size < 0 {
-		return Buffer{}, fmt.Errorf("%v: %s: negative size %d", d, op, size)
+		return Buffer{}, invalid.Errorf("%v: %s: negative size %d", d, op, size)
 	}
 	if size == 0 {
 		return Buffer{}, nil
@@ -69,26 +73,24 @@ func (d *Device) allocate(op string, size int64, fill func(*Buffer) (release fun
 	return b, nil
 }
 
-// allocHeap takes memory from the Go heap, where a slice that outlives Free is harmless.
-func allocHeap(size int64) ([]byte, error) {
-	if size >= probeFrom {
-		probe, err := mapPages(size)
-		if err != nil {
-			return nil, err
-		}
-		if err := unix.Munmap(probe); err != nil {
-			return nil, err
-		}
-	}
-	memory := make([]byte, size+hostAlignment)
-	skip := int64(-addressOf(memory) % hostAlignment)
-	return memory[skip : skip+size : skip+size], nil
-}
-
+// mapPages asks the kernel for size bytes and the headroom together, and gives the headroom back.
+// It keeps the upper part, which adjoins the last allocation, so that the kernel can merge the two
+// mappings instead of running out of them.
 func mapPages(size int64) ([]byte, error) {
-	host, err := unix.Mmap(-1, 0, int(size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	whole, err := unix.MmapPtr(-1, 0, nil, uintptr(size)+headroom, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	if errors.Is(err, unix.ENOMEM) {
 		return nil, ErrOutOfMemory
 	}
-	return host, err
+	if err != nil {
+		return nil, err
+	}
+	host := unsafe.Slice((*byte)(unsafe.Add(whole, headroom)), size)
+	if err := unix.MunmapPtr(whole, headroom); err != nil {
+		return nil, errors.Join(ErrOutOfMemory, unix.MunmapPtr(whole, uintptr(size)+headroom))
+	}
+	return host, nil
+}
+
+func unmapPages(host []byte) error {
+	return unix.MunmapPtr(unsafe.Pointer(unsafe.SliceData(host)), uintptr(len(host)))
 }

@@ -1,10 +1,11 @@
 package device
 
 import (
-	"errors"
 	"fmt"
 	"sync/atomic"
 	"unsafe"
+
+	"github.com/gdsembed/gdsembed/internal/invalid"
 )
 
 // Buffer is a range of memory on a device. It is a small value: copies and slices of it share
@@ -35,9 +36,9 @@ func (d *Device) Wrap(ptr uintptr, size int64) (Buffer, error) {
 	err := d.call("wrap", func() error {
 		switch {
 		case d.gpu == nil:
-			return errors.New("wrap host memory with HostBuffer")
+			return invalid.Errorf("wrap host memory with HostBuffer")
 		case size < 0:
-			return fmt.Errorf("negative size %d", size)
+			return invalid.Errorf("negative size %d", size)
 		case size == 0:
 			return nil
 		}
@@ -67,7 +68,7 @@ func (b Buffer) Bytes() []byte {
 // Slice returns size bytes of b, from offset on.
 func (b Buffer) Slice(offset, size int64) (Buffer, error) {
 	if offset < 0 || size < 0 || size > b.size-offset {
-		return Buffer{}, fmt.Errorf("%d bytes at offset %d do not fit a buffer of %d", size, offset, b.size)
+		return Buffer{}, invalid.Errorf("%d bytes at offset %d do not fit a buffer of %d", size, offset, b.size)
 	}
 	b.ptr += uintptr(offset)
 	b.size = size
@@ -104,7 +105,7 @@ func (b Buffer) transfer(op string, size int, move func() error) error {
 	case b.freed():
 		return fmt.Errorf("%s: buffer %w", op, ErrClosed)
 	case int64(size) > b.size:
-		return fmt.Errorf("%s of %d bytes: the buffer holds %d", op, size, b.size)
+		return invalid.Errorf("%s of %d bytes: the buffer holds %d", op, size, b.size)
 	case size == 0:
 		return nil
 	case b.lease.dev == nil:
@@ -136,10 +137,10 @@ func (d *Device) Check(b Buffer) error {
 	}
 	home := b.lease.dev
 	if home == nil || home.gpu == nil {
-		return fmt.Errorf("the buffer is in host memory, but the work runs on %v", d)
+		return invalid.Errorf("the buffer is in host memory, but the work runs on %v", d)
 	}
 	if d.gpu == nil || home.ordinal != d.ordinal {
-		return fmt.Errorf("the buffer is on %v, but the work runs on %v", home, d)
+		return invalid.Errorf("the buffer is on %v, but the work runs on %v", home, d)
 	}
 	return nil
 }

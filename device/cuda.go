@@ -16,12 +16,16 @@ import (
 const oldestCapability = 75
 
 type cudaDriver struct {
-	device      cu.Device
-	context     cu.CUContext
-	description string
+	device            cu.Device
+	context           cu.CUContext
+	description       string
+	computeCapability int
 
-	mu      sync.Mutex
-	modules map[string]cu.Module // by PTX text
+	modulesMu sync.Mutex
+	modules   map[string]cu.Module // by PTX text
+
+	streamsMu   sync.Mutex
+	idleStreams []cu.Stream // for uploads and downloads
 }
 
 func openCUDA(ordinal int) (driver, error) {
@@ -42,7 +46,8 @@ func openCUDA(ordinal int) (driver, error) {
 	if err := errors.Join(nameErr, majorErr, minorErr); err != nil {
 		return nil, err
 	}
-	if major*10+minor < oldestCapability {
+	g.computeCapability = major*10 + minor
+	if g.computeCapability < oldestCapability {
 		return nil, fmt.Errorf("%s has compute capability %d.%d, and the kernels need 7.5", name, major, minor)
 	}
 	g.description = fmt.Sprintf("%s, driver for CUDA %d.%d", name, cu.Version()/1000, cu.Version()%1000/10)
@@ -53,6 +58,8 @@ func openCUDA(ordinal int) (driver, error) {
 }
 
 func (g *cudaDriver) model() string { return g.description }
+
+func (g *cudaDriver) capability() int { return g.computeCapability }
 
 func (g *cudaDriver) enter() error {
 	runtime.LockOSThread()
@@ -74,6 +81,9 @@ func (g *cudaDriver) close() error {
 		for _, module := range g.modules {
 			err = errors.Join(err, module.Unload())
 		}
+		for _, stream := range g.idleStreams {
+			err = errors.Join(err, stream.Destroy())
+		}
 		g.leave()
 	}
 	return errors.Join(err, g.device.ReleasePrimaryCtx())
@@ -89,13 +99,49 @@ func (*cudaDriver) alloc(size int64) (uintptr, error) {
 
 func (*cudaDriver) free(ptr uintptr) error { return cu.MemFree(cu.DevicePtr(ptr)) }
 
-func (*cudaDriver) download(dst []byte, src uintptr) error {
-	return cu.MemcpyDtoH(unsafe.Pointer(&dst[0]), cu.DevicePtr(src), int64(len(dst)))
+func (g *cudaDriver) upload(dst uintptr, src []byte) error {
+	return g.copyAlone(func(stream cu.Stream) error {
+		return cu.MemcpyHtoDAsync(cu.DevicePtr(dst), unsafe.Pointer(&src[0]), int64(len(src)), stream)
+	})
+}
+
+func (g *cudaDriver) download(dst []byte, src uintptr) error {
+	return g.copyAlone(func(stream cu.Stream) error {
+		return cu.MemcpyDtoHAsync(unsafe.Pointer(&dst[0]), cu.DevicePtr(src), int64(len(dst)), stream)
+	})
+}
+
+func (*cudaDriver) wait() error { return cu.Synchronize() }
+
+// copyAlone runs a copy on a non-blocking stream that has no other work, and waits for it. The
+// default and per-thread streams would first wait for whatever PyTorch has queued.
+func (g *cudaDriver) copyAlone(start func(cu.Stream) error) error {
+	stream, err := g.takeCopyStream()
+	if err != nil {
+		return err
+	}
+	err = errors.Join(start(stream), stream.Synchronize())
+	g.streamsMu.Lock()
+	defer g.streamsMu.Unlock()
+	g.idleStreams = append(g.idleStreams, stream)
+	return err
+}
+
+func (g *cudaDriver) takeCopyStream() (cu.Stream, error) {
+	g.streamsMu.Lock()
+	defer g.streamsMu.Unlock()
+	last := len(g.idleStreams) - 1
+	if last < 0 {
+		return cu.MakeStream(cu.NonBlocking)
+	}
+	stream := g.idleStreams[last]
+	g.idleStreams = g.idleStreams[:last]
+	return stream, nil
 }
 
 func (g *cudaDriver) load(ptx, name string) (any, error) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
+	g.modulesMu.Lock()
+	defer g.modulesMu.Unlock()
 	module, loaded := g.modules[ptx]
 	if !loaded {
 		var err error

@@ -9,11 +9,12 @@ package device
 #cgo LDFLAGS: -L/usr/local/cuda/lib64 -L/opt/cuda/lib64 -lcuda -Wl,--wrap=cuInit
 #include <cuda.h>
 
-// gorgonia.org/cu ends the process at start-up when cuInit fails. The linker sends its call here
-// instead, and Open makes the real one, where a failure is an error like any other.
+// gorgonia.org/cu calls cuInit when the program is loaded, and ends the process if that fails. The
+// linker sends its call here instead, and Open makes the real one. So a failure is an error like any
+// other, and until then a program can still fork or set CUDA_VISIBLE_DEVICES.
 CUresult __real_cuInit(unsigned int flags);
 CUresult __wrap_cuInit(unsigned int flags) {
-	__real_cuInit(flags);
+	(void)flags;
 	return CUDA_SUCCESS;
 }
 
@@ -24,13 +25,6 @@ static CUresult pin_host(void *host, size_t size, CUdeviceptr *ptr) {
 	}
 	return status;
 }
-
-// A copy from pageable memory returns once it is staged, before it arrives, and our streams do not
-// wait for it. On the per-thread stream we can wait for this copy and for nobody else's work.
-static CUresult upload(CUdeviceptr dst, const void *src, size_t size) {
-	CUresult status = cuMemcpyHtoDAsync(dst, src, size, CU_STREAM_PER_THREAD);
-	return status == CUDA_SUCCESS ? cuStreamSynchronize(CU_STREAM_PER_THREAD) : status;
-}
 */
 import "C"
 
@@ -38,6 +32,8 @@ import (
 	"cmp"
 	"fmt"
 	"unsafe"
+
+	"github.com/gdsembed/gdsembed/internal/invalid"
 )
 
 func initCUDA() error { return statusError(C.__real_cuInit(0)) }
@@ -50,10 +46,6 @@ func (*cudaDriver) pin(host []byte) (uintptr, error) {
 
 func (*cudaDriver) unpin(host []byte) error {
 	return statusError(C.cuMemHostUnregister(unsafe.Pointer(&host[0])))
-}
-
-func (*cudaDriver) upload(dst uintptr, src []byte) error {
-	return statusError(C.upload(C.CUdeviceptr(dst), unsafe.Pointer(&src[0]), C.size_t(len(src))))
 }
 
 // checkRange looks at the reserved range and not at the mapping, because allocators such as
@@ -69,14 +61,14 @@ func (g *cudaDriver) checkRange(ptr uintptr, size int64) error {
 		C.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:   unsafe.Pointer(&ordinal),
 	} {
 		if err := statusError(C.cuPointerGetAttribute(value, attribute, C.CUdeviceptr(ptr))); err != nil {
-			return fmt.Errorf("%#x is not GPU memory: %w", ptr, err)
+			return invalid.Errorf("%#x is not GPU memory: %w", ptr, err)
 		}
 	}
 	if int(ordinal) != int(g.device) {
-		return fmt.Errorf("%#x is on cuda:%d", ptr, ordinal)
+		return invalid.Errorf("%#x is on cuda:%d", ptr, ordinal)
 	}
 	if left := int64(uintptr(start+length) - ptr); size > left {
-		return fmt.Errorf("%d bytes at %#x run past their allocation, which has %d left", size, ptr, left)
+		return invalid.Errorf("%d bytes at %#x run past their allocation, which has %d left", size, ptr, left)
 	}
 	return nil
 }

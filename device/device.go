@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 
 	"github.com/gdsembed/gdsembed/internal/fault"
+	"github.com/gdsembed/gdsembed/internal/invalid"
 )
 
 var (
@@ -21,20 +22,31 @@ var (
 	ErrOutOfMemory = errors.New("out of memory")
 	// ErrClosed is returned on use of a closed device or stream, or of a freed buffer.
 	ErrClosed = errors.New("already closed or freed")
+	// ErrInvalid is returned for an argument that breaks a rule. It is also gds.ErrInvalid.
+	ErrInvalid = invalid.Err
+	// ErrFailed is returned when the driver or the operating system fails a call for another cause.
+	// After some failures of a GPU, such as an illegal address, the process must restart.
+	ErrFailed = errors.New("the device failed")
 )
+
+func init() {
+	fault.Attach = func(d any, hook fault.Hook) { d.(*Device).faults = hook }
+}
 
 // Device is the host or one GPU. It is safe for concurrent use.
 type Device struct {
 	gpu      driver // nil on the host
 	ordinal  int
 	fallback error
+	faults   fault.Hook
 
-	life   sync.RWMutex // calls hold it shared, so Close never pulls memory from under one
+	// openMu is taken before ownedMu. Calls hold it shared, so Close never pulls memory from under one.
+	openMu sync.RWMutex
 	closed atomic.Bool
 
-	mu    sync.Mutex
-	owned map[*resource]struct{}
-	bytes int64
+	ownedMu sync.Mutex
+	owned   map[*resource]struct{}
+	bytes   int64
 }
 
 // resource is something that Close must give back if its user has not.
@@ -62,7 +74,7 @@ func Open(spec string) (*Device, error) {
 	number, isCUDA := strings.CutPrefix(spec, "cuda:")
 	ordinal, err := strconv.ParseUint(number, 10, 16)
 	if !isCUDA || err != nil {
-		return nil, fmt.Errorf("unknown device %q: use auto, cpu or cuda:N", spec)
+		return nil, invalid.Errorf("unknown device %q: use auto, cpu or cuda:N", spec)
 	}
 	gpu, err := openCUDA(int(ordinal))
 	if err != nil {
@@ -97,26 +109,45 @@ func (d *Device) Model() string {
 	return d.gpu.model()
 }
 
+// Capability is a GPU's compute capability as major × 10 + minor, such as 90, and 0 on the host.
+func (d *Device) Capability() int {
+	if d.gpu == nil {
+		return 0
+	}
+	return d.gpu.capability()
+}
+
 // Fallback says why "auto" took the host. It is nil in every other case.
 func (d *Device) Fallback() error { return d.fallback }
 
 // Allocated is the number of bytes allocated and not yet freed, pinned and pooled ones included.
 func (d *Device) Allocated() int64 {
-	d.mu.Lock()
-	defer d.mu.Unlock()
+	d.ownedMu.Lock()
+	defer d.ownedMu.Unlock()
 	return d.bytes
+}
+
+// Wait returns when the GPU has finished all that this process has queued for it, on any stream of any
+// library. On the host it returns at once.
+func (d *Device) Wait() error {
+	return d.call("wait", func() error {
+		if d.gpu == nil {
+			return nil
+		}
+		return d.gpu.wait()
+	})
 }
 
 // Close frees every buffer and stream that is still open. Closing again does nothing.
 func (d *Device) Close() error {
-	d.life.Lock()
-	defer d.life.Unlock()
+	d.openMu.Lock()
+	defer d.openMu.Unlock()
 	if d.closed.Swap(true) {
 		return nil
 	}
-	d.mu.Lock()
+	d.ownedMu.Lock()
 	left := slices.Collect(maps.Keys(d.owned))
-	d.mu.Unlock()
+	d.ownedMu.Unlock()
 	var errs []error
 	for _, r := range left {
 		errs = append(errs, d.inContext(func() error { return d.disown(r) }))
@@ -129,19 +160,30 @@ func (d *Device) Close() error {
 
 // call runs f while the device is open, and names the device and op in its error.
 func (d *Device) call(op string, f func() error) error {
-	d.life.RLock()
-	defer d.life.RUnlock()
+	d.openMu.RLock()
+	defer d.openMu.RUnlock()
 	err := ErrClosed
 	if !d.closed.Load() {
 		// The injected fault comes after the call, as the failure of asynchronous work does.
-		if err = d.inContext(f); err == nil {
-			err = fault.At(op)
+		err = d.inContext(f)
+		if err == nil {
+			err = d.faults.At(op)
 		}
 	}
 	if err != nil {
-		return fmt.Errorf("%v: %s: %w", d, op, err)
+		return fmt.Errorf("%v: %s: %w", d, op, classify(err))
 	}
 	return nil
+}
+
+// classify gives ErrFailed to an error of the driver or the operating system that has no class yet.
+func classify(err error) error {
+	for _, class := range []error{ErrNoGPU, ErrOutOfMemory, ErrClosed, ErrInvalid} {
+		if errors.Is(err, class) {
+			return err
+		}
+	}
+	return fmt.Errorf("%w: %w", ErrFailed, err)
 }
 
 func (d *Device) inContext(f func() error) error {
@@ -155,15 +197,15 @@ func (d *Device) inContext(f func() error) error {
 	return f()
 }
 
-// acquire runs create, and keeps what it made on the books until drop or Close.
+// acquire runs create, and remembers what it made until drop or Close.
 func (d *Device) acquire(op string, bytes int64, create func() (release func() error, err error)) (*resource, error) {
 	r := &resource{bytes: bytes}
 	err := d.call(op, func() (err error) {
 		if r.release, err = create(); err != nil {
 			return err
 		}
-		d.mu.Lock()
-		defer d.mu.Unlock()
+		d.ownedMu.Lock()
+		defer d.ownedMu.Unlock()
 		d.owned[r] = struct{}{}
 		d.bytes += bytes
 		return nil
@@ -176,8 +218,8 @@ func (d *Device) acquire(op string, bytes int64, create func() (release func() e
 
 // drop releases r, unless that has happened already.
 func (d *Device) drop(r *resource) error {
-	d.life.RLock()
-	defer d.life.RUnlock()
+	d.openMu.RLock()
+	defer d.openMu.RUnlock()
 	if d.closed.Load() {
 		return nil
 	}
@@ -185,13 +227,13 @@ func (d *Device) drop(r *resource) error {
 }
 
 func (d *Device) disown(r *resource) error {
-	d.mu.Lock()
+	d.ownedMu.Lock()
 	_, owned := d.owned[r]
 	if owned {
 		delete(d.owned, r)
 		d.bytes -= r.bytes
 	}
-	d.mu.Unlock()
+	d.ownedMu.Unlock()
 	if !owned {
 		return nil
 	}

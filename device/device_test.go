@@ -3,16 +3,20 @@ package device_test
 import (
 	"errors"
 	"math/rand/v2"
+	"os"
+	"os/exec"
+	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/gdsembed/gdsembed/device"
 	dt "github.com/gdsembed/gdsembed/internal/devicetest"
+	"golang.org/x/sys/unix"
 )
 
 func TestOpenNamesWhatItRefuses(t *testing.T) {
 	for _, spec := range []string{"gpu", "cuda:", "cuda:-1", "cuda:x", "7"} {
-		if _, err := device.Open(spec); err == nil || !strings.Contains(err.Error(), spec) {
+		if _, err := device.Open(spec); !errors.Is(err, device.ErrInvalid) || !strings.Contains(err.Error(), spec) {
 			t.Errorf("Open(%q) = %v", spec, err)
 		}
 	}
@@ -128,4 +132,29 @@ func TestCallersOwnMemory(t *testing.T) {
 			}
 		}
 	})
+}
+
+// The child takes small buffers until its memory limit refuses one, which must not be the Go heap's turn.
+func TestRunningOutOfHostMemoryIsAnError(t *testing.T) {
+	const variable = "GDSEMBED_TEST_EXHAUST"
+	if os.Getenv(variable) == "" {
+		child := exec.Command("/proc/self/exe", "-test.run", t.Name())
+		child.Env = append(os.Environ(), variable+"=1")
+		if out, err := child.CombinedOutput(); err != nil {
+			t.Errorf("%v: %s", err, out)
+		}
+		return
+	}
+	statm, err := os.ReadFile("/proc/self/statm")
+	dt.Check(t, err)
+	pages, err := strconv.ParseUint(strings.Fields(string(statm))[0], 10, 64)
+	limit := pages*uint64(os.Getpagesize()) + 1<<30
+	dt.Check(t, errors.Join(err, unix.Setrlimit(unix.RLIMIT_AS, &unix.Rlimit{Cur: limit, Max: limit})))
+	dev, err := device.Open("cpu")
+	for err == nil {
+		_, err = dev.Alloc(8 << 10)
+	}
+	if !errors.Is(err, device.ErrOutOfMemory) || dev.Allocated() < 256<<20 {
+		t.Errorf("%v after %d bytes", err, dev.Allocated())
+	}
 }

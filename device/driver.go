@@ -1,9 +1,10 @@
 package device
 
-// driver is CUDA, as far as the rest of the package needs it. Apart from model and close, its
-// methods and those of its streams are called between enter and leave.
+// driver is CUDA, as far as the rest of the package needs it. Apart from model, capability and
+// close, its methods and those of its streams are called between enter and leave.
 type driver interface {
 	model() string
+	capability() int
 	enter() error
 	leave()
 	close() error
@@ -15,6 +16,7 @@ type driver interface {
 	checkRange(ptr uintptr, size int64) error
 	upload(dst uintptr, src []byte) error
 	download(dst []byte, src uintptr) error
+	wait() error
 
 	load(ptx, name string) (function any, err error)
 	newStream() (driverStream, error)

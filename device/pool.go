@@ -5,17 +5,22 @@ import (
 	"math/bits"
 	"slices"
 	"sync"
+	"sync/atomic"
 )
+
+// maxIdle bounds the number of buffers in a pool, which Alloc searches one by one.
+const maxIdle = 1024
 
 // Pool keeps freed buffers for reuse, because allocating GPU memory takes longer than a cached
 // query and freeing it stalls the whole GPU. It is safe for concurrent use.
 type Pool struct {
-	dev   *Device
-	limit int64
+	dev    *Device
+	limit  int64
+	closed atomic.Bool
 
-	mu    sync.Mutex
-	idle  []Buffer // oldest first
-	bytes int64
+	idleMu sync.Mutex
+	idle   []Buffer // oldest first
+	bytes  int64
 }
 
 // NewPool returns a pool that keeps at most limit idle bytes. With 0 it keeps none.
@@ -41,9 +46,15 @@ func (p *Pool) Alloc(size int64) (Buffer, error) {
 
 // Idle is the number of bytes that the pool holds for reuse.
 func (p *Pool) Idle() int64 {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+	p.idleMu.Lock()
+	defer p.idleMu.Unlock()
 	return p.bytes
+}
+
+// Close frees the buffers that the pool holds for reuse, and makes it keep no more.
+func (p *Pool) Close() error {
+	p.closed.Store(true)
+	return p.trim(0)
 }
 
 func (p *Pool) allocFresh(size int64) (Buffer, error) {
@@ -56,8 +67,8 @@ func (p *Pool) allocFresh(size int64) (Buffer, error) {
 
 // take finds the most recently used buffer that is large enough and wastes at most half itself.
 func (p *Pool) take(size int64) (Buffer, bool) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+	p.idleMu.Lock()
+	defer p.idleMu.Unlock()
 	for i, b := range slices.Backward(p.idle) {
 		if size <= b.size && b.size/2 <= size {
 			p.idle = slices.Delete(p.idle, i, i+1)
@@ -69,23 +80,26 @@ func (p *Pool) take(size int64) (Buffer, bool) {
 }
 
 func (p *Pool) put(b Buffer) error {
-	p.mu.Lock()
+	p.idleMu.Lock()
 	p.idle = append(p.idle, b)
 	p.bytes += b.size
-	p.mu.Unlock()
+	p.idleMu.Unlock()
+	if p.closed.Load() {
+		return p.trim(0)
+	}
 	return p.trim(p.limit)
 }
 
 func (p *Pool) trim(limit int64) error {
-	p.mu.Lock()
+	p.idleMu.Lock()
 	var excess []Buffer
-	for len(excess) < len(p.idle) && p.bytes > limit {
+	for len(excess) < len(p.idle) && (p.bytes > limit || len(p.idle)-len(excess) > maxIdle) {
 		oldest := p.idle[len(excess)]
 		excess = append(excess, oldest)
 		p.bytes -= oldest.size
 	}
 	p.idle = slices.Delete(p.idle, 0, len(excess))
-	p.mu.Unlock()
+	p.idleMu.Unlock()
 	var err error
 	for _, b := range excess {
 		err = errors.Join(err, b.Free())

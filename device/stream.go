@@ -3,6 +3,8 @@ package device
 import (
 	"fmt"
 	"sync/atomic"
+
+	"github.com/gdsembed/gdsembed/internal/invalid"
 )
 
 // Kernel is a GPU function, valid until its device closes.
@@ -58,7 +60,7 @@ func (d *Device) NewStream() (*Stream, error) {
 // Launch queues k on a one-dimensional grid. Each of the kernel's parameters is 8 bytes wide.
 func (s *Stream) Launch(k Kernel, blocks, threads int, args ...uint64) error {
 	if k.dev != s.dev {
-		return fmt.Errorf("%v: launch: the kernel was not loaded on this device", s.dev)
+		return invalid.Errorf("%v: launch: the kernel was not loaded on this device", s.dev)
 	}
 	return s.call("launch", func() error { return s.raw.launch(k.function, blocks, threads, args) })
 }
@@ -67,7 +69,7 @@ func (s *Stream) Launch(k Kernel, blocks, threads int, args ...uint64) error {
 func (s *Stream) Copy(dst, src Buffer) error {
 	return s.call("copy", func() error {
 		if src.size > dst.size {
-			return fmt.Errorf("%d bytes do not fit a buffer of %d", src.size, dst.size)
+			return invalid.Errorf("%d bytes do not fit a buffer of %d", src.size, dst.size)
 		}
 		if err := s.dev.Check(dst); err != nil {
 			return err

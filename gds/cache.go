@@ -2,20 +2,18 @@ package gds
 
 import (
 	"context"
-	"sync/atomic"
+	"slices"
 
-	"github.com/gdsembed/gdsembed/internal/cache"
+	"github.com/gdsembed/gdsembed/gds/internal/cache"
+	"github.com/gdsembed/gdsembed/gds/internal/fetch"
+	"github.com/gdsembed/gdsembed/internal/invalid"
 )
 
-// Cache keeps whole records in the device's memory, under Read, Rerank and Prefetch. A scan does
-// not flush it, a record in use is never evicted, and Put, Delete and Refresh keep it coherent.
+// Cache keeps whole records in the device's memory, under Read, Rerank and Prefetch. They stay in the
+// store's encoding, and tuning any but fp16 is [ErrInvalid]. A scan does not flush it,
+// a record in use is never evicted, and Put, Delete and Refresh keep it coherent.
 // While it is disabled it behaves as one that has no room.
-type Cache struct {
-	e          *Engine
-	noBypass   atomic.Bool
-	generation atomic.Uint64
-	edits      atomic.Uint64 // rises when a document's values may change without a commit
-}
+type Cache struct{ engine *Engine }
 
 // CacheStats describes the cache. Hits and Misses count from Open.
 type CacheStats struct {
@@ -35,53 +33,23 @@ type CacheStats struct {
 func (s CacheStats) HitRate() float64 { return share(s.Hits, s.Hits+s.Misses) }
 
 // Cache returns the engine's cache. [Engine.Stats] describes it.
-func (e *Engine) Cache() *Cache { return &e.cache }
+func (e *Engine) Cache() *Cache { return &Cache{e} }
 
 // Resize replaces the cache with an empty one of so many bytes, or disables it with 0. Both exist
 // for a moment; if there is no room for that, the old one stays.
 func (h *Cache) Resize(bytes int64) error {
 	if bytes < 0 {
-		return invalid("a cache of %d bytes", bytes)
+		return invalid.Errorf("a cache of %d bytes", bytes)
 	}
-	return h.change(func(old *slab) (err error) {
-		e := h.e
-		var next *slab
-		if bytes > 0 {
-			if next, err = e.newSlab(bytes); err != nil {
-				return err
-			}
-			next.books.ResetBypass(!h.noBypass.Load())
-		}
-		e.view.Lock()
-		e.slab = next
-		e.view.Unlock()
-		if old != nil {
-			h.invalidated()
-			old.release()
-		}
-		return nil
-	})
+	return h.engine.whileOpen(func() error { return h.engine.cache.Resize(bytes) })
 }
 
 // Clear empties the cache.
-func (h *Cache) Clear() error {
-	return h.change(func(s *slab) error {
-		if s != nil {
-			s.books.Advance(h.e.current.info.Generation, s.books.Freeze())
-			h.invalidated()
-		}
-		return nil
-	})
-}
+func (h *Cache) Clear() error { return h.change(h.engine.cache.Clear) }
 
 // Invalidate drops documents, and reports which were there.
 func (h *Cache) Invalidate(ids []int64) (present []bool, err error) {
-	err = h.change(func(s *slab) error {
-		if present = make([]bool, len(ids)); s != nil {
-			present = s.discard(ids)
-		}
-		return nil
-	})
+	err = h.change(func() { present = h.engine.cache.Invalidate(ids) })
 	return present, err
 }
 
@@ -89,67 +57,114 @@ func (h *Cache) Invalidate(ids []int64) (present []bool, err error) {
 // While under 2% of lookups hit a full cache, the bypass admits only one miss in 16, since
 // admitting is what a cache costs. It ends when the hit rate passes 4%.
 func (h *Cache) SetAutoBypass(on bool) error {
-	h.noBypass.Store(!on)
-	return h.ResetBypass()
+	return h.change(func() { h.engine.cache.SetAutoBypass(on) })
 }
 
 // ResetBypass ends a bypass, and forgets the hit rate that led to it.
-func (h *Cache) ResetBypass() error {
-	return h.change(func(s *slab) error {
-		if s != nil {
-			s.books.ResetBypass(!h.noBypass.Load())
-		}
+func (h *Cache) ResetBypass() error { return h.change(h.engine.cache.ResetBypass) }
+
+func (h *Cache) change(f func()) error {
+	return h.engine.whileOpen(func() error {
+		f()
 		return nil
 	})
 }
 
 // Contains reports which documents are cached. It does not count as a use of them.
-func (h *Cache) Contains(ids []int64) (cached []bool, err error) {
-	err = h.e.run(context.Background(), func(c *call) error {
-		c.quiet = true
-		err := c.setIDs(ids)
-		c.lookUp()
-		return err
-	}, func(c *call) error {
-		cached = held(c.slots)
-		return nil
-	})
-	return cached, err
+func (h *Cache) Contains(ids []int64) (_ []bool, err error) {
+	r, err := h.engine.begin(context.Background())
+	if err != nil {
+		return nil, err
+	}
+	defer r.end(&err)
+	if err := checkCount(ids); err != nil {
+		return nil, err
+	}
+	return r.contains(ids)
+}
+
+func (r *request) contains(ids []int64) ([]bool, error) {
+	cached, slots := make([]bool, 0, len(ids)), make([]cache.Slot, min(len(ids), fetch.Window))
+	for part := range slices.Chunk(ids, fetch.Window) {
+		if err := context.Cause(r.Ctx); err != nil {
+			return nil, err
+		}
+		slots = slots[:len(part)]
+		r.Cache.Lookup(part, slots, false)
+		cached = append(cached, pinned(slots)...)
+		r.Cache.Release(slots, false)
+	}
+	return cached, nil
 }
 
 // Query returns the cached documents among ids, packed, and the other ids. It does no IO.
 func (h *Cache) Query(ctx context.Context, ids []int64) (hits *Batch, missing []int64, err error) {
-	err = h.e.run(ctx, func(c *call) error { return c.find(ids) }, func(c *call) (err error) {
-		n := 0
-		for doc, slot := range c.slots {
-			if !slot.Held() {
-				missing = append(missing, ids[doc])
-				continue
-			}
-			c.moveDocument(n, doc)
-			n++
+	r, err := h.engine.begin(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer r.end(&err)
+	slots, err := r.pinAll(ids, true)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer r.Cache.Release(slots, false)
+	var cached []int64
+	for i, slot := range slots {
+		if slot.Pinned() {
+			cached = append(cached, ids[i])
+		} else {
+			missing = append(missing, ids[i])
 		}
-		c.keepDocuments(n)
-		hits, err = c.fetchBatch(ctx, false)
-		return err
-	})
+	}
+	hits, err = r.read(cached, false, fetch.Options{Quiet: true})
 	return hits, missing, err
 }
 
 // Lookup is Read for documents that are expected to be cached. A miss is [ErrNotCached].
-func (h *Cache) Lookup(ctx context.Context, ids []int64) (batch *Batch, err error) {
-	err = h.e.run(ctx, func(c *call) error { return c.findAll(ids) }, func(c *call) (err error) {
-		if err = c.requireCached(); err == nil {
-			batch, err = c.fetchBatch(ctx, false)
-		}
+func (h *Cache) Lookup(ctx context.Context, ids []int64) (_ *Batch, err error) {
+	r, err := h.engine.begin(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer r.end(&err)
+	slots, err := r.pinAll(ids, true)
+	if err != nil {
+		return nil, err
+	}
+	defer r.Cache.Release(slots, false)
+	if err := r.requireCached(ids, slots); err != nil {
+		return nil, err
+	}
+	return r.read(ids, false, fetch.Options{Quiet: true})
+}
+
+// pinAll keeps the cached documents among ids from being evicted until the caller releases the slots.
+// With use, it counts as a use of them.
+func (r *request) pinAll(ids []int64, use bool) ([]cache.Slot, error) {
+	if err := checkCount(ids); err != nil {
+		return nil, err
+	}
+	slots := make([]cache.Slot, len(ids))
+	r.Pin(ids, slots, use)
+	return slots, nil
+}
+
+// requireCached fails unless every slot is pinned. An id that the store lacks is the worse fault.
+func (r *request) requireCached(ids []int64, slots []cache.Slot) error {
+	miss := slices.IndexFunc(slots, func(slot cache.Slot) bool { return !slot.Pinned() })
+	if miss < 0 {
+		return nil
+	}
+	if _, err := r.lengths(ids); err != nil {
 		return err
-	})
-	return batch, err
+	}
+	return &fetch.Error{ID: ids[miss], Err: ErrNotCached}
 }
 
 // ReadNoEvict is Read, except that misses are cached only in free space.
 func (h *Cache) ReadNoEvict(ctx context.Context, ids []int64) (*Batch, error) {
-	return h.e.read(ctx, ids, false, cache.IfRoom)
+	return h.engine.read(ctx, ids, false, fetch.Options{Admission: cache.IfRoom})
 }
 
 // PrefillOptions configures a prefill.
@@ -167,52 +182,28 @@ func (o PrefillOptions) admission() cache.Admission {
 
 // Prefill reads documents into the cache, and reports which of them it holds afterwards.
 func (h *Cache) Prefill(ctx context.Context, ids []int64, options PrefillOptions) (fitted []bool, err error) {
-	err = h.e.run(ctx, func(c *call) error {
-		c.quiet, c.admission = true, options.admission()
-		return c.findAll(ids)
-	}, func(c *call) error {
-		if c.slab == nil {
-			return nil
-		}
-		return c.fetch(ctx)
-	})
+	r, err := h.engine.begin(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return h.Contains(ids)
-}
-
-// change runs f while no commit or other change can replace the slab, which may be nil.
-func (h *Cache) change(f func(*slab) error) error {
-	if err := h.e.enter(); err != nil {
-		return err
+	defer r.end(&err)
+	if _, err := r.lengths(ids); err != nil { // an unknown id must evict nothing
+		return nil, err
 	}
-	defer h.e.calls.Done()
-	h.e.changing.Lock()
-	defer h.e.changing.Unlock()
-	return f(h.e.slab)
-}
-
-func (h *Cache) invalidated() {
-	h.generation.Add(1)
-	h.edits.Add(1)
-}
-
-func (h *Cache) describe(stats *CacheStats) {
-	h.e.view.RLock()
-	defer h.e.view.RUnlock()
-	stats.Generation, stats.AutoBypass = h.generation.Load(), !h.noBypass.Load()
-	if s := h.e.slab; s != nil {
-		counts := s.books.Counts()
-		stats.Capacity, stats.Bytes, stats.Documents = s.memory.Size(), counts.Bytes, counts.Records
-		stats.Evictions, stats.Bypassed = counts.Evictions, counts.Bypassed
+	if r.Cache.Enabled() {
+		documents := r.Select(ids, fetch.Options{Admission: options.admission(), Quiet: true})
+		defer documents.Close()
+		if err := documents.Fetch(fetch.Discard{}); err != nil {
+			return nil, err
+		}
 	}
+	return r.contains(ids)
 }
 
-func held(slots []cache.Slot) []bool {
+func pinned(slots []cache.Slot) []bool {
 	mask := make([]bool, len(slots))
 	for i, slot := range slots {
-		mask[i] = slot.Held()
+		mask[i] = slot.Pinned()
 	}
 	return mask
 }

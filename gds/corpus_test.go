@@ -13,7 +13,9 @@ import (
 	"testing"
 
 	"github.com/gdsembed/gdsembed/index"
+	"github.com/gdsembed/gdsembed/internal/codec"
 	dt "github.com/gdsembed/gdsembed/internal/devicetest"
+	"github.com/gdsembed/gdsembed/internal/storeparts"
 	"github.com/gdsembed/gdsembed/internal/view"
 	"golang.org/x/sys/unix"
 )
@@ -28,7 +30,8 @@ var (
 type corpus struct {
 	dir   string
 	shape index.Shape
-	docs  map[int64]index.Document
+	docs  map[int64]index.Document // as they read back
+	codec *codec.Codec
 }
 
 func seeded(seed uint64) *rand.Rand { return rand.New(rand.NewPCG(seed, 9)) }
@@ -39,12 +42,16 @@ func randomDoc(r *rand.Rand, shape index.Shape, id int64, tokens int) index.Docu
 
 // newCorpus stores documents 0 to n-1, with 0 to longest tokens. Every 50th has none.
 func newCorpus(tb testing.TB, shape index.Shape, n, longest int) *corpus {
+	return newEncodedCorpus(tb, index.EncodingFP16, shape, n, longest)
+}
+
+func newEncodedCorpus(tb testing.TB, encoding index.Encoding, shape index.Shape, n, longest int) *corpus {
 	r := seeded(uint64(n))
 	docs := make([]index.Document, n)
 	for id := range docs {
 		docs[id] = randomDoc(r, shape, int64(id), min(id%50, 1)*r.IntN(longest+1))
 	}
-	return storeDocs(tb, shape, docs, index.WriteOptions{})
+	return storeDocs(tb, shape, docs, index.WriteOptions{Encoding: encoding})
 }
 
 func storeDocs(tb testing.TB, shape index.Shape, docs []index.Document, options index.WriteOptions) *corpus {
@@ -52,14 +59,49 @@ func storeDocs(tb testing.TB, shape index.Shape, docs []index.Document, options 
 	w, err := index.Create(c.dir, shape, options)
 	dt.Check(tb, err)
 	for _, doc := range docs {
-		c.docs[doc.ID] = doc
 		dt.Check(tb, w.Put(doc))
 	}
 	dt.Check(tb, w.Commit(tb.Context()))
+	c.record(tb, docs)
 	return c
 }
 
-func (c *corpus) clone() *corpus { return &corpus{c.dir, c.shape, maps.Clone(c.docs)} }
+// record makes docs part of what the store, as it now is, must hold.
+func (c *corpus) record(tb testing.TB, docs []index.Document) {
+	store, err := index.Open(c.dir)
+	dt.Check(tb, err)
+	c.codec = storeparts.Of(store).Codec()
+	dt.Check(tb, store.Close())
+	for _, doc := range docs {
+		c.expect(doc)
+	}
+}
+
+// expect makes a document, after one rounding to the store's encoding, part of what it must hold.
+func (c *corpus) expect(doc index.Document) index.Document {
+	decoded, stored := doc, make([]byte, len(doc.BOW)/max(c.shape.BOW, 1)*c.codec.TokenBytes())
+	decoded.BOW = slices.Clone(doc.BOW)
+	c.codec.Encode(stored, doc.BOW, new(codec.Scratch))
+	c.codec.Decode(decoded.BOW, stored, new(codec.Scratch))
+	c.docs[doc.ID] = decoded
+	return doc
+}
+
+var encodings = []index.Encoding{index.EncodingFP16, index.EncodingInt8, index.Encoding4Bit, index.Encoding2Bit, index.Encoding1Bit}
+
+// eachEncoding runs test on every device and transport in fp16. The other encodings take turns
+// with the transports, to which they are all just bytes.
+func eachEncoding(t *testing.T, test func(t *testing.T, encoding index.Encoding, options Options)) {
+	eachSetup(t, func(t *testing.T, options Options) {
+		for i, encoding := range encodings {
+			if i == 0 || transports[i%len(transports)] == options.IO {
+				t.Run(string(encoding), func(t *testing.T) { test(t, encoding, options) })
+			}
+		}
+	})
+}
+
+func (c *corpus) clone() *corpus { return &corpus{c.dir, c.shape, maps.Clone(c.docs), c.codec} }
 
 // ready prepares a transport for a test, and picks the GPU where the build has one.
 func ready(tb testing.TB, options Options) Options {
@@ -200,6 +242,14 @@ func (c *corpus) score(q Query, id int64, weight float64) float64 {
 	return weight*dot + (1-weight)*sum
 }
 
+// tolerance allows for the rounding of decoded values, which grows with the lengths of these vectors.
+func (c *corpus) tolerance(q Query) float64 {
+	if c.codec != nil && c.codec.Lossy() {
+		return 1e-3 * math.Sqrt(float64(1+len(q.BOW)*c.shape.BOW/8))
+	}
+	return 1e-3
+}
+
 // compareHits says how hits differ from a full ranking of ids.
 func (c *corpus) compareHits(hits []Hit, q Query, ids []int64, weight float64) error {
 	left := map[int64]bool{}
@@ -208,7 +258,7 @@ func (c *corpus) compareHits(hits []Hit, q Query, ids []int64, weight float64) e
 	}
 	for i, hit := range hits {
 		want := c.score(q, hit.ID, weight)
-		if !left[hit.ID] || !hit.Scored || math.Abs(float64(hit.Score)-want) > 1e-3*max(1, math.Abs(want)) || i > 0 && hit.Score > hits[i-1].Score {
+		if !left[hit.ID] || !hit.Scored || !(math.Abs(float64(hit.Score)-want) <= c.tolerance(q)*max(1, math.Abs(want))) || i > 0 && hit.Score > hits[i-1].Score {
 			return fmt.Errorf("%w: hit %d is %+v, want a score of %v", errWrong, i, hit, want)
 		}
 		delete(left, hit.ID)

@@ -3,7 +3,8 @@
 //
 // [Open] starts an [Engine] on a store that package index wrote. [Engine.Read] returns documents
 // as a CLS and a BOW matrix, [Engine.ReadInto] fills the caller's own memory, and [Engine.Rerank]
-// returns ranked hits. [Engine.Prefetch] hides the disk behind a first-stage search, and
+// returns ranked hits. [Engine.Search] finds the candidates itself, through the sketch that
+// [Engine.BuildSketch] makes. [Engine.Prefetch] hides the disk behind a first-stage search, and
 // [Engine.Cache] skips it for popular documents. [Engine.Put], [Engine.Delete] and
 // [Engine.Compact] change the store while it serves.
 //

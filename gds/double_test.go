@@ -5,6 +5,7 @@ package gds
 import (
 	"errors"
 	"os"
+	"strings"
 	"testing"
 	"time"
 
@@ -15,12 +16,12 @@ import (
 )
 
 // provideCuFile puts the double in libcufile's place, and checks afterwards that it never would
-// have hung.
+// have hung, and that nvidia-fs's rules were kept.
 func provideCuFile(tb testing.TB) *cufiletest.Double {
 	double := cufiletest.Install(tb)
 	tb.Cleanup(func() {
-		if counts := double.Counts(); counts.Overdrafts > 0 {
-			tb.Errorf("cuFile would have hung: %+v", counts)
+		if counts := double.Counts(); counts.Overdrafts+counts.Violations > 0 {
+			tb.Errorf("cuFile would have hung, or nvidia-fs refused a read: %+v", counts)
 		}
 	})
 	return double
@@ -39,11 +40,14 @@ func TestCuFileFaults(t *testing.T) {
 	double.Set(cufiletest.Faults{RefuseBuffers: true})
 	e, err := Open(c.dir, Options{IO: "cufile"})
 	dt.Check(t, err)
+	if reason := e.Info().IOReason; !strings.Contains(reason, "refused to register") {
+		t.Errorf("a refused registration is reported as %q", reason)
+	}
 	for faults, want := range map[cufiletest.Faults]error{
-		{FailRead: 40}: unix.EIO, {FailSubmit: 2}: cufile.StatusSubmitFailed, {FailPoll: 2}: nil, {ShortRead: 7}: nil,
+		{FailRead: 40}: unix.EIO, {FailPoll: 2}: cufile.StatusInternal, {FailPoll: 2, TryAgain: true}: nil, {ShortRead: 7}: nil,
 	} {
 		double.Set(faults)
-		if err := c.checked(ids)(e.Read(t.Context(), ids)); errors.Is(err, errWrong) || want != nil && !errors.Is(err, want) {
+		if err := c.checked(ids)(e.Read(t.Context(), ids)); !errors.Is(err, want) {
 			t.Errorf("%+v: %v", faults, err)
 		}
 		double.Set(cufiletest.Faults{})
@@ -57,6 +61,42 @@ func TestCuFileFaults(t *testing.T) {
 		t.Error("cufile.log was left in the working directory")
 	}
 }
+
+// The double's failed submit leaves a read landing, which would spoil the next user of its slot.
+func TestAFailedSubmitQuarantinesItsSlot(t *testing.T) {
+	c, double := newCorpus(t, usual, 2000, 60), provideCuFile(t)
+	for tryAgain, want := range map[bool]error{false: cufile.StatusSubmitFailed, true: nil} {
+		e, err := Open(c.dir, Options{IO: "cufile", ArenaBytes: 1 << 20})
+		dt.Check(t, err)
+		double.Set(cufiletest.Faults{FailSubmit: 1, TryAgain: tryAgain})
+		if err := c.checked([]int64{7, 900})(e.Read(t.Context(), []int64{7, 900})); !errors.Is(err, want) {
+			t.Errorf("got %v, want %v", err, want)
+		}
+		c.mustRead(t, e, span(0, 2000))
+		double.Set(cufiletest.Faults{})
+		if err := e.Close(); !errors.Is(err, ErrTimeout) {
+			t.Errorf("Close freed memory that a read may land in: %v", err)
+		}
+	}
+}
+
+func TestDMAIsReportedForTheStoresOwnStorage(t *testing.T) {
+	c, double := newCorpus(t, usual, 10, 60), provideCuFile(t)
+	double.Set(cufiletest.Faults{NvidiaFS: true})
+	memoryDisk, err := os.MkdirTemp("/dev/shm", "gdsembed") //nolint:usetesting // t.TempDir cannot choose the filesystem
+	if err != nil {
+		t.Skipf("there is no tmpfs to stand for storage without DMA: %v", err)
+	}
+	defer os.RemoveAll(memoryDisk)
+	dt.Check(t, c.open(t, Options{}).Snapshot(t.Context(), memoryDisk))
+	e, err := Open(memoryDisk, Options{IO: "cufile"})
+	if info := closeLater(t, e, err).Info(); info.DMA || !strings.Contains(info.IOReason, "store's storage") {
+		t.Errorf("%+v", info)
+	}
+}
+
+// enforceDMARules has the double refuse what nvidia-fs would.
+func enforceDMARules(tb testing.TB) { provideCuFile(tb).Set(cufiletest.Faults{NvidiaFS: true}) }
 
 func TestCuFileIntoHostMemoryUsesNoBatches(t *testing.T) {
 	c, double := newCorpus(t, usual, 500, 60), provideCuFile(t)

@@ -8,57 +8,86 @@ import (
 	"sync"
 	"time"
 
+	"github.com/gdsembed/gdsembed/cufile"
 	"github.com/gdsembed/gdsembed/device"
+	"github.com/gdsembed/gdsembed/gds/internal/cache"
+	"github.com/gdsembed/gdsembed/gds/internal/fetch"
+	"github.com/gdsembed/gdsembed/gds/internal/scheduler"
+	"github.com/gdsembed/gdsembed/gds/internal/snapshot"
+	"github.com/gdsembed/gdsembed/gds/internal/transport"
+	"github.com/gdsembed/gdsembed/gds/internal/workers"
 	"github.com/gdsembed/gdsembed/index"
-	"github.com/gdsembed/gdsembed/internal/scheduler"
-	"github.com/gdsembed/gdsembed/internal/transport"
-	"github.com/gdsembed/gdsembed/internal/workers"
+	"github.com/gdsembed/gdsembed/internal/codec"
+	"github.com/gdsembed/gdsembed/internal/fault"
+	"github.com/gdsembed/gdsembed/internal/storeparts"
 	"golang.org/x/sync/semaphore"
 )
 
-// executorPatience is how long Options.Executor may leave a task unstarted.
-const executorPatience = time.Second
+const (
+	// executorPatience is how long Options.Executor may leave a task unstarted.
+	executorPatience = time.Second
+	// prefetchesAtOnce bounds the prefetches that plan, read or score at a time.
+	prefetchesAtOnce = 8
+	// choosersEach bounds the queries that hold scores for every centroid, for each worker.
+	choosersEach = 4
+)
 
 // Engine serves one store on one device. It is safe for concurrent use.
+//
+// Its locks and turns are taken in this order, and a request that reads takes none of the first four:
+//
+//  1. compactionTurn, for a whole compaction or build of a sketch
+//  2. writeTurn, for a commit or the start of either
+//  3. the store's lock files (see package index)
+//  4. the snapshot tracker's refreshMu, for a whole refresh
+//  5. prefetchTurns, for a part of a prefetch
+//  6. chooserTurns, for one query's shortlist
+//  7. a workspace, for one piece of work
+//  8. the cache's locks, in the order that package cache gives
+//
+// The rest are held for moments, with nothing taken under them: admissionMu, the tracker's
+// currentMu, the scheduler's stateMu, a prefetch's stateMu and the meter's countsMu. The retrainer's
+// runMu is too, above those.
 type Engine struct {
 	dir     string
 	options Options
 	shape   index.Shape
+	seams   seams
 
-	dev       *device.Device
-	pool      *device.Pool
-	transport *transport.Transport
-	scheduler *scheduler.Scheduler
-	workers   *workers.Pool[*workspace]
-	cache     Cache
-	meter     meter
+	dev        *device.Device
+	transport  *transport.Transport
+	workspaces []*fetch.Workspace
+	pipeline   fetch.Pipeline
+	snapshots  *snapshot.Tracker
+	cache      *cache.Cache
+	meter      meter
+	retrainer  retrainer
 
-	// A request holds view shared from taking the snapshot to looking in the cache, so that the
-	// two agree.
-	view     sync.RWMutex
-	current  *snapshot
-	slab     *slab               // nil without a cache
-	changing sync.Mutex          // held by whoever replaces current or slab
-	writing  *semaphore.Weighted // queues this process's writers
+	compactionTurn, writeTurn, prefetchTurns, chooserTurns *semaphore.Weighted
 
-	life      context.Context // ends at Close
-	end       context.CancelCauseFunc
-	entering  sync.RWMutex
-	calls     sync.WaitGroup
-	snapshots sync.WaitGroup // those not yet closed
-	closing   sync.Once
+	life        context.Context // ends at Close
+	endLife     context.CancelCauseFunc
+	admissionMu sync.RWMutex // keeps a call from being admitted after Close has begun to wait
+	calls       sync.WaitGroup
+	closing     sync.Once
+}
+
+// seams are where tests reach into one engine.
+type seams struct {
+	faults      fault.Hook
+	assumeDMA   cufile.DMA
+	wrapQueue   func(transport.Queue, error) (transport.Queue, error)
+	closeDevice func(*device.Device) error
 }
 
 // Open starts an engine on the store in dir.
-func Open(dir string, options Options) (*Engine, error) {
-	return open(dir, options, (*transport.Transport).NewQueue)
-}
+func Open(dir string, options Options) (*Engine, error) { return open(dir, options, seams{}) }
 
-// queueMaker is the seam where tests put faults between the scheduler and the transport.
-type queueMaker func(t *transport.Transport, number int) (transport.Queue, error)
-
-func open(dir string, options Options, newQueue queueMaker) (_ *Engine, err error) {
-	e := &Engine{writing: semaphore.NewWeighted(1)}
+func open(dir string, options Options, seams seams) (_ *Engine, err error) {
+	e := &Engine{
+		seams: seams, compactionTurn: semaphore.NewWeighted(1), writeTurn: semaphore.NewWeighted(1),
+		prefetchTurns: semaphore.NewWeighted(prefetchesAtOnce),
+	}
 	if e.options, err = options.withDefaults(); err != nil {
 		return nil, err
 	}
@@ -69,140 +98,144 @@ func open(dir string, options Options, newQueue queueMaker) (_ *Engine, err erro
 	if err != nil {
 		return nil, err
 	}
-	e.cache.e, e.shape = e, store.Info().Shape
-	e.life, e.end = context.WithCancelCause(context.Background())
-	if err = e.start(store, newQueue); err != nil {
+	if err := store.CheckModel(e.options.Model); err != nil {
+		return nil, errors.Join(err, store.Close())
+	}
+	e.shape = store.Info().Shape
+	e.life, e.endLife = context.WithCancelCause(context.Background())
+	if err = e.start(store); err != nil {
 		return nil, errors.Join(err, e.Close(), store.Close())
 	}
 	info := e.Info()
 	e.options.Logger.Info("opened", "store", e.dir, "device", info.Device, "device_reason", info.DeviceReason,
 		"io", info.IO, "io_reason", info.IOReason, "direct", info.Direct)
-	warming := e.current.retain()
+	warming := e.snapshots.Pin()
 	e.calls.Go(func() {
-		defer warming.release()
-		warming.store.Warm(e.life)
+		defer warming.Release()
+		warming.Store.Warm(e.life)
 	})
 	return e, nil
 }
 
-func (e *Engine) start(store *index.Store, newQueue queueMaker) (err error) {
+func (e *Engine) start(store *index.Store) (err error) {
 	o := e.options
-	if e.dev, err = device.Open(o.Device); err != nil {
-		return err
-	}
-	e.pool = e.dev.NewPool(*o.PoolBytes)
-	spaces := make([]*workspace, o.workerCount(e.dev.IsGPU()))
-	for i := range spaces {
-		if spaces[i], err = newWorkspace(e.dev, e.shape); err != nil {
+	if e.dev = o.SharedDevice; e.dev == nil {
+		if e.dev, err = device.Open(o.Device); err != nil {
 			return err
 		}
+		fault.Attach(e.dev, e.seams.faults)
 	}
-	e.workers, err = workers.Start(spaces, workers.Config{CPUs: o.CPUs, Executor: o.Executor, Patience: executorPatience, Backlog: o.Depth})
-	if err != nil {
+	e.pipeline = fetch.Pipeline{Device: e.dev, Pool: e.dev.NewPool(*o.PoolBytes), Verify: !o.SkipChecksums}
+	e.cache = cache.New(e.dev, e.pipeline.Pool, e.shape, o.Logger)
+	if err := e.startWorkers(storeparts.Of(store).Codec()); err != nil {
 		return err
 	}
-	e.transport, err = transport.Open(transport.Config{
-		Name: o.IO, Device: e.dev, ArenaBytes: o.ArenaBytes, Buffered: o.Buffered, Queues: o.Queues, Depth: o.Depth, Sample: sampleFile(store),
-	})
-	if err != nil {
+	if err := e.startReading(store); err != nil {
 		return err
 	}
-	e.scheduler, err = scheduler.New(scheduler.Config{
-		NewQueue:   func(lane int) (transport.Queue, error) { return newQueue(e.transport, lane) },
-		ArenaBytes: o.ArenaBytes, Lanes: e.transport.Queues, Depth: o.Depth, Gap: *o.MergeGap, Timeout: o.ReadTimeout, Log: o.Logger,
-	})
-	if err != nil {
-		return err
-	}
-	if e.current, err = e.newSnapshot(store); err != nil {
+	if e.snapshots, err = snapshot.NewTracker(store, e.transport, o.Logger); err != nil {
 		return err
 	}
 	return e.cache.Resize(o.CacheBytes)
 }
 
+func (e *Engine) startWorkers(c *codec.Codec) (err error) {
+	o := e.options
+	for range o.workerCount(e.dev.IsGPU()) {
+		w, err := fetch.NewWorkspace(e.dev, c)
+		if err != nil {
+			return err
+		}
+		e.workspaces = append(e.workspaces, w)
+	}
+	e.chooserTurns = semaphore.NewWeighted(int64(choosersEach * len(e.workspaces)))
+	e.pipeline.Workers, err = workers.Start(e.workspaces, workers.Config{
+		CPUs: o.CPUs, Executor: o.Executor, Patience: executorPatience, Serial: e.dev.IsGPU(),
+	})
+	return err
+}
+
+func (e *Engine) startReading(store *index.Store) (err error) {
+	o := e.options
+	t, err := transport.Open(transport.Config{
+		Name: o.IO, Device: e.dev, ArenaBytes: o.ArenaBytes, Buffered: o.Buffered, Queues: o.Queues, Depth: o.Depth,
+		Sample: snapshot.Sample(store), Faults: e.seams.faults, AssumeDMA: e.seams.assumeDMA,
+	})
+	if err != nil {
+		return err
+	}
+	e.transport, e.pipeline.Arena = t, t.Arena
+	config := scheduler.Config{
+		NewQueue: e.seams.queues(t.NewQueue), ArenaBytes: t.Arena.Size(), Alignment: t.Alignment, MaxRead: t.MaxRead,
+		Lanes: t.Queues, Depth: o.Depth, DepthEach: t.DepthEach(), Gap: *o.MergeGap, Timeout: o.ReadTimeout, Log: o.Logger,
+	}
+	if t.HasMovableQueues() {
+		config.NewMovableQueue = e.seams.queues(t.NewMovableQueue)
+	}
+	e.pipeline.Scheduler, err = scheduler.New(config)
+	return err
+}
+
+func (s seams) queues(newQueue func(int) (transport.Queue, error)) func(int) (transport.Queue, error) {
+	if s.wrapQueue == nil {
+		return newQueue
+	}
+	return func(n int) (transport.Queue, error) { return s.wrapQueue(newQueue(n)) }
+}
+
 // Close interrupts the calls in progress, waits for the reads in flight and frees everything,
-// batches and the device's buffers included. Closing again does nothing.
+// batches and the device's buffers included unless that is shared. Closing again does nothing.
 //
-// If reads timed out and never ended, they may still land in the arena. Close then leaves the
-// device open, and returns [ErrTimeout].
+// If reads were given up on and have not ended, they may still land in the arena. Close then leaves
+// the arena and the device open, and returns [ErrTimeout].
 func (e *Engine) Close() (err error) {
 	e.closing.Do(func() {
-		e.entering.Lock()
-		e.end(ErrClosed)
-		e.entering.Unlock()
-		if e.scheduler != nil {
-			e.scheduler.Stop()
-		}
-		e.calls.Wait()
-		drained := e.scheduler == nil || e.scheduler.Drain()
-		if e.workers != nil {
-			e.workers.Close()
-		}
-		e.current.release()
-		e.snapshots.Wait()
-		e.slab.release()
-		if !drained {
-			err = fmt.Errorf("%w earlier and may still land, so the device's memory stays allocated", ErrTimeout)
+		drained := e.stop()
+		if e.dev == nil {
 			return
 		}
-		if e.transport != nil {
-			err = e.transport.Close()
+		err = errors.Join(e.cache.Close(), e.pipeline.Pool.Close())
+		for _, w := range e.workspaces {
+			err = errors.Join(err, w.Close())
 		}
-		if e.dev != nil {
-			err = errors.Join(err, e.dev.Close())
+		if !drained {
+			err = errors.Join(err, fmt.Errorf("%w earlier and may still land, so the device's memory stays allocated", ErrTimeout))
+			return
+		}
+		err = errors.Join(err, e.transport.Close())
+		if e.options.SharedDevice == nil {
+			err = errors.Join(err, e.seams.close(e.dev))
 		}
 	})
 	return err
 }
 
-// enter admits a call, which Close then waits for, until e.calls.Done.
-func (e *Engine) enter() error {
-	e.entering.RLock()
-	defer e.entering.RUnlock()
-	if e.life.Err() != nil {
-		return ErrClosed
+func (s seams) close(dev *device.Device) error {
+	if s.closeDevice == nil {
+		return dev.Close()
 	}
-	e.calls.Add(1)
-	return nil
+	return s.closeDevice(dev)
 }
 
-// Device is where the engine's matrices live. It closes with the engine.
+// stop ends whatever has been started, and reports whether every read has ended too.
+func (e *Engine) stop() (drained bool) {
+	e.admissionMu.Lock()
+	e.endLife(ErrClosed)
+	e.admissionMu.Unlock()
+	e.calls.Wait()
+	drained = true
+	if e.pipeline.Scheduler != nil {
+		e.pipeline.Scheduler.Stop()
+		drained = e.pipeline.Scheduler.Drain()
+	}
+	if e.pipeline.Workers != nil {
+		e.pipeline.Workers.Close()
+	}
+	if e.snapshots != nil {
+		e.snapshots.Close()
+	}
+	return drained
+}
+
+// Device is where the engine's matrices live. It closes with the engine, unless it is shared.
 func (e *Engine) Device() *device.Device { return e.dev }
-
-// Info is what an engine serves, and how.
-type Info struct {
-	Store index.Info `json:"store"` // as of the last refresh
-
-	Device       string `json:"device"` // "cpu" or "cuda:N"
-	Model        string `json:"model"`
-	DeviceReason string `json:"device_reason,omitempty"` // why "auto" took the host
-
-	IO       string `json:"io"` // "cufile", "uring" or "pread"
-	IOReason string `json:"io_reason"`
-	DMA      bool   `json:"dma"`    // reads go straight to the GPU; false in cuFile's compatibility mode
-	Direct   bool   `json:"direct"` // every data file is read with O_DIRECT
-	Queues   int    `json:"queues"`
-
-	Workers   int       `json:"workers"`
-	Placement Placement `json:"placement"`
-}
-
-// Info describes the engine.
-func (e *Engine) Info() Info {
-	e.view.RLock()
-	defer e.view.RUnlock()
-	info := Info{
-		Store: e.current.info, Device: e.dev.String(), Model: e.dev.Model(),
-		IO: e.transport.Name, IOReason: e.transport.Reason, DMA: e.transport.DMA, Direct: !e.options.Buffered,
-		Queues: e.transport.Queues, Workers: e.options.workerCount(e.dev.IsGPU()), Placement: e.options.placement(e.dev.IsGPU()),
-	}
-	if why := e.dev.Fallback(); why != nil {
-		info.DeviceReason = why.Error()
-	}
-	for _, f := range e.current.files {
-		if f.File != nil && !f.Direct {
-			info.Direct = false
-		}
-	}
-	return info
-}

@@ -9,14 +9,16 @@ import (
 	"os"
 	"runtime/pprof"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/gdsembed/gdsembed/device"
+	"github.com/gdsembed/gdsembed/gds/internal/fetch"
+	"github.com/gdsembed/gdsembed/gds/internal/workers"
 	"github.com/gdsembed/gdsembed/index"
 	dt "github.com/gdsembed/gdsembed/internal/devicetest"
-	"github.com/gdsembed/gdsembed/internal/fault"
-	"github.com/gdsembed/gdsembed/internal/workers"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 )
@@ -27,7 +29,7 @@ func TestOpenNamesWhatItRefuses(t *testing.T) {
 		"floppy": {IO: "floppy"}, "tpu": {Device: "tpu"}, "ArenaBytes": {ArenaBytes: 100}, "Depth": {Depth: -1}, "Queues": {Queues: 1000},
 		"negative": {CacheBytes: -1}, "CPU 1000": {CPUs: []int{1000}}, "not both": {CPUs: []int{0}, Executor: func(func()) {}},
 	} {
-		if _, err := Open(c.dir, options); err == nil || !strings.Contains(err.Error(), cause) {
+		if _, err := Open(c.dir, options); !errors.Is(err, ErrInvalid) || !strings.Contains(err.Error(), cause) {
 			t.Errorf("%s: %v", cause, err)
 		}
 	}
@@ -38,19 +40,20 @@ func TestOpenNamesWhatItRefuses(t *testing.T) {
 
 func TestAutoFallsBackToPreadAndSaysWhy(t *testing.T) {
 	c := newCorpus(t, usual, 100, 40)
-	defer fault.Inject(func(op string) error {
+	refused := withFaults(func(op string) error {
 		if op == "io_uring_setup" {
 			return unix.EPERM
 		}
 		return nil
-	})()
+	})
 	var log bytes.Buffer
-	e := c.open(t, Options{Logger: slog.New(slog.NewTextHandler(&log, nil))})
+	e, err := open(c.dir, ready(t, Options{Logger: slog.New(slog.NewTextHandler(&log, nil))}), refused)
+	closeLater(t, e, err)
 	if info := e.Info(); !info.DMA && (info.IO != "pread" || !strings.Contains(info.IOReason, "seccomp") || !strings.Contains(log.String(), "seccomp")) {
 		t.Errorf("%+v, and logged %q", info, &log)
 	}
 	c.mustRead(t, e, span(0, 100))
-	if _, err := Open(c.dir, Options{IO: "uring"}); !errors.Is(err, unix.EPERM) {
+	if _, err := open(c.dir, Options{IO: "uring"}, refused); !errors.Is(err, unix.EPERM) {
 		t.Errorf("uring by name: %v", err)
 	}
 }
@@ -64,13 +67,9 @@ func TestWorkerPlacement(t *testing.T) {
 		cpu++
 	}
 	pinned := c.open(t, Options{Device: "cpu", CPUs: []int{cpu}})
-	seen := make(chan unix.CPUSet)
-	pinned.workers.Go(func(*workspace) {
-		var set unix.CPUSet
-		_ = unix.SchedGetaffinity(0, &set)
-		seen <- set
-	})
-	if set, info := <-seen, pinned.Info(); set.Count() != 1 || !set.IsSet(cpu) || info.Placement != PlacementExact || info.Workers != 1 {
+	var set unix.CPUSet
+	dt.Check(t, pinned.pipeline.Workers.Do(func(*fetch.Workspace) error { return unix.SchedGetaffinity(0, &set) }))
+	if info := pinned.Info(); set.Count() != 1 || !set.IsSet(cpu) || info.Placement != PlacementExact || info.Workers != 1 {
 		t.Errorf("pinned to %d CPUs: %+v", set.Count(), info)
 	}
 
@@ -102,15 +101,18 @@ func TestWritersExcludeEachOther(t *testing.T) {
 	if err := e.Delete(t.Context(), []int64{1}); !errors.Is(err, index.ErrLocked) {
 		t.Errorf("beside another writer: %v", err)
 	}
-	dt.Check(t, other.Abort())
+	time.AfterFunc(5*time.Millisecond, func() { _ = other.Abort() })
+	dt.Check(t, c.open(t, Options{WriteWait: time.Hour}).Put(t.Context(), []index.Document{c.docs[1]}))
 	if err := e.Delete(t.Context(), []int64{1, 9}); !errors.Is(err, ErrNotFound) {
 		t.Errorf("an unknown id: %v", err)
 	}
 	c.mustRead(t, e, span(0, 3))
 
 	dt.Check(t, errors.Join(os.Rename(c.dir, c.dir+".old"), os.Rename(newCorpus(t, tiny, 4, 3).dir, c.dir)))
-	if e.Refresh() == nil {
-		t.Error("refreshed into another store")
+	for _, err := range []error{e.Refresh(), e.Delete(t.Context(), []int64{1}), e.Compact(t.Context(), index.CompactOptions{})} {
+		if !errors.Is(err, ErrReplaced) {
+			t.Errorf("with another store in its place: %v", err)
+		}
 	}
 	c.mustRead(t, e, span(0, 3))
 }
@@ -123,17 +125,23 @@ func TestCancelAndCloseAtRandomMoments(t *testing.T) {
 	eachSetup(t, func(t *testing.T, options Options) {
 		options.CacheBytes, options.ArenaBytes = 256<<10, 1<<20
 		for round := range uint64(3) {
-			e := c.open(t, options)
+			var reading sync.WaitGroup
+			e, err := open(c.dir, ready(t, options), seams{closeDevice: func(dev *device.Device) error {
+				reading.Wait() // a batch that a caller still holds is no leak
+				return closeWithoutLeaks(dev)
+			}})
+			closeLater(t, e, err)
 			var callers errgroup.Group
+			reading.Add(64)
 			for caller := range uint64(64) {
-				callers.Go(func() error { return callUntilClosed(c, e, q, round<<8|caller) })
+				callers.Go(func() error {
+					defer reading.Done()
+					return callUntilClosed(c, e, q, round<<8|caller)
+				})
 			}
 			time.Sleep(time.Duration(seeded(round).IntN(150)) * time.Millisecond)
 			callers.Go(e.Close)
 			dt.Check(t, errors.Join(e.Close(), callers.Wait()))
-			if left := e.dev.Allocated(); left != 0 {
-				t.Fatalf("%d bytes left", left)
-			}
 		}
 	})
 }
@@ -173,6 +181,7 @@ func TestUseAfterClose(t *testing.T) {
 		second(e.Read(ctx, ids)), e.ReadInto(ctx, ids, &batch.Matrices), second(e.Rerank(ctx, q, ids, RerankOptions{})),
 		second(e.Score(ctx, q, batch, RerankOptions{})), second(e.Prefetch(ctx, q, RerankOptions{})), finishErr, second(e.Resolve(nil)),
 		e.Put(ctx, nil), e.Delete(ctx, ids), e.Compact(ctx, index.CompactOptions{}), e.Refresh(),
+		e.Snapshot(ctx, t.TempDir()), second(e.ReadNames(ctx, nil)), second(e.DeleteNamesIfPresent(ctx, nil)),
 		e.Cache().Resize(1), e.Cache().Replace(nil), second(e.Cache().Contains(ids)),
 	} {
 		if !errors.Is(err, ErrClosed) {

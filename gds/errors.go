@@ -4,8 +4,8 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/gdsembed/gdsembed/gds/internal/scheduler"
 	"github.com/gdsembed/gdsembed/index"
-	"github.com/gdsembed/gdsembed/internal/scheduler"
 )
 
 var (
@@ -19,13 +19,16 @@ var (
 	ErrCorrupt = index.ErrCorrupt
 	// ErrInvalid is returned for an option or argument that breaks a rule or a limit.
 	ErrInvalid = index.ErrInvalid
+	// ErrReplaced is returned by Refresh and by writes once another store, or a copy with another
+	// history, has taken the path. The engine goes on serving its own: open a new one.
+	ErrReplaced = index.ErrReplaced
 	// ErrNotCached is returned by the cache's strict calls for a document that it does not hold.
 	ErrNotCached = errors.New("not in the cache")
 )
 
 // DocumentError is a failure that concerns one document. The engine stays usable.
 type DocumentError struct {
-	ID   int64
+	ID   int64  // -1 for a name that the store lacks
 	Name string // its string id, if the store has those
 	File string // its data file, if that is at fault
 	Err  error
@@ -33,7 +36,10 @@ type DocumentError struct {
 
 func (e *DocumentError) Error() string {
 	what := fmt.Sprint("document ", e.ID)
-	if e.Name != "" {
+	switch {
+	case e.Name != "" && e.ID < 0:
+		what = fmt.Sprintf("document %.100q", e.Name)
+	case e.Name != "":
 		what = fmt.Sprintf("document %q (id %d)", e.Name, e.ID)
 	}
 	if e.File != "" {
@@ -44,7 +50,3 @@ func (e *DocumentError) Error() string {
 
 // Unwrap returns e.Err.
 func (e *DocumentError) Unwrap() error { return e.Err }
-
-func invalid(format string, args ...any) error {
-	return fmt.Errorf("%w: %s", ErrInvalid, fmt.Sprintf(format, args...))
-}

@@ -5,16 +5,87 @@ package gds
 import (
 	"bytes"
 	"errors"
+	"os"
+	"os/exec"
+	"runtime"
 	"testing"
+	"time"
+	"unsafe"
 
+	"github.com/gdsembed/gdsembed/device"
 	"github.com/gdsembed/gdsembed/index"
 	dt "github.com/gdsembed/gdsembed/internal/devicetest"
 	"github.com/gdsembed/gdsembed/parse"
 	"golang.org/x/sync/errgroup"
+	"gorgonia.org/cu"
 )
 
 // provideCuFile has nothing to do: this build tests the real library.
 func provideCuFile(testing.TB) {}
+
+// enforceDMARules has nothing to do either: where there is an nvidia-fs, it enforces them.
+func enforceDMARules(testing.TB) {}
+
+// spinPTX waits until the word that it is given is not zero.
+const spinPTX = `.version 6.3
+.target sm_75
+.address_size 64
+.visible .entry spin(.param .u64 flag) {
+	.reg .u64 %address; .reg .u32 %value; .reg .pred %zero;
+	ld.param.u64 %address, [flag];
+again:
+	ld.volatile.global.u32 %value, [%address];
+	setp.eq.u32 %zero, %value, 0;
+	@%zero bra again;
+	ret;
+}`
+
+// PyTorch queues its work on the legacy stream. Here that work ends only after the calls have.
+func TestCallsDoNotWaitForTheLegacyStream(t *testing.T) {
+	c, q := newCorpus(t, usual, 300, 40), randomQuery(seeded(1), usual, 8)
+	e := c.open(t, Options{CacheBytes: 1 << 20})
+	use := func() error {
+		return errors.Join(c.rerank(t, e, q, span(0, 300)), c.checked(span(0, 300))(e.Read(t.Context(), span(0, 300))))
+	}
+	dt.Check(t, errors.Join(use(), e.Cache().Clear())) // fills the pool
+	flag, err := e.dev.AllocPinned(4)
+	dt.Check(t, err)
+
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	primary, err := cu.Device(0).RetainPrimaryCtx()
+	dt.Check(t, errors.Join(err, cu.PushCurrentCtx(primary)))
+	defer func() { dt.Check(t, errors.Join(second(cu.PopCurrentCtx()), cu.Device(0).ReleasePrimaryCtx())) }()
+	module, err := cu.LoadData(spinPTX)
+	dt.Check(t, err)
+	spin, err := module.Function("spin")
+	address := uint64(flag.Ptr())
+	dt.Check(t, errors.Join(err, spin.Launch(1, 1, 1, 1, 1, 1, 0, cu.Stream{}, []unsafe.Pointer{unsafe.Pointer(&address)})))
+	release := func() { flag.Bytes()[0] = 1 }
+	rescue := time.AfterFunc(20*time.Second, release)
+	err = use()
+	if !rescue.Stop() {
+		t.Error("the calls waited for the legacy stream")
+	}
+	release()
+	dt.Check(t, errors.Join(err, cu.Synchronize(), module.Unload()))
+}
+
+func TestCUDAStartsAtTheFirstOpen(t *testing.T) {
+	const variable = "GDSEMBED_TEST_HIDE_GPUS"
+	if os.Getenv(variable) != "" {
+		t.Setenv("CUDA_VISIBLE_DEVICES", "") // which a CUDA that had started would ignore
+		if _, err := device.Open("cuda:0"); !errors.Is(err, device.ErrNoGPU) {
+			t.Fatalf("with no visible GPU: %v", err)
+		}
+		return
+	}
+	child := exec.Command("/proc/self/exe", "-test.run", t.Name())
+	child.Env = append(os.Environ(), variable+"=1")
+	if out, err := child.CombinedOutput(); err != nil {
+		t.Errorf("%v: %s", err, out)
+	}
+}
 
 // Run this with GDSEMBED_CUFILE_POOLS=default too.
 func TestCuFileNeverHangs(t *testing.T) {

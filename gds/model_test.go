@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"runtime"
 	"slices"
 	"sync"
@@ -18,7 +19,11 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-var soak = flag.Duration("soak", 0, "run the soak test for so long")
+var (
+	soak         = flag.Duration("soak", 0, "run the soak test for so long")
+	soakEncoding = flag.String("soak-encoding", "fp16", "the encoding of its store")
+	long         = flag.Bool("long", false, "run the tests at their full sizes")
+)
 
 const modelIDs = 600
 
@@ -30,6 +35,7 @@ type model struct {
 	served   int // the engine serves this version or the next
 	readers  map[*int]struct{}
 	checks   atomic.Int64
+	stranger string // another store of the same shape
 }
 
 func (m *model) check(request func() (agrees func(*corpus) error)) error {
@@ -88,7 +94,15 @@ func (m *model) read(ctx context.Context, e *Engine, r *rand.Rand) error {
 	return m.check(func() func(*corpus) error {
 		var hits []Hit
 		var err error
-		switch r.IntN(5) {
+		top := len(ids)
+		switch r.IntN(7) {
+		case 5:
+			hits, err = e.Search(ctx, q, SearchOptions{TopK: top, Only: &IDSet{IDs: ids}})
+		case 6: // the shortlist may miss some of the best, but has enough documents, all live
+			hits, err = e.Search(ctx, q, SearchOptions{TopK: top, Shortlist: top})
+			if ids = idsOf(hits); err == nil && len(hits) != top {
+				err = fmt.Errorf("%w: %d hits, want %d", errWrong, len(hits), top)
+			}
 		case 0:
 			hits, err = e.Rerank(ctx, q, ids, how)
 		case 1:
@@ -117,26 +131,43 @@ func (m *model) read(ctx context.Context, e *Engine, r *rand.Rand) error {
 }
 
 // write makes one random change, through e or through another engine that e then catches up with.
-func (m *model) write(ctx context.Context, e, other *Engine, r *rand.Rand) error {
+func (m *model) write(ctx context.Context, e, other *Engine, r *rand.Rand, compacting bool) error {
 	now, h := m.versions[m.served], e.Cache()
 	ids := slices.Compact(slices.Sorted(slices.Values(randomIDs(r, 1+r.IntN(20), modelIDs))))
 	next, writer := now.clone(), []*Engine{e, e, other}[r.IntN(3)]
-	switch r.IntN(12) {
-	case 0:
+	switch choice := r.IntN(13); {
+	case choice == 12 && !compacting:
+		var meanwhile error
+		write := sync.OnceFunc(func() {
+			for range r.IntN(10) {
+				meanwhile = errors.Join(meanwhile, m.write(ctx, e, other, r, true))
+			}
+		})
+		err := writer.BuildSketch(ctx, SketchOptions{Queries: []Query{randomQuery(r, now.shape, 2)}, Progress: func(int64, int64) { write() }})
+		return errors.Join(err, meanwhile, e.Refresh())
+	case choice == 0:
 		return h.Resize([]int64{0, 8 << 10, 64 << 10, 1 << 20}[r.IntN(4)])
-	case 1:
+	case choice == 1:
 		return errors.Join(h.Clear(), second(h.Invalidate(ids)))
-	case 2:
+	case choice == 2:
 		return second(h.Prefill(ctx, now.present(ids), PrefillOptions{NoEvict: r.IntN(2) == 0}))
-	case 3:
+	case choice == 3 && !now.codec.Lossy():
 		var docs []index.Document
 		for _, id := range now.present(ids) {
 			docs = append(docs, now.docs[id])
 		}
 		return second(h.PrefillValues(docs, PrefillOptions{}))
-	case 4:
-		return errors.Join(writer.Compact(ctx, index.CompactOptions{Order: index.Order(r.IntN(2))}), e.Refresh())
-	case 5:
+	case choice == 4 && !compacting:
+		var meanwhile error
+		err := writer.Compact(ctx, index.CompactOptions{Order: index.Order(r.IntN(2)), Started: func() {
+			for range r.IntN(10) {
+				meanwhile = errors.Join(meanwhile, m.write(ctx, e, other, r, true))
+			}
+		}})
+		return errors.Join(err, meanwhile, e.Refresh())
+	case choice == 5 && !compacting:
+		return m.replace(ctx, e, r)
+	case choice == 6:
 		gone := now.present(ids[:1+len(ids)/8])
 		for _, id := range gone {
 			delete(next.docs, id)
@@ -145,18 +176,56 @@ func (m *model) write(ctx context.Context, e, other *Engine, r *rand.Rand) error
 	}
 	var docs []index.Document
 	for _, id := range ids {
-		next.docs[id] = randomDoc(r, now.shape, id, r.IntN(30))
-		docs = append(docs, next.docs[id])
+		docs = append(docs, next.expect(randomDoc(r, now.shape, id, r.IntN(30))))
 	}
 	return m.commit(next, func() error { return errors.Join(writer.Put(ctx, docs), e.Refresh()) })
 }
 
+// replace takes a snapshot, and puts it or another store in the store's place.
+func (m *model) replace(ctx context.Context, e *Engine, r *rand.Rand) error {
+	now := m.versions[m.served]
+	backup, aside := now.dir+".backup", now.dir+".aside"
+	if err := errors.Join(os.RemoveAll(backup), e.Snapshot(ctx, backup)); err != nil {
+		return err
+	}
+	swapIn := func(dir string) error { return errors.Join(os.Rename(now.dir, aside), os.Rename(dir, now.dir)) }
+	if r.IntN(2) == 0 { // a faithful copy, which the engine follows
+		return errors.Join(swapIn(backup), os.RemoveAll(aside), e.Refresh())
+	}
+	// The store and the backup each get a commit of their own.
+	next, id := now.clone(), r.Int64N(modelIDs)
+	docs := []index.Document{next.expect(randomDoc(r, now.shape, id, 2))}
+	if err := m.commit(next, func() error { return e.Put(ctx, docs) }); err != nil {
+		return err
+	}
+	stranger := backup
+	if r.IntN(2) == 0 {
+		stranger = m.stranger
+	}
+	w, err := index.Begin(stranger)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(w.Put(randomDoc(r, now.shape, id, 2)), w.Commit(ctx), swapIn(stranger)); err != nil {
+		return err
+	}
+	for _, err := range []error{e.Refresh(), e.Put(ctx, docs)} {
+		if !errors.Is(err, ErrReplaced) {
+			return fmt.Errorf("%w: with %s in the store's place: %w", errWrong, stranger, err)
+		}
+	}
+	return errors.Join(m.read(ctx, e, r), os.Rename(now.dir, stranger), os.Rename(aside, now.dir))
+}
+
 // runModel changes the store until more says to stop, while other goroutines read it.
-func runModel(t *testing.T, options Options, more func(step int, e *Engine) bool) {
-	c := newCorpus(t, index.Shape{CLS: 16, BOW: 24}, modelIDs, 30)
-	m := &model{versions: map[int]*corpus{0: c}, readers: map[*int]struct{}{}}
+func runModel(t *testing.T, encoding index.Encoding, options Options, more func(step int, e *Engine) bool) {
+	c := newEncodedCorpus(t, encoding, index.Shape{CLS: 16, BOW: 24}, modelIDs, 30)
+	m := &model{versions: map[int]*corpus{0: c}, readers: map[*int]struct{}{}, stranger: newCorpus(t, c.shape, 10, 3).dir}
 	options.CacheBytes, options.PoolBytes = 64<<10, new(int64(1<<20))
-	e, other := c.open(t, options), c.open(t, Options{Device: "cpu", IO: "pread"})
+	options.ManualRetraining = true // one in the background would commit while the store is being swapped
+	e, err := open(c.dir, ready(t, options), seams{closeDevice: closeWithoutLeaks})
+	closeLater(t, e, err)
+	other := c.open(t, Options{Device: "cpu", IO: "pread", ManualRetraining: true})
 	var stop atomic.Bool
 	group, ctx := errgroup.WithContext(t.Context())
 	for reader := range uint64(4) {
@@ -170,7 +239,7 @@ func runModel(t *testing.T, options Options, more func(step int, e *Engine) bool
 	group.Go(func() (err error) {
 		defer stop.Store(true)
 		for step, r := 0, seeded(99); err == nil && more(step, e); step++ {
-			err = errors.Join(m.write(ctx, e, other, r), m.read(ctx, e, r))
+			err = errors.Join(m.write(ctx, e, other, r, false), m.read(ctx, e, r))
 		}
 		return err
 	})
@@ -182,8 +251,8 @@ func runModel(t *testing.T, options Options, more func(step int, e *Engine) bool
 }
 
 func TestModel(t *testing.T) {
-	eachSetup(t, func(t *testing.T, options Options) {
-		runModel(t, options, func(step int, _ *Engine) bool { return step < 120 })
+	eachEncoding(t, func(t *testing.T, encoding index.Encoding, options Options) {
+		runModel(t, encoding, options, func(step int, _ *Engine) bool { return step < 120 })
 	})
 }
 
@@ -193,7 +262,7 @@ func TestSoak(t *testing.T) {
 	}
 	var heap, onDevice [2]int64 // the peaks of the run's two halves
 	start := time.Now()
-	runModel(t, Options{}, func(step int, e *Engine) bool {
+	runModel(t, index.Encoding(*soakEncoding), Options{}, func(step int, e *Engine) bool {
 		if half := min(2*time.Since(start) / *soak, 1); step%100 == 0 {
 			var stats runtime.MemStats
 			runtime.GC()

@@ -6,8 +6,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gdsembed/gdsembed/internal/transport"
-	"github.com/gdsembed/gdsembed/internal/workers"
+	"github.com/gdsembed/gdsembed/device"
+	"github.com/gdsembed/gdsembed/gds/internal/workers"
+	"github.com/gdsembed/gdsembed/internal/directio"
+	"github.com/gdsembed/gdsembed/internal/invalid"
 )
 
 // Limits on one call.
@@ -32,10 +34,17 @@ const (
 
 // Options configures [Open]. The zero value suits most services.
 type Options struct {
+	// Model, if set, is the model that makes the caller's queries. Open fails with
+	// [index.ErrWrongModel] unless the store records that the same one made its vectors.
+	Model string
 	// Device is "cpu", "cuda:N", or "auto" (the default): the first GPU if there is one.
 	Device string
-	// IO is "cufile", "uring", "pread", or "auto" (the default): cuFile where it does real DMA,
-	// else io_uring, else pread. A transport that is named works, or Open fails with the cause.
+	// SharedDevice, if set, is used in place of Device. Close leaves it open, so batches outlive the
+	// engine. Close it after the engines that use it, unless one's Close has returned [ErrTimeout].
+	SharedDevice *device.Device
+	// IO is "cufile", "uring", "pread", or "auto" (the default): cuFile where it does real DMA and
+	// a brief probe finds it no slower, else io_uring, else pread. A transport that is named works,
+	// or Open fails with the cause.
 	IO string
 	// Buffered reads through the page cache. The default is O_DIRECT where the filesystem allows.
 	Buffered bool
@@ -53,16 +62,23 @@ type Options struct {
 	// 12 KiB if nil. "gdsbench doctor STORE" measures the best value for a disk.
 	MergeGap *int64
 	// Depth is the most reads in flight: 1,024 by default, or 4,096 if Buffered; at most 32,768.
+	// One request takes up to three eighths of them, or five through cuFile.
 	Depth int
 	// Queues is the number of threads that submit reads, each with a ring or batch handles of its
 	// own: at most 64. The default suits the transport and the number of CPUs.
 	Queues int
 	// ReadTimeout is how long a batch of reads may take before it is given up: 30 s by default.
 	ReadTimeout time.Duration
+	// WriteWait is how long a write waits for one in another engine or process to end, before it
+	// gives up with [index.ErrLocked]. The default is not at all.
+	WriteWait time.Duration
+	// ManualRetraining leaves an outgrown sketch to [Engine.BuildSketch]. By default, a write that
+	// outgrows it starts that in the background, and waits if it is outgrown three times over.
+	ManualRetraining bool
 
-	// Workers is the number of goroutines that verify, split and score on the host. It defaults
-	// to, and is capped at, the CPUs that the process may use. A GPU's kernels are launched by the
-	// calling goroutines, and it is the number of their streams: 8 by default.
+	// Workers is the most goroutines at a time that verify, split and score on the host. It
+	// defaults to, and is capped at, the CPUs that the process may use. A GPU's kernels are launched
+	// by the calling goroutines, and it is how many may do so at once: 8 by default.
 	Workers int
 	// CPUs pins the host's workers to these processors, and caps their number. Open fails if it cannot.
 	CPUs []int
@@ -84,15 +100,15 @@ func (o Options) withDefaults() (Options, error) {
 	o.ReadTimeout, o.Logger = cmp.Or(o.ReadTimeout, defaultReadTimeout), cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
 	switch {
 	case o.ArenaBytes < minArenaBytes:
-		return o, invalid("ArenaBytes is %d, and must be at least %d", o.ArenaBytes, minArenaBytes)
+		return o, invalid.Errorf("ArenaBytes is %d, and must be at least %d", o.ArenaBytes, minArenaBytes)
 	case o.Depth < 0 || o.Depth > maxDepth:
-		return o, invalid("Depth is %d, outside 1 to %d", o.Depth, maxDepth)
+		return o, invalid.Errorf("Depth is %d, outside 1 to %d", o.Depth, maxDepth)
 	case o.Queues < 0 || o.Queues > maxQueues:
-		return o, invalid("Queues is %d, outside 1 to %d", o.Queues, maxQueues)
-	case min(o.CacheBytes, *o.PoolBytes, *o.MergeGap, int64(o.ReadTimeout), int64(o.Workers)) < 0:
-		return o, invalid("CacheBytes, PoolBytes, MergeGap, ReadTimeout and Workers cannot be negative")
+		return o, invalid.Errorf("Queues is %d, outside 1 to %d", o.Queues, maxQueues)
+	case min(o.CacheBytes, *o.PoolBytes, *o.MergeGap, int64(o.ReadTimeout), int64(o.WriteWait), int64(o.Workers)) < 0:
+		return o, invalid.Errorf("CacheBytes, PoolBytes, MergeGap, ReadTimeout, WriteWait and Workers cannot be negative")
 	}
-	o.ArenaBytes &^= transport.Block - 1
+	o.ArenaBytes &^= directio.Block - 1
 	o.CPUs = slices.Compact(slices.Sorted(slices.Values(o.CPUs)))
 	return o, nil
 }

@@ -2,38 +2,45 @@ package gds
 
 import (
 	"context"
-	"errors"
 	"sync"
 
+	"github.com/gdsembed/gdsembed/gds/internal/fetch"
+	"github.com/gdsembed/gdsembed/gds/internal/ranking"
 	"github.com/gdsembed/gdsembed/index"
+	"github.com/gdsembed/gdsembed/internal/invalid"
 )
 
-var errPrefetchOver = errors.New("the prefetch was finished or cancelled")
+var errPrefetchOver = invalid.Errorf("the prefetch was finished or cancelled")
+
+// prefetchPart is how many ids a prefetch scores in one turn.
+const prefetchPart = 1024
 
 // Prefetch reads and scores a query's likely candidates while the first stage is still searching.
 // Its reads give way to every other request. It is safe for concurrent use, and holds no engine
 // resources once its background work has ended, so an abandoned one leaks nothing.
 type Prefetch struct {
-	e   *Engine
-	job *scoring
-	ctx context.Context
+	engine *Engine
+	job    *scoring
+	ctx    context.Context
 
-	mu      sync.Mutex
+	stateMu sync.Mutex           // guards the rest
 	early   map[int64]earlyScore // every id that was added
-	working []prefetchWork       // one for each Add
+	pending []int64              // of those, the ones that the worker has yet to take
+	worker  *prefetchWorker      // nil while none is running
 	over    bool
 }
 
-type prefetchWork struct {
+type prefetchWorker struct {
 	cancel context.CancelFunc
 	done   chan struct{}
 }
 
-// earlyScore holds for as long as its document and the cache's tuned values stay as they were.
+// earlyScore holds for as long as its document is in the same file, and the cache's tuned values
+// stay as they were.
 type earlyScore struct {
-	value             float32
-	ready             bool
-	generation, edits uint64
+	value float32
+	file  uint64 // its serial number, or 0 with no score yet
+	edits uint64
 }
 
 // PrefetchReport says how well a prefetch guessed.
@@ -51,127 +58,152 @@ func (e *Engine) Prefetch(ctx context.Context, query Query, options RerankOption
 	if e.life.Err() != nil {
 		return nil, ErrClosed
 	}
-	job, err := e.newScoring([]Query{query}, options)
+	job, err := newScoring(ctx, e.shape, []Query{query}, options)
 	if err != nil {
 		return nil, err
 	}
-	return &Prefetch{e: e, job: job, ctx: ctx, early: map[int64]earlyScore{}}, nil
+	return &Prefetch{engine: e, job: job, ctx: ctx, early: map[int64]earlyScore{}}, nil
 }
 
 // Add hands over candidates and returns at once. It may be called any number of times, and skips
 // ids that it has seen. Unknown ids and failed reads are left for Finish to meet.
 func (p *Prefetch) Add(ids []int64) error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+	p.stateMu.Lock()
+	defer p.stateMu.Unlock()
 	switch {
 	case p.over:
 		return errPrefetchOver
-	case p.e.life.Err() != nil:
+	case p.engine.life.Err() != nil:
 		return ErrClosed
 	case len(p.early)+len(ids) > MaxIDs:
-		return invalid("more than %d ids in one prefetch", MaxIDs)
+		return invalid.Errorf("more than %d ids in one prefetch", MaxIDs)
 	}
-	fresh := make([]int64, 0, len(ids))
 	for _, id := range ids {
 		if _, seen := p.early[id]; !seen {
-			p.early[id], fresh = earlyScore{}, append(fresh, id)
+			p.early[id] = earlyScore{}
+			p.pending = append(p.pending, id)
 		}
 	}
-	if len(fresh) > 0 {
+	if p.worker == nil && len(p.pending) > 0 {
 		ctx, cancel := context.WithCancel(p.ctx)
-		work := prefetchWork{cancel, make(chan struct{})}
-		p.working = append(p.working, work)
-		go func() {
-			defer close(work.done)
-			defer cancel()
-			p.score(ctx, fresh)
-		}()
+		p.worker = &prefetchWorker{cancel, make(chan struct{})}
+		go p.work(ctx, p.worker)
 	}
 	return nil
 }
 
-// score keeps whatever it has scored by the time that it ends, for whatever reason.
-func (p *Prefetch) score(ctx context.Context, ids []int64) {
-	job := *p.job
-	job.Depth, job.SkipMissing = 0, true
-	edits := p.e.cache.edits.Load()
-	_ = p.e.run(ctx, func(c *call) error {
-		c.background = true
-		return c.chooseCandidates(&job, [][]int64{ids}, nil)
-	}, func(c *call) error {
-		err := c.withQueries(&job, func() error { return c.fetch(ctx) })
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		for _, candidate := range c.ranking.candidates {
-			if candidate.state == scored {
-				p.early[candidate.id] = earlyScore{candidate.score, true, c.snap.info.Generation, edits}
-			}
+func (p *Prefetch) work(ctx context.Context, worker *prefetchWorker) {
+	defer close(worker.done)
+	defer worker.cancel()
+	for ids := p.takePending(ctx); len(ids) > 0; ids = p.takePending(ctx) {
+		if p.engine.prefetchTurns.Acquire(ctx, 1) == nil {
+			_ = p.score(ctx, ids) // Finish meets the same error, if it needs that document
+			p.engine.prefetchTurns.Release(1)
 		}
+	}
+}
+
+// takePending returns the next ids to score. With none, the worker is to end.
+func (p *Prefetch) takePending(ctx context.Context) []int64 {
+	p.stateMu.Lock()
+	defer p.stateMu.Unlock()
+	if len(p.pending) == 0 || ctx.Err() != nil || p.engine.life.Err() != nil {
+		p.pending, p.worker = nil, nil
+		return nil
+	}
+	ids := p.pending[:min(len(p.pending), prefetchPart)]
+	p.pending = p.pending[len(ids):]
+	return ids
+}
+
+// score keeps whatever it has scored by the time that it ends, for whatever reason.
+func (p *Prefetch) score(ctx context.Context, ids []int64) (err error) {
+	edits := p.engine.cache.Edits() // first, so that any change to what it reads comes later
+	r, err := p.engine.begin(ctx)
+	if err != nil {
 		return err
-	})
+	}
+	r.background = true
+	defer r.end(&err)
+	candidates, err := ranking.New(r.Ctx, [][]int64{ids}, p.job.clsWeight)
+	if err != nil {
+		return err
+	}
+	defer candidates.Close()
+	locations := make([]index.Location, len(ids))
+	if err := r.Snapshot.Store.Locate(ids, locations); err != nil {
+		return err
+	}
+	err = r.score(candidates, p.job, fetch.Options{Background: true, SkipMissing: true})
+	p.stateMu.Lock()
+	defer p.stateMu.Unlock()
+	for i, id := range ids {
+		if value, scored := candidates.Score(int32(i)); scored {
+			p.early[id] = earlyScore{value, r.Snapshot.Files[locations[i].Segment].Serial, edits}
+		}
+	}
+	return err
 }
 
 // Wait returns when the work of every Add so far has ended. Finish does not need it.
 func (p *Prefetch) Wait(ctx context.Context) error {
-	p.mu.Lock()
-	working := p.working
-	p.mu.Unlock()
-	for _, work := range working {
-		select {
-		case <-work.done:
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
+	p.stateMu.Lock()
+	worker := p.worker
+	p.stateMu.Unlock()
+	if worker == nil {
+		return nil
 	}
-	return nil
+	select {
+	case <-worker.done:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
 }
 
 // Finish returns exactly what Rerank would for the final candidates. It stops the background work,
-// and reads only the documents that have no score yet or that have changed since they got one.
+// and reads only the documents that have no score yet or that may have changed since they got one.
 func (p *Prefetch) Finish(ctx context.Context, ids []int64) (hits []Hit, report PrefetchReport, err error) {
-	early := p.stop()
-	if early == nil {
+	if !p.stop() {
 		return nil, report, errPrefetchOver
 	}
-	e, lists := p.e, [][]int64{ids}
-	err = e.run(ctx, func(c *call) error {
-		edits := e.cache.edits.Load()
-		return c.chooseCandidates(p.job, lists, func(id int64, at index.Location) (float32, bool) {
-			report.Candidates++
-			s := early[id]
-			if !s.ready || s.edits != edits || !c.snap.unchangedSince(s.generation, at) {
-				return 0, false
-			}
+	r, err := p.engine.begin(ctx)
+	if err != nil {
+		return nil, report, err
+	}
+	defer r.end(&err)
+	if err := checkCount(ids); err != nil {
+		return nil, report, err
+	}
+	edits, lists := p.engine.cache.Edits(), [][]int64{ids}
+	stillValid := func(id int64, at index.Location) (float32, bool) {
+		early := p.early[id]
+		valid := early.edits == edits && early.file == r.Snapshot.Files[at.Segment].Serial
+		report.Candidates++
+		if valid {
 			report.Hits++
-			return s.value, true
-		})
-	}, func(c *call) error {
-		if err := c.withQueries(p.job, func() error { return c.fetch(ctx) }); err != nil {
-			return err
 		}
-		hits, c.cost.prefetch = c.ranking.hits(lists, p.job.TopK)[0], report
-		return nil
-	})
+		return early.value, valid
+	}
+	hits, err = only(rerank(r, p.job, lists, stillValid, hitsOf(lists)))
+	if err == nil {
+		r.prefetch = report
+	}
 	return hits, report, err
 }
 
 // Cancel stops the background work. After Finish or Cancel it does nothing, so it can be deferred.
 func (p *Prefetch) Cancel() { p.stop() }
 
-// stop ends the background work, and returns its scores to the first caller only.
-func (p *Prefetch) stop() map[int64]earlyScore {
-	p.mu.Lock()
-	first, working := !p.over, p.working
+// stop ends the background work, and reports whether it is the first to do so.
+func (p *Prefetch) stop() (first bool) {
+	p.stateMu.Lock()
+	first, worker := !p.over, p.worker
 	p.over = true
-	p.mu.Unlock()
-	for _, work := range working {
-		work.cancel()
+	p.stateMu.Unlock()
+	if worker != nil {
+		worker.cancel()
+		<-worker.done
 	}
-	for _, work := range working {
-		<-work.done
-	}
-	if !first {
-		return nil
-	}
-	return p.early
+	return first
 }

@@ -40,7 +40,7 @@ func TestFinishReadsOnlyTheMisses(t *testing.T) {
 		if s := e.Stats(); report != (PrefetchReport{1000, 900}) || s.Prefetch.HitRate() != 0.9 || s.Documents != 100+1000 {
 			t.Errorf("%+v, and %d documents in the foreground", report, s.Documents)
 		}
-		if _, _, err := p.Finish(t.Context(), nil); err == nil || p.Add(nil) == nil {
+		if _, _, err := p.Finish(t.Context(), nil); !errors.Is(err, ErrInvalid) || !errors.Is(p.Add(nil), ErrInvalid) {
 			t.Error("a finished prefetch went on")
 		}
 		for range 20 { // at whatever point the background work has reached
@@ -64,6 +64,22 @@ func TestFinishNeverUsesAStaleScore(t *testing.T) {
 				t.Errorf("%+v, want %d hits", report, want)
 			}
 		}
+	})
+}
+
+func TestFinishAgreesAfterATunedValueIsEvicted(t *testing.T) {
+	eachDevice(t, func(t *testing.T, options Options) {
+		c, r := uniform(t, 40), seeded(4)
+		options.CacheBytes = 4 * uniformBytes
+		e, q := c.open(t, options), randomQuery(r, usual, 3)
+		wantMask(t, true)(e.Cache().PrefillValues([]index.Document{randomDoc(r, usual, 0, 12)}, PrefillOptions{}))
+		p := startPrefetch(t, e, q, []int64{0})
+		dt.Check(t, p.Wait(t.Context()))
+		for id := int64(1); id < 40; id++ {
+			dt.Check(t, second(e.Cache().Prefill(t.Context(), []int64{id}, PrefillOptions{})))
+		}
+		wantMask(t, false)(e.Cache().Contains([]int64{0}))
+		finishLikeRerank(t, e, p, q, []int64{0})
 	})
 }
 

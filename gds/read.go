@@ -1,16 +1,17 @@
 package gds
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
 
 	"github.com/gdsembed/gdsembed/device"
+	"github.com/gdsembed/gdsembed/gds/internal/fetch"
 	"github.com/gdsembed/gdsembed/index"
-	"github.com/gdsembed/gdsembed/internal/cache"
+	"github.com/gdsembed/gdsembed/internal/half"
+	"github.com/gdsembed/gdsembed/internal/invalid"
 )
-
-const halfBytes = 2
 
 // Matrices are documents on the engine's device, in request order, as row-major fp16.
 type Matrices struct {
@@ -42,100 +43,154 @@ func (b *Batch) Release() error {
 // Read returns documents with their tokens packed, in the order of ids and with any duplicates.
 // An unknown id is a [DocumentError].
 func (e *Engine) Read(ctx context.Context, ids []int64) (*Batch, error) {
-	return e.read(ctx, ids, false, cache.OnMiss)
+	return e.read(ctx, ids, false, fetch.Options{})
 }
 
 // ReadPadded is Read with every document padded to the longest.
 func (e *Engine) ReadPadded(ctx context.Context, ids []int64) (*Batch, error) {
-	return e.read(ctx, ids, true, cache.OnMiss)
+	return e.read(ctx, ids, true, fetch.Options{})
 }
 
 // ReadInto is Read into the caller's memory, which no other work may be using. The caller sets
 // CLS, BOW and PadTo; the buffers may be larger than needed, and the rest is left alone. ReadInto
 // sets Lengths, reusing its memory. A document that does not fit is an error before anything is
 // written. After other errors the contents are undefined, but nothing is written later.
-func (e *Engine) ReadInto(ctx context.Context, ids []int64, into *Matrices) error {
+func (e *Engine) ReadInto(ctx context.Context, ids []int64, into *Matrices) (err error) {
 	if into == nil {
-		return invalid("no matrices to read into")
+		return invalid.Errorf("no matrices to read into")
 	}
-	if err := errors.Join(e.dev.Check(into.CLS), e.dev.Check(into.BOW)); err != nil && e.life.Err() == nil {
-		return invalid("%v", err)
+	r, err := e.begin(ctx)
+	if err != nil {
+		return err
 	}
-	if into.PadTo < 0 || into.PadTo > index.MaxTokens {
-		return invalid("PadTo is %d, outside 0 to %d", into.PadTo, index.MaxTokens)
+	defer r.end(&err)
+	if err := cmp.Or(checkCount(ids), r.checkMatrices(into)); err != nil {
+		return err
 	}
-	return e.run(ctx, func(c *call) error { return c.findAll(ids) }, func(c *call) error {
-		for doc, at := range c.locations {
-			if into.PadTo > 0 && int(at.Tokens) > into.PadTo {
-				return c.snap.documentError(ids[doc], invalid("it has %d tokens, and PadTo is %d", at.Tokens, into.PadTo))
-			}
+	documents := r.Select(ids, fetch.Options{})
+	defer documents.Close()
+	lengths, err := documents.Lengths(into.Lengths)
+	if err != nil {
+		return err
+	}
+	into.Lengths = lengths
+	for doc, tokens := range lengths {
+		if into.PadTo > 0 && int(tokens) > into.PadTo {
+			return &fetch.Error{ID: ids[doc], Err: invalid.Errorf("it has %d tokens, and PadTo is %d", tokens, into.PadTo)}
 		}
-		clsBytes, bowBytes := c.layOut(into)
-		cls, clsErr := into.CLS.Slice(0, clsBytes)
-		bow, bowErr := into.BOW.Slice(0, bowBytes)
-		if clsErr != nil || bowErr != nil {
-			return invalid("the documents need %d bytes of CLS and %d of BOW, and the buffers have %d and %d",
-				clsBytes, bowBytes, into.CLS.Size(), into.BOW.Size())
-		}
-		if min(clsBytes, bowBytes) > 0 && cls.Ptr() < bow.Ptr()+uintptr(bowBytes) && bow.Ptr() < cls.Ptr()+uintptr(clsBytes) {
-			return invalid("the CLS and BOW buffers overlap")
-		}
-		c.matrices = &Matrices{CLS: cls, BOW: bow, PadTo: into.PadTo}
-		return c.fetch(ctx)
-	})
+	}
+	sink, err := into.asSink(e.shape)
+	if err != nil {
+		return err
+	}
+	return documents.Fetch(sink)
+}
+
+// checkMatrices refuses buffers that have been released, or that the engine's device cannot use.
+func (r *request) checkMatrices(m *Matrices) error {
+	if err := errors.Join(r.Device.Check(m.CLS), r.Device.Check(m.BOW)); err != nil {
+		return invalid.Errorf("the matrices: %w", err)
+	}
+	if m.PadTo < 0 || m.PadTo > index.MaxTokens {
+		return invalid.Errorf("PadTo is %d, outside 0 to %d", m.PadTo, index.MaxTokens)
+	}
+	return nil
+}
+
+// asSink returns the parts of the caller's buffers that documents of m.Lengths need.
+func (m *Matrices) asSink(shape index.Shape) (*fetch.Matrices, error) {
+	rows := fetch.NewRows(m.Lengths, m.PadTo)
+	clsBytes, bowBytes := rows.Bytes(shape, half.Bytes)
+	cls, clsErr := m.CLS.Slice(0, clsBytes)
+	bow, bowErr := m.BOW.Slice(0, bowBytes)
+	if clsErr != nil || bowErr != nil {
+		return nil, invalid.Errorf("the documents need %d bytes of CLS and %d of BOW, and the buffers have %d and %d",
+			clsBytes, bowBytes, m.CLS.Size(), m.BOW.Size())
+	}
+	if min(clsBytes, bowBytes) > 0 && cls.Ptr() < bow.Ptr()+uintptr(bowBytes) && bow.Ptr() < cls.Ptr()+uintptr(clsBytes) {
+		return nil, invalid.Errorf("the CLS and BOW buffers overlap")
+	}
+	return &fetch.Matrices{CLS: cls, BOW: bow, Rows: rows}, nil
 }
 
 // Lengths returns documents' token counts without reading them, for sizing buffers.
-func (e *Engine) Lengths(ids []int64) ([]int32, error) {
-	var m Matrices
-	err := e.run(context.Background(), func(c *call) error {
-		c.quiet = true
-		return c.findAll(ids)
-	}, func(c *call) error {
-		c.layOut(&m)
-		return nil
-	})
-	return m.Lengths, err
-}
-
-func (e *Engine) read(ctx context.Context, ids []int64, padded bool, admission cache.Admission) (batch *Batch, err error) {
-	err = e.run(ctx, func(c *call) error { return c.findAll(ids) }, func(c *call) (err error) {
-		c.admission = admission
-		batch, err = c.fetchBatch(ctx, padded)
-		return err
-	})
-	return batch, err
-}
-
-func (c *call) fetchBatch(ctx context.Context, padded bool) (_ *Batch, err error) {
-	b := &Batch{IDs: slices.Clone(c.ids)}
-	for _, at := range c.locations {
-		if padded {
-			b.PadTo = max(b.PadTo, int(at.Tokens))
-		}
-	}
-	clsBytes, bowBytes := c.layOut(&b.Matrices)
-	if b.CLS, err = c.e.pool.Alloc(clsBytes); err == nil {
-		b.BOW, err = c.e.pool.Alloc(bowBytes)
-	}
-	if err == nil {
-		c.matrices = &b.Matrices
-		err = c.fetch(ctx)
-	}
+func (e *Engine) Lengths(ids []int64) (_ []int32, err error) {
+	r, err := e.begin(context.Background())
 	if err != nil {
-		_ = b.Release() // the first error is the one to report
 		return nil, err
 	}
-	return b, nil
+	defer r.end(&err)
+	return r.lengths(ids)
 }
 
-// layOut sets m's lengths and the documents' rows, and returns the bytes that m needs.
-func (c *call) layOut(m *Matrices) (clsBytes, bowBytes int64) {
-	m.Lengths, c.rows = resize(m.Lengths, len(c.ids)), resize(c.rows, len(c.ids))
-	var rows int64
-	for doc, at := range c.locations {
-		m.Lengths[doc], c.rows[doc] = at.Tokens, rows
-		rows += int64(max(int(at.Tokens), m.PadTo))
+// Contains reports which documents the store has.
+func (e *Engine) Contains(ids []int64) (_ []bool, err error) {
+	r, err := e.begin(context.Background())
+	if err != nil {
+		return nil, err
 	}
-	return int64(len(c.ids)) * int64(c.e.shape.CLS) * halfBytes, rows * int64(c.e.shape.BOW) * halfBytes
+	defer r.end(&err)
+	if err := checkCount(ids); err != nil {
+		return nil, err
+	}
+	present := make([]bool, len(ids))
+	return present, r.Locate(ids, func(doc int, at index.Location) error {
+		present[doc] = at.Segment >= 0
+		return nil
+	})
+}
+
+func (r *request) lengths(ids []int64) ([]int32, error) {
+	if err := checkCount(ids); err != nil {
+		return nil, err
+	}
+	return r.AppendLengths(make([]int32, 0, len(ids)), ids)
+}
+
+func (e *Engine) read(ctx context.Context, ids []int64, padded bool, options fetch.Options) (_ *Batch, err error) {
+	r, err := e.begin(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer r.end(&err)
+	return r.read(ids, padded, options)
+}
+
+// read sizes a batch for the documents, and fetches them into it.
+func (r *request) read(ids []int64, padded bool, options fetch.Options) (_ *Batch, err error) {
+	if err := checkCount(ids); err != nil {
+		return nil, err
+	}
+	documents := r.Select(ids, options)
+	defer documents.Close()
+	b := &Batch{IDs: make([]int64, 0, len(ids))}
+	defer func() {
+		if err != nil {
+			_ = b.Release() // the first error is the one to report
+		}
+	}()
+	if b.Lengths, err = documents.Lengths(nil); err != nil {
+		return nil, err
+	}
+	if padded && len(ids) > 0 {
+		b.PadTo = int(slices.Max(b.Lengths))
+	}
+	rows := fetch.NewRows(b.Lengths, b.PadTo)
+	clsBytes, bowBytes := rows.Bytes(r.engine.shape, half.Bytes)
+	if b.CLS, err = r.Pool.Alloc(clsBytes); err != nil {
+		return nil, err
+	}
+	if b.BOW, err = r.Pool.Alloc(bowBytes); err != nil {
+		return nil, err
+	}
+	if err := documents.Fetch(&fetch.Matrices{CLS: b.CLS, BOW: b.BOW, Rows: rows}); err != nil {
+		return nil, err
+	}
+	for part := range slices.Chunk(ids, fetch.Window) { // one copy of millions could not be cancelled
+		if err := context.Cause(r.Ctx); err != nil {
+			return nil, err
+		}
+		b.IDs = append(b.IDs, part...)
+	}
+	return b, nil
 }

@@ -8,10 +8,12 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/gdsembed/gdsembed/cufile"
 	"github.com/gdsembed/gdsembed/device"
 	"github.com/gdsembed/gdsembed/index"
 	dt "github.com/gdsembed/gdsembed/internal/devicetest"
@@ -54,7 +56,7 @@ func TestLargestDocument(t *testing.T) {
 	c := storeDocs(t, shape, []index.Document{randomDoc(seeded(3), shape, 0, 3), randomDoc(seeded(3), shape, 1, index.MaxTokens)}, index.WriteOptions{})
 	eachSetup(t, func(t *testing.T, options Options) {
 		small := c.open(t, options)
-		if _, err := small.Read(t.Context(), []int64{0, 1}); err == nil || !strings.Contains(err.Error(), "document 1") || !strings.Contains(err.Error(), "ArenaBytes") {
+		if _, err := small.Read(t.Context(), []int64{0, 1}); !errors.Is(err, ErrInvalid) || !strings.Contains(err.Error(), "document 1") || !strings.Contains(err.Error(), "ArenaBytes") {
 			t.Errorf("with a small arena: %v", err)
 		}
 		c.mustRead(t, small, []int64{0})
@@ -131,12 +133,12 @@ func TestReadIntoRefusesBeforeWriting(t *testing.T) {
 }
 
 func TestDamageNamesTheDocumentAndSparesTheRest(t *testing.T) {
-	eachSetup(t, func(t *testing.T, options Options) {
-		c := newCorpus(t, usual, 400, 60)
+	eachEncoding(t, func(t *testing.T, encoding index.Encoding, options Options) {
+		c := newEncodedCorpus(t, encoding, usual, 400, 60)
 		options.CacheBytes = 1 << 20
 		e := c.open(t, options)
 		path, offset := c.locate(t, 77)
-		flipBit(t, path, offset+300)
+		flipBit(t, path, offset+int64(c.codec.RecordBytes(c.tokens(77)))-1)
 		for range 2 { // the second time, it must not have been cached
 			_, err := e.Read(t.Context(), span(0, 400))
 			wantDocumentError(t, err, 77, ErrCorrupt)
@@ -150,7 +152,7 @@ func TestDamageNamesTheDocumentAndSparesTheRest(t *testing.T) {
 		wantDocumentError(t, err, 399, ErrCorrupt)
 		c.mustRead(t, c.open(t, options), span(0, 77))
 
-		dt.Check(t, e.Put(t.Context(), []index.Document{c.docs[77]}))
+		dt.Check(t, e.Put(t.Context(), []index.Document{c.expect(c.docs[77])}))
 		dt.Check(t, os.Remove(path))
 		e = c.open(t, options)
 		_, err = e.Read(t.Context(), []int64{5})
@@ -216,6 +218,65 @@ func TestReadIntoDoesNotAllocateForEachDocument(t *testing.T) {
 	}
 }
 
+func TestReadsKeepTheRulesOfNvidiaFS(t *testing.T) {
+	c := newCorpus(t, index.Shape{BOW: 128}, 300, 1100)
+	options := ready(t, Options{IO: "cufile"})
+	enforceDMARules(t)
+	for _, options.ArenaBytes = range []int64{400 << 10, 8 << 20} {
+		e, err := open(c.dir, options, seams{assumeDMA: cufile.DMANvidiaFS, closeDevice: closeWithoutLeaks})
+		closeLater(t, e, err)
+		if info := e.Info(); info.Direct && !info.DMA {
+			t.Errorf("%+v", info)
+		}
+		c.mustRead(t, e, span(0, 300))
+		dt.Check(t, c.rerank(t, e, randomQuery(seeded(1), c.shape, 1), randomIDs(seeded(2), 20, 300)))
+	}
+}
+
+func TestMemoryFollowsTheResult(t *testing.T) {
+	c := newCorpus(t, index.Shape{CLS: 2}, 100, 0)
+	e, ids := c.open(t, Options{CacheBytes: 1 << 10}), randomIDs(seeded(1), 1<<21, 100)
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	batch, err := e.Read(t.Context(), ids)
+	runtime.ReadMemStats(&after)
+	dt.Check(t, c.checked(ids)(batch, err))
+	const idAndLength = 12
+	if each := (after.TotalAlloc - before.TotalAlloc) / uint64(len(ids)); each > 3*idAndLength {
+		t.Errorf("%d bytes of heap for each id", each)
+	}
+}
+
+func TestCallsByName(t *testing.T) {
+	var docs []index.Document
+	for id, name := range []string{"a", "b", "c"} {
+		docs = append(docs, randomDoc(seeded(uint64(id)), tiny, int64(id), 2))
+		docs[id].Name = name
+	}
+	c, q, ctx := storeDocs(t, tiny, docs, index.WriteOptions{Named: true}), randomQuery(seeded(1), tiny, 2), t.Context()
+	e := c.open(t, Options{})
+	dt.Check(t, c.checked([]int64{2, 0})(e.ReadNames(ctx, []string{"c", "a"})))
+	want, err := e.Rerank(ctx, q, []int64{2, 0}, RerankOptions{})
+	named, namedErr := e.RerankNames(ctx, q, []string{"c", "typo", "a", "c"}, RerankOptions{SkipMissing: true})
+	dt.Check(t, errors.Join(err, namedErr))
+	if !slices.Equal(named, []NamedHit{{docs[want[0].ID].Name, want[0]}, {docs[want[1].ID].Name, want[1]}}) {
+		t.Errorf("%v, want %v", named, want)
+	}
+	for _, err := range []error{
+		second(e.ReadNames(ctx, []string{"a", "typo"})), second(e.RerankNames(ctx, q, []string{"-1", "typo"}, RerankOptions{})),
+		e.DeleteNames(ctx, []string{"a", "typo"}),
+	} {
+		if !errors.Is(err, ErrNotFound) || !strings.Contains(err.Error(), `"typo"`) {
+			t.Errorf("a mistyped name: %v", err)
+		}
+	}
+	wantMask(t, true, false)(e.DeleteNamesIfPresent(ctx, []string{"a", "typo"}))
+	wantMask(t, false, true, false)(e.DeleteIfPresent(ctx, []int64{0, 1, 9}))
+	if ids, err := e.Resolve([]string{"a", "b", "c"}); err != nil || !slices.Equal(ids, []int64{-1, -1, 2}) {
+		t.Errorf("%v, %v", ids, err)
+	}
+}
+
 func TestStringIDs(t *testing.T) {
 	docs := []index.Document{randomDoc(seeded(9), tiny, 0, 2), randomDoc(seeded(10), tiny, 1, 3)}
 	docs[0].Name, docs[1].Name = "MED-10", "007"
@@ -231,4 +292,21 @@ func TestStringIDs(t *testing.T) {
 	c.docs[1] = randomDoc(seeded(11), tiny, 1, 3)
 	dt.Check(t, e.Put(t.Context(), []index.Document{{Name: "007", CLS: c.docs[1].CLS, BOW: c.docs[1].BOW}}))
 	c.mustRead(t, e, []int64{0, 1})
+}
+
+func TestABatchOutlivesAnEngineOnASharedDevice(t *testing.T) {
+	c := newCorpus(t, tiny, 10, 5)
+	eachDevice(t, func(t *testing.T, options Options) {
+		dev, err := device.Open(options.Device)
+		dt.Check(t, err)
+		defer dev.Close()
+		e := c.open(t, Options{SharedDevice: dev, CacheBytes: 1 << 20})
+		batch, err := e.Read(t.Context(), []int64{3})
+		dt.Check(t, errors.Join(err, e.Close(), dev.Wait()))
+		got := make([]byte, batch.CLS.Size())
+		dt.Check(t, errors.Join(batch.CLS.Download(got), batch.Release()))
+		if !bytes.Equal(got, view.Bytes(c.docs[3].CLS)) || dev.Allocated() != 0 {
+			t.Errorf("the CLS vector is %x, and %d bytes are still allocated", got, dev.Allocated())
+		}
+	})
 }

@@ -1,12 +1,16 @@
 package gds
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"math"
+	"runtime"
 	"slices"
+	"sync/atomic"
 	"testing"
 
+	"github.com/gdsembed/gdsembed/gds/internal/fetch"
 	"github.com/gdsembed/gdsembed/index"
 	dt "github.com/gdsembed/gdsembed/internal/devicetest"
 	"github.com/x448/float16"
@@ -91,6 +95,49 @@ func TestRerankRefusesBadQueries(t *testing.T) {
 	dt.Check(t, c.rerank(t, e, randomQuery(seeded(3), tiny, MaxQueryTokens), span(0, 5)))
 }
 
+// Here one document's work fills many pieces, and the candidates fill several windows.
+func TestManyQueriesShareTheirDocuments(t *testing.T) {
+	c, r := newCorpus(t, tiny, 2*fetch.Window+9, 3), seeded(5)
+	queries, lists := make([]Query, 20_000), make([][]int64, 20_000)
+	for i := range queries {
+		queries[i], lists[i] = randomQuery(r, tiny, 1), append(randomIDs(r, 5, len(c.docs)), 1)
+	}
+	eachDevice(t, func(t *testing.T, options Options) {
+		options.CacheBytes = 1 << 20
+		e := c.open(t, options)
+		for range 2 {
+			hits, err := e.RerankBatch(t.Context(), queries, lists, RerankOptions{})
+			dt.Check(t, err)
+			for i := range hits {
+				dt.Check(t, c.compareHits(hits[i], queries[i], lists[i], 0.5))
+			}
+		}
+	})
+}
+
+// The executor counts pieces, which shows how much work passes without relying on a clock.
+func TestWorkIsTakenInTurnsAndEndsWithItsContext(t *testing.T) {
+	c, r := newCorpus(t, usual, 200, 60), seeded(6)
+	var pieces atomic.Int64
+	e := c.open(t, Options{Device: "cpu", CacheBytes: 1 << 20, Executor: func(task func()) { pieces.Add(1); task() }})
+	c.mustRead(t, e, span(0, 200))
+	const queries = 5000 // about 10,000 pieces
+	ctx, cancel := context.WithCancel(t.Context())
+	large := make(chan error)
+	go func() {
+		large <- second(e.RerankBatch(ctx, slices.Repeat([]Query{randomQuery(r, usual, 32)}, queries), slices.Repeat([][]int64{span(0, 200)}, queries), RerankOptions{}))
+	}()
+	for start := pieces.Load(); pieces.Load() < start+10; {
+		runtime.Gosched()
+	}
+	c.mustRead(t, e, []int64{7})
+	cancel()
+	before := pieces.Load()
+	if err := <-large; !errors.Is(err, context.Canceled) || pieces.Load()-before > int64(e.Info().Workers) {
+		t.Errorf("the large call ended with %v, %d pieces after its context", err, pieces.Load()-before)
+	}
+}
+
 func TestEveryWayOfScoringGivesTheSameHits(t *testing.T) {
 	c := newCorpus(t, usual, 900, 70)
 	eachDevice(t, func(t *testing.T, options Options) {
@@ -125,9 +172,27 @@ func TestEveryWayOfScoringGivesTheSameHits(t *testing.T) {
 			same("packed")(e.Score(ctx, q, packed, how))
 			same("padded")(e.Score(ctx, q, padded, how))
 			dt.Check(t, errors.Join(packed.Release(), packed.Release(), padded.Release()))
-			if _, err := e.Score(ctx, q, packed, how); err == nil && len(lists[i]) > 0 {
+			if _, err := e.Score(ctx, q, packed, how); !errors.Is(err, ErrInvalid) && len(lists[i]) > 0 {
 				t.Error("scored a released batch")
 			}
+		}
+	})
+}
+
+func TestExplainGivesEachQueryTokensBestMatch(t *testing.T) {
+	tokens, err := index.Halves(nil, []float32{1, 0, 0, 2, 0, 2, -1, 1})
+	dt.Check(t, err)
+	c := storeDocs(t, index.Shape{BOW: 2}, []index.Document{{ID: 0, BOW: tokens}, {ID: 1}}, index.WriteOptions{})
+	query := Query{BOW: [][]float32{{0, 1}, {3, 0}, {-1, -4}}}
+	eachDevice(t, func(t *testing.T, options Options) {
+		e := c.open(t, options)
+		for id, want := range [][]Match{{{1, 2}, {0, 3}, {0, -1}}, {{-1, 0}, {-1, 0}, {-1, 0}}} {
+			if got, err := e.Explain(t.Context(), query, int64(id)); err != nil || !slices.Equal(got, want) {
+				t.Errorf("document %d: %v, %v; want %v", id, got, err, want)
+			}
+		}
+		if _, err := e.Explain(t.Context(), query, 2); !errors.Is(err, ErrNotFound) {
+			t.Errorf("an unknown id: %v", err)
 		}
 	})
 }

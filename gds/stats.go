@@ -6,15 +6,16 @@ import (
 	"math"
 	"sync"
 	"time"
-
-	"github.com/gdsembed/gdsembed/internal/scheduler"
 )
 
 // Stats counts what an engine has done since Open.
 type Stats struct {
-	Requests  int64 `json:"requests"`  // reads, re-ranks and prefills that succeeded
+	Requests  int64 `json:"requests"`  // reads, searches, re-ranks and prefills that succeeded
 	Documents int64 `json:"documents"` // that those took from the disk or the cache
 	Errors    int64 `json:"errors"`    // calls that failed, other than by their context
+	// Warnings are faults that did not stop a commit, such as a merge that met damage or lacked
+	// space. Options.Logger has their causes.
+	Warnings int64 `json:"warnings"`
 
 	Reads       int64 `json:"reads"`        // sent to the disk, prefetches included
 	Bytes       int64 `json:"bytes"`        // in those reads
@@ -42,64 +43,63 @@ type Latency struct {
 // Stats returns the engine's counters. It works after Close too.
 func (e *Engine) Stats() Stats {
 	m := &e.meter
-	m.mu.Lock()
+	m.countsMu.Lock()
 	s := m.counts
 	for i, stage := range []*Latency{&s.Latency, &s.Plan, &s.Queue, &s.IO, &s.Device} {
 		*stage = m.stages[i].summary()
 	}
-	m.mu.Unlock()
-	s.PooledBytes = e.pool.Idle()
-	e.cache.describe(&s.Cache)
+	m.countsMu.Unlock()
+	s.PooledBytes = e.pipeline.Pool.Idle()
+	c := e.cache.Stats()
+	s.Cache = CacheStats{
+		Capacity: c.Capacity, Bytes: c.Bytes, Documents: c.Records, Hits: s.Cache.Hits, Misses: s.Cache.Misses,
+		Evictions: c.Evictions, Generation: c.Generation, AutoBypass: c.AutoBypass, Bypassed: c.Bypassed,
+	}
 	return s
 }
 
-// cost is what one call adds to the Stats.
-type cost struct {
-	scheduler.Report
-	begun, planned         time.Time
-	fetched                bool
-	cacheHits, cacheMisses int
-	prefetch               PrefetchReport
-}
-
 type meter struct {
-	mu     sync.Mutex
-	counts Stats
-	stages [5]histogram // the whole, and then its stages
+	countsMu sync.Mutex
+	counts   Stats
+	stages   [5]histogram // the whole, and then its stages
 }
 
-func (e *Engine) account(c *call, err error) {
+func (e *Engine) account(r *request, err error) {
 	failed := err != nil && !errors.Is(err, context.Canceled) && !errors.Is(err, context.DeadlineExceeded)
 	if failed {
 		e.options.Logger.Warn("request failed", "cause", err)
 	}
-	m, cost, now := &e.meter, &c.cost, time.Now()
-	m.mu.Lock()
-	defer m.mu.Unlock()
+	m, cost, whole := &e.meter, &r.Cost, time.Since(r.begun)
+	m.countsMu.Lock()
+	defer m.countsMu.Unlock()
 	s := &m.counts
 	s.Reads += cost.Reads
 	s.Bytes += cost.Bytes
 	s.SharedReads += cost.Shared
-	s.Cache.Hits += int64(cost.cacheHits)
-	s.Cache.Misses += int64(cost.cacheMisses)
-	s.Prefetch.Candidates += cost.prefetch.Candidates
-	s.Prefetch.Hits += cost.prefetch.Hits
+	s.Cache.Hits += cost.CacheHits
+	s.Cache.Misses += cost.CacheMisses
+	s.Prefetch.Candidates += r.prefetch.Candidates
+	s.Prefetch.Hits += r.prefetch.Hits
 	if failed {
 		s.Errors++
 	}
-	if err != nil || !cost.fetched || c.background {
+	if err != nil || cost.Fetches == 0 || r.background {
 		return
 	}
 	s.Requests++
-	s.Documents += int64(len(c.ids))
-	if cost.Started.IsZero() {
-		cost.Started, cost.Landed = cost.planned, cost.planned
+	s.Documents += cost.Documents
+	for i, d := range [...]time.Duration{whole, cost.Plan, cost.Queue, cost.IO, whole - cost.Plan - cost.Queue - cost.IO} {
+		m.stages[i].add(d)
 	}
-	m.stages[0].add(now.Sub(cost.begun))
-	marks := [...]time.Time{cost.begun, cost.planned, cost.Started, cost.Landed, now}
-	for i := 1; i < len(marks); i++ {
-		m.stages[i].add(marks[i].Sub(marks[i-1]))
+}
+
+func (e *Engine) reportWarnings(warnings []error) {
+	for _, warning := range warnings {
+		e.options.Logger.Warn("a commit went on despite a fault", "warning", warning)
 	}
+	e.meter.countsMu.Lock()
+	defer e.meter.countsMu.Unlock()
+	e.meter.counts.Warnings += int64(len(warnings))
 }
 
 const bucketsPerDoubling = 8

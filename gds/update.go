@@ -1,108 +1,196 @@
 package gds
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"slices"
+	"sync"
+	"time"
 
+	"github.com/gdsembed/gdsembed/gds/internal/snapshot"
 	"github.com/gdsembed/gdsembed/index"
+	"github.com/gdsembed/gdsembed/internal/storeparts"
+	"golang.org/x/sync/semaphore"
 )
 
 // Put inserts or replaces documents in one atomic commit. When it returns, the commit is durable
-// and this engine serves it. Writers of one engine take turns; while any other writer holds the
-// store, the error is [index.ErrLocked].
+// and this engine serves it. Writers of one engine take turns. While any other writer holds the
+// store for longer than Options.WriteWait, the error is [index.ErrLocked].
 func (e *Engine) Put(ctx context.Context, docs []index.Document) error {
-	return e.commit(ctx, func(w *index.Writer, before *snapshot) ([]int64, error) {
-		ids, names := make([]int64, len(docs)), make([]string, len(docs))
-		for i, doc := range docs {
-			if err := w.Put(doc); err != nil {
-				return nil, err
-			}
-			ids[i], names[i] = doc.ID, doc.Name
-		}
-		if w.Named() {
-			return before.resolve(names)
-		}
-		return ids, nil
-	})
+	_, err := commit(ctx, e, docs, (*index.Writer).Put, false)
+	return err
 }
 
 // Delete removes documents in one commit, as Put does. If the store lacks one, it removes none.
 func (e *Engine) Delete(ctx context.Context, ids []int64) error {
-	return e.commit(ctx, func(w *index.Writer, _ *snapshot) ([]int64, error) {
-		for _, id := range ids {
-			if err := w.Delete(id); err != nil {
-				return nil, err
+	_, err := commit(ctx, e, ids, (*index.Writer).Delete, false)
+	return err
+}
+
+// DeleteIfPresent is Delete that ignores ids which the store lacks, so it is safe to repeat. It
+// reports which were there.
+func (e *Engine) DeleteIfPresent(ctx context.Context, ids []int64) (present []bool, err error) {
+	return commit(ctx, e, ids, (*index.Writer).Delete, true)
+}
+
+// DeleteNames is Delete by string id. The names are resolved within the commit.
+func (e *Engine) DeleteNames(ctx context.Context, names []string) error {
+	_, err := commit(ctx, e, names, (*index.Writer).DeleteName, false)
+	return err
+}
+
+// DeleteNamesIfPresent is DeleteIfPresent by string id.
+func (e *Engine) DeleteNamesIfPresent(ctx context.Context, names []string) (present []bool, err error) {
+	return commit(ctx, e, names, (*index.Writer).DeleteName, true)
+}
+
+// Update makes one commit of whatever fill does with the writer: puts and deletes together, or with
+// [index.Writer.SetPosition]. Fill must not commit or abort. If it fails, nothing is committed.
+func (e *Engine) Update(ctx context.Context, fill func(*index.Writer) error) error {
+	return e.transact(ctx, func(_ context.Context, w *index.Writer) error { return fill(w) })
+}
+
+// commit applies a change for each item in one transaction, and reports for which items it did.
+func commit[Item any](ctx context.Context, e *Engine, items []Item, change func(*index.Writer, Item) error, skipMissing bool) ([]bool, error) {
+	applied := make([]bool, len(items))
+	err := e.transact(ctx, func(ctx context.Context, w *index.Writer) error {
+		for i, item := range items {
+			err := cmp.Or(ctx.Err(), change(w, item))
+			if err != nil && (!skipMissing || !errors.Is(err, ErrNotFound)) {
+				return err
+			}
+			applied[i] = err == nil
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return applied, nil
+}
+
+// transact runs a transaction that fill makes, and then serves it.
+func (e *Engine) transact(ctx context.Context, fill func(context.Context, *index.Writer) error) error {
+	err := e.inTurn(ctx, e.writeTurn, func(ctx context.Context) error {
+		w, err := e.beginWriting(ctx)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = w.Abort() }() // also if fill panics; the first error is the one to report
+		// Catching up under the lock refuses a store that is not ours. It also lets the cache tell
+		// this commit's changes from the records that its merge only moves.
+		if err := e.refresh(); err != nil {
+			return err
+		}
+		if err := fill(ctx, w); err != nil {
+			return err
+		}
+		err = w.Commit(ctx)
+		e.reportWarnings(w.Warnings())
+		return e.serve(err)
+	})
+	if err == nil {
+		e.keepSketchFit(ctx)
+	}
+	return err
+}
+
+// beginWriting starts a transaction that shares the open files of the commit being served.
+func (e *Engine) beginWriting(ctx context.Context) (*index.Writer, error) {
+	current := e.snapshots.Pin()
+	defer current.Release()
+	w, err := storeparts.Of(current.Store).Begin(ctx, e.options.WriteWait)
+	return w.(*index.Writer), err
+}
+
+// Compact runs [index.Compact] beside the readers and writers, and then serves the result.
+func (e *Engine) Compact(ctx context.Context, options index.CompactOptions) error {
+	patience, tell := options.Wait, options.Started
+	options.Wait, options.Warn = 0, e.warner(options.Warn)
+	return e.besideWriters(ctx, patience, func(ctx context.Context, started func()) error {
+		options.Started = func() {
+			started()
+			if tell != nil {
+				tell()
 			}
 		}
-		return ids, nil
+		return index.Compact(ctx, e.dir, options)
 	})
 }
 
-// Compact runs [index.Compact] beside the readers, and then serves the result.
-func (e *Engine) Compact(ctx context.Context, options index.CompactOptions) error {
-	return e.write(ctx, func(ctx context.Context) error {
-		// Catching up first lets the cache tell earlier changes from mere moves.
-		if err := e.refresh(nil); err != nil {
+// warner returns warn, or if that is nil, a function that logs and counts.
+func (e *Engine) warner(warn func(error)) func(error) {
+	if warn != nil {
+		return warn
+	}
+	return func(warning error) { e.reportWarnings([]error{warning}) }
+}
+
+// besideWriters runs long work that ends in a commit, and then serves that. The work needs the store's
+// lock to start, so it has a turn with this engine's writers until it calls started.
+func (e *Engine) besideWriters(ctx context.Context, patience time.Duration, work func(ctx context.Context, started func()) error) error {
+	const lockPoll = 10 * time.Millisecond
+	attempt := func(ctx context.Context) error {
+		if err := e.writeTurn.Acquire(ctx, 1); err != nil {
 			return err
 		}
-		return e.serve(index.Compact(ctx, e.dir, options), nil)
+		endTurn := sync.OnceFunc(func() { e.writeTurn.Release(1) })
+		defer endTurn()
+		if err := e.refresh(); err != nil {
+			return err
+		}
+		return e.serve(work(ctx, endTurn))
+	}
+	return e.inTurn(ctx, e.compactionTurn, func(ctx context.Context) error {
+		// The waiting is done here and not by the store, since it must not hold up this engine's writers.
+		for start := time.Now(); ; time.Sleep(lockPoll) {
+			err := attempt(ctx)
+			if !errors.Is(err, index.ErrLocked) || time.Since(start) >= max(patience, e.options.WriteWait) {
+				return err
+			}
+		}
 	})
+}
+
+// Snapshot writes the commit that the engine serves as a new store in dir, while writers go on. It
+// is [index.Store.CopyTo].
+func (e *Engine) Snapshot(ctx context.Context, dir string) (err error) {
+	r, err := e.begin(ctx)
+	if err != nil {
+		return err
+	}
+	defer r.end(&err)
+	return withCause(r.Ctx, r.Snapshot.Store.CopyTo(r.Ctx, dir, nil))
 }
 
 // Refresh makes the engine serve the latest commit, which another process may have made. Requests
-// in progress finish on theirs. It is cheap when nothing has changed.
-func (e *Engine) Refresh() error {
-	if err := e.enter(); err != nil {
-		return err
-	}
-	defer e.calls.Done()
-	return e.refresh(nil)
-}
+// in progress finish on theirs. It reads the manifest and looks at each segment's files; with a
+// cache, it also reads the tables of the segments that have come or gone.
+func (e *Engine) Refresh() error { return e.whileOpen(e.refresh) }
 
-// change is what one commit of ours did to the generation before it.
-type change struct {
-	from uint64
-	ids  []int64
-}
-
-// commit runs a transaction. fill returns the ids that it changes.
-func (e *Engine) commit(ctx context.Context, fill func(w *index.Writer, before *snapshot) ([]int64, error)) error {
-	return e.write(ctx, func(ctx context.Context) error {
-		w, err := index.Begin(e.dir)
-		if err != nil {
-			return err
-		}
-		var c change
-		if err = e.refresh(nil); err == nil {
-			err = e.withSnapshot(func(before *snapshot) (err error) {
-				c.from = before.info.Generation
-				c.ids, err = fill(w, before)
-				return err
-			})
-		}
-		if err != nil {
-			return errors.Join(err, w.Abort())
-		}
-		return e.serve(w.Commit(ctx), &c)
+func (e *Engine) refresh() error {
+	return e.snapshots.Refresh(func(old, next *snapshot.Snapshot) {
+		e.cache.Advance(next.Version, func(drop func(ids []int64) bool) error { return next.ChangedSince(old, drop) })
 	})
 }
 
-// write runs f as this engine's only writer, with a context that Close also ends.
-func (e *Engine) write(ctx context.Context, f func(context.Context) error) error {
-	if err := e.enter(); err != nil {
+// inTurn runs f once it has the turn, with a context that Close also ends.
+func (e *Engine) inTurn(ctx context.Context, turn *semaphore.Weighted, f func(context.Context) error) error {
+	ctx, leave, err := e.enter(ctx)
+	if err != nil {
 		return err
 	}
-	defer e.calls.Done()
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	defer context.AfterFunc(e.life, func() { cancel(ErrClosed) })()
-	if e.writing.Acquire(ctx, 1) != nil {
+	defer leave()
+	if turn.Acquire(ctx, 1) != nil {
 		return context.Cause(ctx)
 	}
-	defer e.writing.Release(1)
-	err := f(ctx)
+	defer turn.Release(1)
+	return withCause(ctx, f(ctx))
+}
+
+// withCause replaces a bare cancellation by its cause, such as ErrClosed.
+func withCause(ctx context.Context, err error) error {
 	if errors.Is(err, context.Canceled) && ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
@@ -110,63 +198,10 @@ func (e *Engine) write(ctx context.Context, f func(context.Context) error) error
 }
 
 // serve refreshes after an attempt to commit. Even a failed one may have become visible.
-func (e *Engine) serve(commitErr error, c *change) error {
-	if commitErr != nil {
-		return errors.Join(commitErr, e.refresh(nil))
+func (e *Engine) serve(commitErr error) error {
+	refreshErr := e.refresh()
+	if commitErr != nil || refreshErr == nil {
+		return commitErr
 	}
-	if err := e.refresh(c); err != nil {
-		return fmt.Errorf("committed, but this engine serves the commit before until a Refresh succeeds: %w", err)
-	}
-	return nil
-}
-
-func (e *Engine) refresh(known *change) error {
-	e.changing.Lock()
-	defer e.changing.Unlock()
-	store, err := index.Open(e.dir)
-	if err != nil {
-		return err
-	}
-	old := e.current
-	switch info := store.Info(); {
-	case info.UUID != old.info.UUID || info.Generation < old.info.Generation:
-		return errors.Join(fmt.Errorf("%s now holds another store, or an older copy: open a new engine", e.dir), store.Close())
-	case info.Generation == old.info.Generation:
-		return store.Close()
-	}
-	next, err := e.newSnapshot(store)
-	if err != nil {
-		return err
-	}
-	var stale []int64
-	if known != nil && known.from == old.info.Generation && next.info.Generation == known.from+1 {
-		stale = known.ids
-	} else if e.slab != nil {
-		stale = next.changedSince(old.info.Generation, e.slab.books.Freeze())
-	}
-	e.view.Lock()
-	e.current = next
-	if e.slab != nil && e.slab.books.Advance(next.info.Generation, stale) > 0 {
-		e.cache.generation.Add(1)
-	}
-	e.view.Unlock()
-	old.release()
-	e.options.Logger.Debug("refreshed", "generation", next.info.Generation, "documents", next.info.Documents)
-	return nil
-}
-
-// changedSince keeps those of ids that may have changed since a generation.
-func (s *snapshot) changedSince(generation uint64, ids []int64) []int64 {
-	slices.Sort(ids) // walks the tables in order
-	locations := make([]index.Location, len(ids))
-	if s.store.Locate(ids, locations) != nil {
-		return ids // the damage is for a request to report
-	}
-	changed := ids[:0]
-	for i, id := range ids {
-		if !s.unchangedSince(generation, locations[i]) {
-			changed = append(changed, id)
-		}
-	}
-	return changed
+	return fmt.Errorf("committed, but this engine serves the commit before until a Refresh succeeds: %w", refreshErr)
 }

@@ -8,7 +8,9 @@ import (
 	"strconv"
 	"unicode/utf8"
 
-	"github.com/gdsembed/gdsembed/internal/vfs"
+	"github.com/gdsembed/gdsembed/index/internal/vfs"
+	"github.com/gdsembed/gdsembed/internal/half"
+	"github.com/gdsembed/gdsembed/internal/invalid"
 )
 
 // AdoptOptions names the files of an ESPN index.
@@ -20,6 +22,8 @@ type AdoptOptions struct {
 	Offsets string
 	// Shape gives the widths, which ESPN's files do not record.
 	Shape Shape
+	// Model, if set, names the model that made the vectors.
+	Model string
 	// Progress, if set, is called with the bytes of records read so far and in all.
 	Progress func(done, total int64)
 }
@@ -46,20 +50,21 @@ func adopt(ctx context.Context, fs vfs.FS, dir string, opts AdoptOptions) (err e
 		return err
 	}
 	if !utf8.ValidString(a.data.path) {
-		return invalid("the path %q is not UTF-8; rename the file", a.data.path)
+		return invalid.Errorf("the path %q is not UTF-8; rename the file", a.data.path)
 	}
-	if a.data.file, a.size, err = openRegular(a.data.path); err != nil {
+	if a.data.file, a.data.opened, err = openRegular(a.data.path); err != nil {
 		return err
 	}
+	a.size = a.data.opened.Size()
 	defer a.data.file.Close()
-	if a.tx, err = createTransaction(fs, dir, opts.Shape, false); err != nil {
+	if a.tx, err = createTransaction(fs, dir, opts.Shape, WriteOptions{Model: opts.Model}); err != nil {
 		return err
 	}
 	defer func() { _ = a.tx.end() }() // a file that cannot be removed does not undo a commit
 	if err := readOffsets(ctx, a.Offsets, a.survey); err != nil {
 		return err
 	}
-	if a.segment, err = a.tx.newBuilder(a.tx.manifest.Generation, a.data.path); err != nil {
+	if a.segment, err = a.tx.newSegment(a.tx.manifest.Generation, a.data.path); err != nil {
 		return err
 	}
 	defer a.segment.close()
@@ -84,11 +89,11 @@ func (a *adopter) check(e espnEntry) error {
 	least := int64(a.Shape.RecordBytes(0))
 	switch {
 	case e.offset%recordAlign != 0:
-		return invalid("offset_size %d is not a multiple of %d; expected an offset in bytes", e.offset, recordAlign)
+		return invalid.Errorf("offset_size %d is not a multiple of %d; expected an offset in bytes", e.offset, recordAlign)
 	case e.size < least || e.size > MaxRecordBytes:
-		return invalid("io_size is %d, expected from %d (the CLS vector) to %d bytes", e.size, least, MaxRecordBytes)
+		return invalid.Errorf("io_size is %d, expected from %d (the CLS vector) to %d bytes", e.size, least, MaxRecordBytes)
 	case e.offset > min(a.size, maxFileBytes)-e.size:
-		return invalid("%d bytes at offset %d pass the end of %s, which has %d; the file is truncated or the wrong one",
+		return invalid.Errorf("%d bytes at offset %d pass the end of %s, which has %d; the file is truncated or the wrong one",
 			e.size, e.offset, a.Data, a.size)
 	}
 	return nil
@@ -122,7 +127,7 @@ func (a *adopter) writeTable(ctx context.Context) error {
 		return err
 	}
 	if a.segment.entries.length == 0 {
-		return invalid("%s lists no documents", a.Offsets)
+		return invalid.Errorf("%s lists no documents", a.Offsets)
 	}
 	meta, err := a.segment.finish(ctx)
 	if _, ok := errors.AsType[*DuplicateError](err); ok {
@@ -138,12 +143,12 @@ func (a *adopter) add(e espnEntry, padded []byte) error {
 	if a.tx.manifest.Named {
 		name = e.id
 	}
-	tokens, row := 0, halfBytes*a.Shape.BOW
+	tokens, row := 0, half.Bytes*a.Shape.BOW
 	if row > 0 {
 		tokens = (len(padded) - a.Shape.RecordBytes(0)) / row
 	}
 	if !allZero(padded[a.Shape.RecordBytes(tokens):]) {
-		return invalid("document %s does not end with a whole row for CLS width %d and BOW width %d; check the widths",
+		return invalid.Errorf("document %s does not end with a whole row for CLS width %d and BOW width %d; check the widths",
 			label(id, name), a.Shape.CLS, a.Shape.BOW)
 	}
 	for tokens > 0 && allZero(padded[a.Shape.RecordBytes(tokens-1):][:row]) {

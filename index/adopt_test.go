@@ -108,7 +108,7 @@ func TestAdoptRefuses(t *testing.T) {
 		`[{"doc_id":1,"io_size":4096}]`:          `"offset_size" is missing`,
 		"[" + good + "," + good + "]":            "duplicate id 0: rows 0 and 1",
 		"[" + entry(-1, 0, 4096) + "]":           "doc_id",
-		"[" + entry(`"a b"`, 0, 4096) + "]":      "white space",
+		"[" + entry(`"a "`, 0, 4096) + "]":       "white space",
 		"[" + entry(1, 8, 4096) + "]":            "multiple of 16",
 		"[" + entry(1, 0, 1<<50) + "]":           "io_size",
 		"[" + entry(1, 1<<63-16, 4096) + "]":     "pass the end",

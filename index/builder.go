@@ -8,7 +8,8 @@ import (
 	"io"
 	"slices"
 
-	"github.com/gdsembed/gdsembed/internal/view"
+	"github.com/gdsembed/gdsembed/index/internal/vfs"
+	"github.com/gdsembed/gdsembed/internal/invalid"
 	"github.com/google/uuid"
 )
 
@@ -21,45 +22,44 @@ type pending struct {
 	ordinal  uint32 // how many documents were added before it
 }
 
+func (p pending) entry() entry { return entry{uint64(p.id), p.place, p.checksum} }
+
 // builder writes the files of one new segment, from documents in any order.
 type builder struct {
-	workspace
-	store uuid.UUID
-	shape Shape
-	named bool
-	meta  segmentMeta
+	dir    *vfs.Dir
+	suffix string
+	store  uuid.UUID
+	named  bool
+	meta   segmentMeta
+	files  []string // that it may write, without the suffix
 
 	data      packer // unused for an adopted file
 	entries   spill[pending]
 	text      spill[byte]
 	documents uint32
+	tokens    int64
 	unsorted  bool // whether the ids have ever failed to ascend
 }
 
-// newBuilder starts a segment. It is part of the store once the transaction's manifest lists it.
-func (t *transaction) newBuilder(newest uint64, adopted string) (_ *builder, err error) {
-	m := &t.manifest
-	b := &builder{
-		workspace: t.workspace, store: m.UUID, shape: m.Shape, named: m.Named,
-		meta: segmentMeta{Number: m.NextSegment, Newest: newest, Adopted: adopted},
-	}
-	m.NextSegment++
-	b.entries.workspace, b.text.workspace = t.workspace, t.workspace
-	if adopted == "" {
-		b.data.file, err = t.fs.Create(b.meta.path(t.dir, dataSuffix))
+// newBuilder starts a segment of the store that m describes. Its files' names end in suffix.
+func newBuilder(dir *vfs.Dir, m manifest, meta segmentMeta, suffix string) (_ *builder, err error) {
+	b := &builder{dir: dir, suffix: suffix, store: m.UUID, named: m.Named, meta: meta, files: m.filesOf(meta)}
+	b.entries.scratch, b.text.scratch = dir.Scratch, dir.Scratch
+	b.data.tight = m.Encoding != nil
+	if meta.Adopted == "" {
+		b.data.file, err = dir.Create(meta.file(dataSuffix) + suffix)
 	}
 	return b, err
 }
 
-// put writes a document's record and adds its entry.
-func (b *builder) put(doc Document) error {
-	tokens := b.shape.tokens(doc)
-	offset, record, err := b.data.reserve(b.shape.RecordBytes(tokens))
+// put has fill write a document's record, of size bytes, and adds its entry.
+func (b *builder) put(id int64, name string, tokens, size int, fill func(record []byte)) error {
+	offset, record, err := b.data.reserve(size)
 	if err != nil {
 		return err
 	}
-	copy(record[copy(record, view.Bytes(doc.CLS)):], view.Bytes(doc.BOW))
-	return b.add(doc.ID, doc.Name, placeOf(offset, tokens), checksum(record))
+	fill(record)
+	return b.add(id, name, placeOf(offset, tokens), checksum(record))
 }
 
 func (b *builder) add(id int64, name string, at place, sum uint32) error {
@@ -75,6 +75,7 @@ func (b *builder) add(id int64, name string, at place, sum uint32) error {
 	p := pending{id, at, placeOf(int64(b.text.length), len(name)), sum, b.documents}
 	if at != tombstone {
 		b.documents++
+		b.tokens += int64(at.count())
 	}
 	if err := b.text.add([]byte(name)...); err != nil {
 		return err
@@ -82,7 +83,7 @@ func (b *builder) add(id int64, name string, at place, sum uint32) error {
 	return b.entries.add(p)
 }
 
-var errTooManyDocuments = invalid("a store is limited to %d documents; split the corpus", MaxDocuments)
+var errTooManyDocuments = invalid.Errorf("a store is limited to %d documents; split the corpus", MaxDocuments)
 
 // finish completes and syncs the files of a segment that has at least one entry. It runs under guard.
 func (b *builder) finish(ctx context.Context) (_ segmentMeta, err error) {
@@ -97,9 +98,9 @@ func (b *builder) finish(ctx context.Context) (_ segmentMeta, err error) {
 			return b.meta, err
 		}
 	}
-	err = b.writeFile(b.meta.path(b.dir, tableSuffix), func(w io.Writer) error {
+	err = writeFile(b.dir, b.meta.file(tableSuffix)+b.suffix, func(w io.Writer) error {
 		return tableLayout(b.store, b.meta).write(w, func(visit func(entry) error) error {
-			return b.entries.each(ctx, func(p pending) error { return visit(entry{uint64(p.id), p.place, p.checksum}) })
+			return b.entries.each(ctx, func(p pending) error { return visit(p.entry()) })
 		})
 	})
 	if err != nil || b.data.file == nil {
@@ -138,7 +139,7 @@ func (p pending) nameIn(text []byte) []byte { return text[p.name.offset():][:p.n
 func conflict(text []byte, x, y pending) error {
 	name := cmp.Or(string(x.nameIn(text)), string(y.nameIn(text)))
 	if x.place == tombstone || y.place == tombstone {
-		return invalid("document %s is both put and deleted in one transaction; Put alone replaces it", label(x.id, name))
+		return invalid.Errorf("document %s is both put and deleted in one transaction; Put alone replaces it", label(x.id, name))
 	}
 	return &DuplicateError{ID: x.id, Name: name, First: int64(min(x.ordinal, y.ordinal)), Second: int64(max(x.ordinal, y.ordinal))}
 }
@@ -149,7 +150,7 @@ func (b *builder) writeNames(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	list := spill[uint64]{workspace: b.workspace}
+	list := spill[uint64]{scratch: b.dir.Scratch}
 	defer list.close()
 	err = b.entries.each(ctx, func(p pending) error { return list.add(nameKey(checksum(p.nameIn(text)), list.length)) })
 	if err != nil {
@@ -165,7 +166,7 @@ func (b *builder) writeNames(ctx context.Context) error {
 	if err := b.checkNames(keys, text); err != nil {
 		return err
 	}
-	return b.writeFile(b.meta.path(b.dir, namesSuffix), func(w io.Writer) error {
+	return writeFile(b.dir, b.meta.file(namesSuffix)+b.suffix, func(w io.Writer) error {
 		err := namesLayout(b.store, b.meta).write(w, func(visit func(entry) error) error {
 			position := -1
 			return b.entries.each(ctx, func(p pending) error {
@@ -215,9 +216,17 @@ func (b *builder) close() {
 	}
 }
 
+// discard removes the files of a segment that will not be used, to free their space at once.
+// A later sweep removes whatever it fails to.
+func (b *builder) discard() {
+	for _, name := range b.files {
+		_ = b.dir.Remove(name + b.suffix)
+	}
+}
+
 // writeFile creates, fills and syncs a file.
-func (ws workspace) writeFile(path string, fill func(io.Writer) error) error {
-	file, err := ws.fs.Create(path)
+func writeFile(dir *vfs.Dir, name string, fill func(io.Writer) error) error {
+	file, err := dir.Create(name)
 	if err != nil {
 		return err
 	}

@@ -20,59 +20,59 @@ const (
 	maxDepth = 64
 )
 
-// orderBySimilarity splits the sketches in two by 2-means, and then each half, so that documents
+// orderBySimilarity splits the directions in two by 2-means, and then each half, so that documents
 // that are close in direction end up close in the slice. The result is deterministic.
-func orderBySimilarity(ctx context.Context, sketches []sketch) error {
+func orderBySimilarity(ctx context.Context, directions []direction) error {
 	c := clusterer{random: rand.New(rand.NewPCG(1, 1))}
-	return c.order(ctx, sketches, &vector{}, &vector{}, 0)
+	return c.order(ctx, directions, &vector{}, &vector{}, 0)
 }
 
 type clusterer struct {
 	random *rand.Rand
-	sample []sketch
+	sample []direction
 	sides  []uint8
 }
 
 // order arranges a range that lies between neighbours with the centres before and after.
-func (c *clusterer) order(ctx context.Context, sketches []sketch, before, after *vector, depth int) error {
-	if err := ctx.Err(); err != nil || len(sketches) <= leafSize || depth == maxDepth {
+func (c *clusterer) order(ctx context.Context, directions []direction, before, after *vector, depth int) error {
+	if err := ctx.Err(); err != nil || len(directions) <= leafSize || depth == maxDepth {
 		return err
 	}
-	centres := c.split(sketches, depth)
+	centres := c.split(directions, depth)
 	// Turn each half towards the neighbour that it resembles, so the seams join similar documents.
 	var lean float32
-	for i := range sketchWidth {
+	for i := range directionWidth {
 		lean += (centres[0][i] - centres[1][i]) * (before[i] - after[i])
 	}
 	if lean < 0 {
 		centres[0], centres[1] = centres[1], centres[0]
 	}
-	cut := between(&centres).partition(sketches)
-	if cut == 0 || cut == len(sketches) {
+	cut := between(&centres).partition(directions)
+	if cut == 0 || cut == len(directions) {
 		return nil // they are all alike
 	}
-	if err := c.order(ctx, sketches[:cut], before, &centres[1], depth+1); err != nil {
+	if err := c.order(ctx, directions[:cut], before, &centres[1], depth+1); err != nil {
 		return err
 	}
-	return c.order(ctx, sketches[cut:], &centres[0], after, depth+1)
+	return c.order(ctx, directions[cut:], &centres[0], after, depth+1)
 }
 
 // split returns the centres of a range's two halves.
-func (c *clusterer) split(sketches []sketch, depth int) (best [2]vector) {
+func (c *clusterer) split(directions []direction, depth int) (best [2]vector) {
 	attempts, rounds := 1, splitRounds
-	if depth < carefulDepth && len(sketches) > carefulSize {
+	if depth < carefulDepth && len(directions) > carefulSize {
 		attempts, rounds = carefulAttempts, carefulRounds
 	}
-	if len(sketches) > sampleSize {
+	if len(directions) > sampleSize {
 		c.sample = c.sample[:0]
 		for i := range sampleSize {
-			c.sample = append(c.sample, sketches[i*len(sketches)/sampleSize])
+			c.sample = append(c.sample, directions[i*len(directions)/sampleSize])
 		}
-		sketches = c.sample
+		directions = c.sample
 	}
 	var most float32
 	for range attempts {
-		if centres, gain := c.train(sketches, rounds); gain > most {
+		if centres, gain := c.train(directions, rounds); gain > most {
 			best, most = centres, gain
 		}
 	}
@@ -80,17 +80,17 @@ func (c *clusterer) split(sketches []sketch, depth int) (best [2]vector) {
 }
 
 // train runs 2-means from a random division. The gain is proportional to the variance it explains.
-func (c *clusterer) train(sketches []sketch, rounds int) (centres [2]vector, gain float32) {
+func (c *clusterer) train(directions []direction, rounds int) (centres [2]vector, gain float32) {
 	var sums [2]vector
 	var counts [2]float32
 	c.sides = c.sides[:0]
-	for i := range sketches {
+	for i := range directions {
 		side := uint8(i)
 		if i > 1 {
 			side = uint8(c.random.Uint32() & 1)
 		}
 		c.sides = append(c.sides, side)
-		sums[side].add(&sketches[i], 1)
+		sums[side].add(&directions[i], 1)
 		counts[side]++
 	}
 	for round, moved := 0, true; moved && min(counts[0], counts[1]) > 0; round++ {
@@ -104,10 +104,10 @@ func (c *clusterer) train(sketches []sketch, rounds int) (centres [2]vector, gai
 		}
 		border := between(&centres)
 		moved = false
-		for i := range sketches {
-			if side := border.side(&sketches[i]); side != c.sides[i] {
-				sums[side].add(&sketches[i], 1)
-				sums[1-side].add(&sketches[i], -1)
+		for i := range directions {
+			if side := border.side(&directions[i]); side != c.sides[i] {
+				sums[side].add(&directions[i], 1)
+				sums[1-side].add(&directions[i], -1)
 				counts[side]++
 				counts[1-side]--
 				c.sides[i], moved = side, true
@@ -128,7 +128,7 @@ type plane struct {
 
 func between(centres *[2]vector) *plane {
 	var p plane
-	for i := range sketchWidth {
+	for i := range directionWidth {
 		p.normal[i] = centres[1][i] - centres[0][i]
 		p.offset += p.normal[i] * (centres[1][i] + centres[0][i]) / 2
 	}
@@ -136,19 +136,19 @@ func between(centres *[2]vector) *plane {
 }
 
 // side returns which centre is nearer.
-func (p *plane) side(s *sketch) uint8 {
+func (p *plane) side(s *direction) uint8 {
 	if s.dot(&p.normal) > p.offset {
 		return 1
 	}
 	return 0
 }
 
-// partition moves the sketches of side 0 to the front, and returns how many they are.
-func (p *plane) partition(sketches []sketch) int {
+// partition moves the directions of side 0 to the front, and returns how many they are.
+func (p *plane) partition(directions []direction) int {
 	cut := 0
-	for i := range sketches {
-		if p.side(&sketches[i]) == 0 {
-			sketches[cut], sketches[i] = sketches[i], sketches[cut]
+	for i := range directions {
+		if p.side(&directions[i]) == 0 {
+			directions[cut], directions[i] = directions[i], directions[cut]
 			cut++
 		}
 	}

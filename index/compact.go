@@ -1,10 +1,17 @@
 package index
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
 
-	"github.com/gdsembed/gdsembed/internal/vfs"
+	"github.com/gdsembed/gdsembed/index/internal/vfs"
+	"github.com/gdsembed/gdsembed/internal/invalid"
 )
 
 // CompactOptions configures Compact. The zero value keeps the order of the records.
@@ -14,15 +21,26 @@ type CompactOptions struct {
 	// Cluster, if set, gives each document a cluster number, such as its IVF list. Clusters are
 	// stored in ascending order, and documents without one come last.
 	Cluster func(id int64) (cluster int64, ok bool)
+	// Encoding, if set, converts an fp16 store, adopted file included. The change is one commit, so
+	// an interruption leaves the store as it was. Any other store must have this encoding already.
+	Encoding Encoding
 	// BytesPerSecond caps the rate at which records are processed. 0 sets no cap.
 	BytesPerSecond int64
 	// Progress, if set, is called with the bytes of records read so far and in all.
 	Progress func(done, total int64)
+	// Wait is how long to wait for a transaction or another compaction to end, before giving up
+	// with ErrLocked.
+	Wait time.Duration
+	// Started, if set, is called once the compaction has its input and writers can commit again.
+	Started func()
+	// Warn, if set, is told of ErrPoorRecall after a conversion.
+	Warn func(warning error)
 }
 
-// Compact rewrites the store as one segment without replaced and deleted records. It is a writer,
-// so it holds the lock, and it needs room for a copy of the live documents. Readers carry on, and
-// the old files' space is freed when the last snapshot that uses them closes.
+// Compact rewrites the store as one segment without replaced and deleted records. It needs room for
+// a copy of the live documents. Readers and writers carry on: what is committed meanwhile stays in
+// segments of its own, and Compact waits for the transaction in progress before it commits. The old
+// files' space is freed when the last snapshot that uses them closes.
 //
 // An adopted file is never changed or removed. It stays in use as a segment of its own, unless the
 // options ask for a new order: then its documents are copied into the store.
@@ -30,69 +48,241 @@ func Compact(ctx context.Context, dir string, opts CompactOptions) error {
 	return compact(ctx, vfs.FS{}, dir, opts)
 }
 
+// compactingSuffix ends the names of a compaction's files until it commits.
+const compactingSuffix = ".compacting"
+
+// compaction holds the store's lock only to start and to commit. In between it holds compactionFile,
+// in which it has written the number of its new segment. Writers that find the file locked skip that
+// number, and do not merge the segments before it, which are the compaction's input.
+type compaction struct {
+	tx      *transaction
+	running *fileLock
+	source  *Store
+	number  uint64
+	// workUntil is when it may next give way to writers.
+	workUntil time.Time
+}
+
 func compact(ctx context.Context, fs vfs.FS, dir string, opts CompactOptions) error {
 	if err := opts.Order.validate(); err != nil {
 		return err
 	}
 	if opts.BytesPerSecond < 0 {
-		return invalid("a rate of %d bytes a second is negative; 0 sets no cap", opts.BytesPerSecond)
+		return invalid.Errorf("a rate of %d bytes a second is negative; 0 sets no cap", opts.BytesPerSecond)
 	}
-	tx, err := beginTransaction(fs, dir)
+	return asCompaction(ctx, fs, dir, opts.Wait, opts.Started, func(c *compaction) error { return c.run(ctx, opts) })
+}
+
+// asCompaction runs long work on the latest commit, beside the writers. started may be nil.
+func asCompaction(ctx context.Context, fs vfs.FS, dir string, patience time.Duration, started func(), work func(*compaction) error) error {
+	tx, err := openTransaction(fs, dir)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = tx.end() }() // a file that cannot be removed does not undo a commit
-	r := rewrite{CompactOptions: opts, tx: tx, source: tx.base, gentle: true}
-	segments := tx.manifest.Segments
-	if opts.Order == OrderGiven && opts.Cluster == nil {
-		if len(segments) > 0 && segments[0].Adopted != "" {
+	c := compaction{tx: tx}
+	defer c.end()
+	err = retryLocked(ctx, patience, func() error { return c.start(ctx) })
+	if errors.Is(err, ErrLocked) {
+		return lockError(tx.target, err)
+	}
+	if err != nil {
+		return tx.explain(err)
+	}
+	if started != nil {
+		started()
+	}
+	return tx.explain(work(&c))
+}
+
+// start takes the latest commit as the input, and announces the compaction to writers.
+func (c *compaction) start(ctx context.Context) error {
+	t := c.tx
+	gate, err := t.tryLock(ctx)
+	defer gate.unlock()
+	if err != nil {
+		return err
+	}
+	defer func() {
+		t.lock.unlock()
+		t.lock = nil
+	}()
+	if running, err := runningCompaction(t.dir); running != 0 || err != nil {
+		return cmp.Or(err, ErrLocked)
+	}
+	if err := t.load(nil); err != nil {
+		return err
+	}
+	c.source, t.base = t.base, nil
+	c.number = t.manifest.NextSegment
+	c.running, err = tryLock(t.dir, compactionFile)
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Fprintln(c.running.file, c.number)
+	return err
+}
+
+// runningCompaction returns the number of the segment that a compaction is writing, or 0 if none
+// is running. The caller holds the store's lock.
+func runningCompaction(dir *vfs.Dir) (uint64, error) {
+	file, err := dir.Open(compactionFile)
+	if errors.Is(err, os.ErrNotExist) {
+		return 0, nil
+	}
+	if err != nil {
+		return 0, err
+	}
+	defer file.Close()
+	abandoned, err := tryLock(dir, compactionFile)
+	if !errors.Is(err, ErrLocked) {
+		abandoned.unlock()
+		return 0, err
+	}
+	var number uint64
+	if _, err := fmt.Fscan(file, &number); err != nil {
+		return 0, damaged(file.Name(), "it does not hold a segment number: %v", err)
+	}
+	return number, nil
+}
+
+func (c *compaction) run(ctx context.Context, opts CompactOptions) (err error) {
+	r, target := rewrite{CompactOptions: opts, source: c.source}, c.source.manifest
+	encoding, err := conversionTo(opts.Encoding, target)
+	if err != nil {
+		return err
+	}
+	meta, segments := segmentMeta{Number: c.number}, target.Segments
+	if len(segments) > 0 {
+		meta.Newest = segments[len(segments)-1].Newest
+	}
+	switch {
+	case encoding != nil:
+		target.Encoding, r.convertTo = encoding, &target
+	case len(segments) == 0:
+		return ctx.Err()
+	case opts.Order == OrderGiven && opts.Cluster == nil:
+		if segments[0].Adopted != "" {
 			r.from = 1
 		}
-		if len(segments)-r.from == 1 { // a lone segment holds nothing dead
+		// A lone segment holds nothing dead.
+		if rest := segments[r.from:]; len(rest) == 0 || len(rest) == 1 && !rest[0].Damaged {
 			return ctx.Err()
 		}
 	}
-	if len(segments) == r.from {
-		return ctx.Err()
-	}
-	if err := guard(func() error { return r.run(ctx) }); err != nil {
+	r.output, err = newBuilder(c.tx.dir, target, meta, compactingSuffix)
+	if err != nil {
 		return err
 	}
-	return tx.publish(ctx)
+	r.output.data.gentle = true
+	r.output.data.beforeWrite = c.giveWay
+	written, err := r.run(ctx)
+	if err != nil {
+		return err
+	}
+	if err := c.commitWith(ctx, func() error { return c.replaceInput(ctx, &r, written) }); err != nil {
+		r.output.discard()
+		return err
+	}
+	if warning := poorRecallWarning(encoding); warning != nil && opts.Warn != nil {
+		opts.Warn(warning)
+	}
+	return nil
 }
 
-const (
-	// smallSegmentBytes bounds the work that a commit may find itself doing.
-	smallSegmentBytes = 128 << 20
-	leastToMerge      = 4
-)
-
-// mergeSmallSegments merges the newest segments once one of them is no larger than all those after
-// it. Sizes then at least double with age, so the number of small segments and the number of times
-// a record is copied are both logarithmic.
-//
-// The transaction's own segment is left out. Merging it would raise Newest for documents that have
-// not changed, and caches would drop them.
-func (t *transaction) mergeSmallSegments(ctx context.Context) error {
-	segments := t.manifest.Segments
-	from := len(segments)
-	var newer int64
-	for i := len(segments) - 1; i >= 0; i-- {
-		size := segments[i].DataBytes + segments[i].Entries*entryBytes + blockBytes
-		if size > smallSegmentBytes || segments[i].Adopted != "" {
+// giveWay pauses while a writer holds the lock, because each of a commit's syncs would also have to
+// flush whatever the compaction has just written. It then works for at least as long as it paused,
+// so a stream of commits slows it by half at most.
+func (c *compaction) giveWay() {
+	const poll, longestPause = 500 * time.Microsecond, 50 * time.Millisecond
+	start := time.Now()
+	if start.Before(c.workUntil) {
+		return
+	}
+	for time.Since(start) < longestPause {
+		if _, err := c.tx.dir.Stat(lockFile); err != nil {
 			break
 		}
-		if size <= newer {
-			from = i
-		}
-		newer += size
+		time.Sleep(poll)
 	}
-	if len(segments)-from < leastToMerge {
-		return nil
-	}
-	r := rewrite{tx: t, source: t.base, from: from}
-	if err := r.run(ctx); !errors.Is(err, ErrCorrupt) {
+	c.workUntil = time.Now().Add(time.Since(start))
+}
+
+// commitWith takes the lock and loads the latest commit, for commit to change and publish.
+func (c *compaction) commitWith(ctx context.Context, commit func() error) error {
+	t := c.tx
+	gate, err := waitForLock(ctx, t.dir, gateFile, forever)
+	if err != nil {
 		return err
 	}
-	return nil // damage must not block the commit that replaces or deletes the damaged document
+	defer gate.unlock()
+	t.lock, err = waitForLock(ctx, t.dir, lockFile, forever)
+	if err != nil {
+		return err
+	}
+	defer c.unlock()
+	if err := t.load(c.source); err != nil {
+		return err
+	}
+	return commit()
+}
+
+// replaceInput puts the written segment in place of the input, under whatever has been committed since.
+func (c *compaction) replaceInput(ctx context.Context, r *rewrite, written []segmentMeta) error {
+	t := c.tx
+	if !c.inputIsIntact(r.from) {
+		return t.errReplaced()
+	}
+	for _, meta := range written {
+		for _, name := range t.manifest.filesOf(meta) {
+			err := t.dir.Rename(name+compactingSuffix, name)
+			unsketched := strings.HasSuffix(name, sketchSuffix) && errors.Is(err, os.ErrNotExist) // see errNoCentroids
+			if err != nil && !unsketched {
+				return err
+			}
+		}
+	}
+	m, was := &t.manifest, c.source.manifest
+	if r.convertTo != nil {
+		if err := t.convertLatecomers(ctx, r.convertTo.Encoding, len(was.Segments)); err != nil {
+			return err
+		}
+	}
+	m.Segments = slices.Concat(m.Segments[:r.from], written, m.Segments[len(was.Segments):])
+	for i := 0; i < len(m.Segments) && r.convertTo != nil; i++ {
+		m.Segments[i].Newest = m.Generation // every document's values have changed
+	}
+	if r.from == 0 { // the output has counted every document, which corrects any estimate
+		m.Documents += int64(r.output.documents) - was.Documents
+		m.Tokens += r.output.tokens - was.Tokens
+	}
+	return t.publish(ctx)
+}
+
+// inputIsIntact reports whether the store still begins with the compaction's input, and has left
+// its number free. A restored backup breaks that, and so can a writer of the first release.
+func (c *compaction) inputIsIntact(from int) bool {
+	input, now := c.source.segments, c.tx.base.segments
+	numberTaken := slices.ContainsFunc(now, func(g *segment) bool { return g.Number == c.number })
+	sameSketch := c.source.manifest.Sketch.identity() == c.tx.base.manifest.Sketch.identity()
+	return c.tx.compacting == c.number && !numberTaken && sameSketch && len(now) >= len(input) && slices.Equal(now[from:len(input)], input[from:])
+}
+
+// unlock ends the compaction's claim and lets writers go on.
+func (c *compaction) unlock() {
+	t := c.tx
+	c.running.unlock()
+	c.running, t.compacting = nil, 0
+	if t.lock.valid() {
+		_ = t.sweep() // a file that cannot be removed does not undo a commit
+	}
+	t.lock.unlock()
+	t.lock = nil
+}
+
+func (c *compaction) end() {
+	c.running.unlock()
+	_ = c.tx.end() // it holds no lock by now, so there is nothing to fail
+	if c.source != nil {
+		c.source.Close()
+	}
 }

@@ -12,14 +12,19 @@ import (
 // TestModel runs random work against a map, and keeps old snapshots open beside it.
 func TestModel(t *testing.T) {
 	spillEarly(t)
-	for seed := range uint64(4) {
-		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+	for i, encoding := range append([]Encoding{EncodingFP16, EncodingFP16}, encodings...) {
+		t.Run(fmt.Sprint(i, " ", encoding), func(t *testing.T) {
+			seed := uint64(i)
 			m := model{random: rand.New(rand.NewPCG(seed, 0)), named: seed%2 == 1, want: contents{}}
-			dir := newStore(t, testShape, WriteOptions{Named: m.named}, nil)
+			dir := newStore(t, testShape, WriteOptions{Named: m.named, Encoding: encoding}, nil)
 			before, was := open(t, dir), m.want
 			for version := range uint64(60) {
 				if m.random.IntN(12) == 0 {
-					must(t, compact(t.Context(), unsynced, dir, CompactOptions{Order: Order(m.random.IntN(2))}))
+					must(t, compact(t.Context(), unsynced, dir, CompactOptions{Order: Order(m.random.IntN(2)), Started: func() {
+						for i := range uint64(m.random.IntN(8)) {
+							m.transact(t, dir, 100*version+i)
+						}
+					}}))
 				} else {
 					m.transact(t, dir, version)
 				}
@@ -47,7 +52,7 @@ type model struct {
 }
 
 func (m *model) transact(t *testing.T, dir string, version uint64) {
-	w, err := begin(unsynced, dir)
+	w, err := begin(t.Context(), unsynced, dir, BeginOptions{}, nil)
 	must(t, err)
 	next, nextID := m.want.with(nil), m.nextID
 	for _, key := range m.random.Perm(60)[:m.random.IntN(1<<m.random.IntN(6))] {

@@ -21,6 +21,7 @@ func wantNoticed(t *testing.T, dir, file string, want contents) (lost []int64) {
 		return nil
 	}
 	defer s.Close()
+	want = want.decodedBy(s.manifest.Encoding, s.manifest.Shape)
 	damage, err := s.Verify(t.Context(), nil)
 	must(t, err)
 	if len(damage) == 0 || slices.ContainsFunc(damage, func(d Damage) bool { return filepath.Base(d.File) != file }) {
@@ -57,16 +58,21 @@ func wantNoticed(t *testing.T, dir, file string, want contents) (lost []int64) {
 
 func TestDamageToEveryFile(t *testing.T) {
 	t.Parallel()
-	for _, name := range []string{"numeric", "named"} {
+	for _, name := range []string{"numeric", "named", "int8", "4bit", "2bit", "1bit", "sketched"} {
 		dir := copyFixture(t, name)
 		want := fixtureContents(name)
 		for _, file := range list(t, dir) {
+			stride := int64(13) // where the first two stores have covered the kind of file; each record is still hit
+			if name == "numeric" || name == "named" || strings.HasSuffix(file, sketchSuffix) {
+				stride = 1
+			}
 			t.Run(name+" "+file, func(t *testing.T) {
 				path := filepath.Join(dir, file)
 				whole, err := os.ReadFile(path)
 				must(t, err)
 				for offset := range int64(len(whole)) {
-					if offset > 800 && offset%341 != 3 { // the rest of a data file is padding
+					padding := offset > 800 && offset%341 != 3
+					if padding || offset%stride != 0 {
 						continue
 					}
 					flip(t, path, offset, int(offset*5%8))
@@ -144,7 +150,7 @@ func TestHugeClaims(t *testing.T) {
 		func(m *manifest) { m.Documents = 1 << 40 },
 	} {
 		dir := copyFixture(t, "numeric")
-		m, err := readManifest(dir)
+		m, err := manifestIn(dir)
 		must(t, err)
 		claim(&m)
 		data, err := m.encode()

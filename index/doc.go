@@ -3,14 +3,16 @@
 //
 // A store is a folder of documents that share one [Shape]. Each [Document] has a CLS vector and a
 // matrix of token vectors (BOW) in fp16; [Halves] converts wider values. It is identified by a
-// non-negative int64, or by a string that the store maps to one.
+// non-negative int64, or by a string that the store maps to one. An [Encoding] keeps the tokens in
+// 8, 4, 2 or 1 bits a value instead.
 //
 // # Writing
 //
 // [Create] starts a new store, and [Begin] a transaction on an existing one. Both return a [Writer],
 // whose Commit is atomic and durable. [Adopt] makes a store of an ESPN data file without copying
 // it. [Compact] reclaims the space of replaced and deleted documents, and can place similar
-// documents side by side. A store has one writer at a time.
+// documents side by side. A store has one transaction at a time, and a compaction can run beside
+// them. [Store.CopyTo] makes a consistent copy meanwhile.
 //
 // # Reading
 //

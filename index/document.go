@@ -4,24 +4,23 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math"
-	"strings"
-	"unicode"
-	"unicode/utf8"
+	"slices"
 
+	"github.com/gdsembed/gdsembed/internal/docname"
+	"github.com/gdsembed/gdsembed/internal/half"
+	"github.com/gdsembed/gdsembed/internal/invalid"
 	"github.com/gdsembed/gdsembed/internal/view"
 	"github.com/x448/float16"
 )
 
 // Limits of the format.
 const (
-	MaxWidth       = 8192      // values in one vector
-	MaxTokens      = 65535     // BOW rows in one document
-	MaxRecordBytes = 16 << 20  // CLS and BOW of one document together
-	MaxNameBytes   = 1024      // length of a string id
-	MaxDocuments   = 1<<32 - 1 // documents in one store
+	MaxWidth       = 8192             // values in one vector
+	MaxTokens      = 65535            // BOW rows in one document
+	MaxRecordBytes = 16 << 20         // CLS and BOW of one document together, in fp16
+	MaxNameBytes   = docname.MaxBytes // length of a string id
+	MaxDocuments   = 1<<32 - 1        // documents in one store
 )
-
-const halfBytes = 2
 
 // Shape gives the widths of a store's vectors. A width of 0 means that the part is absent.
 type Shape struct {
@@ -40,22 +39,23 @@ type Document struct {
 // Validate returns ErrInvalid unless a store can have this shape.
 func (s Shape) Validate() error {
 	if min(s.CLS, s.BOW) < 0 || max(s.CLS, s.BOW) > MaxWidth {
-		return invalid("CLS width %d and BOW width %d: each must be from 0 (absent) to %d", s.CLS, s.BOW, MaxWidth)
+		return invalid.Errorf("CLS width %d and BOW width %d: each must be from 0 (absent) to %d", s.CLS, s.BOW, MaxWidth)
 	}
 	if s == (Shape{}) {
-		return invalid("CLS and BOW widths are both 0: a store needs at least one of them")
+		return invalid.Errorf("CLS and BOW widths are both 0: a store needs at least one of them")
 	}
 	return nil
 }
 
-// RecordBytes returns the size on disk of a document with so many tokens.
-func (s Shape) RecordBytes(tokens int) int { return halfBytes * (s.CLS + tokens*s.BOW) }
+// RecordBytes returns the size in fp16 of a document with so many tokens. In another encoding, its
+// size on disk is [Store.RecordBytes].
+func (s Shape) RecordBytes(tokens int) int { return half.Bytes * (s.CLS + tokens*s.BOW) }
 
 // Check returns ErrInvalid, naming the document, unless its vectors fit the shape and the limits
 // and are all finite.
 func (s Shape) Check(doc Document) error {
 	if fault := s.fault(doc); fault != "" {
-		return invalid("document %s: %s", label(doc.ID, doc.Name), fault)
+		return invalid.Errorf("document %s: %s", label(doc.ID, doc.Name), fault)
 	}
 	return nil
 }
@@ -73,10 +73,10 @@ func (s Shape) fault(doc Document) string {
 		return fmt.Sprintf("%d bytes are over the limit of %d (16 MiB); split the document", s.RecordBytes(tokens), MaxRecordBytes)
 	}
 	if i := firstNonFinite(doc.CLS); i >= 0 {
-		return fmt.Sprintf("CLS value %d is %v, expected a finite number", i, doc.CLS[i].Float32())
+		return fmt.Sprintf("CLS value %d is %v, expected a finite number within fp16's range of ±65504", i, doc.CLS[i].Float32())
 	}
 	if i := firstNonFinite(doc.BOW); i >= 0 {
-		return fmt.Sprintf("value %d of token %d is %v, expected a finite number", i%s.BOW, i/s.BOW, doc.BOW[i].Float32())
+		return fmt.Sprintf("value %d of token %d is %v, expected a finite number within fp16's range of ±65504", i%s.BOW, i/s.BOW, doc.BOW[i].Float32())
 	}
 	return ""
 }
@@ -102,7 +102,7 @@ func firstNonFinite(values []float16.Float16) int {
 	for len(data) >= 8 && (binary.LittleEndian.Uint64(data)&exponents+ones)&signs == 0 {
 		data = data[8:]
 	}
-	for i := len(values) - len(data)/halfBytes; i < len(values); i++ {
+	for i := len(values) - len(data)/half.Bytes; i < len(values); i++ {
 		if !values[i].IsFinite() {
 			return i
 		}
@@ -113,18 +113,31 @@ func firstNonFinite(values []float16.Float16) int {
 // Halves appends src to dst as fp16, rounding to nearest even as NumPy does. At a NaN, an infinity
 // or a value beyond fp16 it returns ErrInvalid, with the values before that one appended.
 func Halves[F float32 | float64](dst []float16.Float16, src []F) ([]float16.Float16, error) {
+	if singles, ok := any(src).([]float32); ok {
+		start := len(dst)
+		dst = slices.Grow(dst, len(src))[:start+len(src)]
+		half.Narrow(dst[start:], singles)
+		if i := firstNonFinite(dst[start:]); i >= 0 {
+			return dst[:start+i], errBeyondHalf(i, src[i])
+		}
+		return dst, nil
+	}
 	for i, value := range src {
 		single := float32(value)
 		if F(single) != value {
 			single = roundToOdd(float64(value))
 		}
-		half := float16.Fromfloat32(single)
-		if !half.IsFinite() {
-			return dst, invalid("value %d is %v, expected a finite number within fp16's range of ±65504", i, value)
+		rounded := float16.Fromfloat32(single)
+		if !rounded.IsFinite() {
+			return dst, errBeyondHalf(i, value)
 		}
-		dst = append(dst, half)
+		dst = append(dst, rounded)
 	}
 	return dst, nil
+}
+
+func errBeyondHalf[F float32 | float64](i int, value F) error {
+	return invalid.Errorf("value %d is %v, expected a finite number within fp16's range of ±65504", i, value)
 }
 
 // roundToOdd narrows a value that float32 cannot hold. It truncates and sets the last bit, so that
@@ -136,19 +149,4 @@ func roundToOdd(value float64) float32 {
 		bits--
 	}
 	return math.Float32frombits(bits | 1)
-}
-
-// checkName admits only names that survive as one field of a text file, such as a TREC run.
-func checkName(name string) error {
-	switch {
-	case name == "":
-		return invalid("a document has no name, but the store has string ids")
-	case len(name) > MaxNameBytes:
-		return invalid("id %.40q… has %d bytes, over the limit of %d", name, len(name), MaxNameBytes)
-	case !utf8.ValidString(name):
-		return invalid("id %.100q is not UTF-8", name)
-	case strings.ContainsFunc(name, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }):
-		return invalid("id %.100q holds white space or a control character, which a TREC run cannot carry", name)
-	}
-	return nil
 }

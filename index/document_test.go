@@ -87,7 +87,7 @@ func TestBadNames(t *testing.T) {
 	w, err := create(unsynced, t.TempDir(), testShape, WriteOptions{Named: true})
 	must(t, err)
 	doc := makeDoc(testShape, 0, 0, 1)
-	for _, doc.Name = range []string{"", "a b", "a\r", "a\x00", "a\u00a0", "\xff", strings.Repeat("x", MaxNameBytes+1)} {
+	for _, doc.Name = range []string{"", " a", "a\tb", "a\u2028b", "a\r", "a\x00", "a\u00a0", "\xff", strings.Repeat("x", MaxNameBytes+1)} {
 		wantError(t, w.Put(doc), ErrInvalid)
 	}
 	must(t, w.Abort())

@@ -3,6 +3,8 @@ package index
 import (
 	"errors"
 	"fmt"
+
+	"github.com/gdsembed/gdsembed/internal/invalid"
 )
 
 // Errors wrap one of these, or the operating system's or the context's error. Test with errors.Is.
@@ -15,14 +17,22 @@ var (
 	ErrExists = errors.New("already exists")
 	// ErrNotStore is returned for a path with no manifest, or with one that another program wrote.
 	ErrNotStore = errors.New("not a gdsembed store")
-	// ErrVersion is returned for a store in a newer format than this build reads.
+	// ErrReplaced is returned when another store, or a copy with another history, has taken the path.
+	ErrReplaced = errors.New("the store was replaced")
+	// ErrWrongModel is returned when a store's vectors are not known to be from the model that the
+	// caller expects. It wraps ErrInvalid.
+	ErrWrongModel = invalid.Errorf("wrong model")
+	// ErrPoorRecall is the warning that an encoding keeps under 70% of the fp16 top 10 on a sample, or
+	// that a sketch's longest default shortlist holds under 99% of the exact one.
+	ErrPoorRecall = errors.New("poor recall")
+	// ErrVersion is returned for a store with a newer format, part or encoding than this build reads.
 	ErrVersion = errors.New("unsupported store format")
 	// ErrCorrupt is returned when a file of the store is missing, cut short or fails a checksum.
 	ErrCorrupt = errors.New("store is damaged")
 	// ErrClosed is returned by a Store after Close, and by a Writer after Commit or Abort.
 	ErrClosed = errors.New("already closed")
 	// ErrInvalid is returned for a shape, document, option or input file that breaks a rule or a limit.
-	ErrInvalid = errors.New("invalid input")
+	ErrInvalid = invalid.Err
 )
 
 // DuplicateError is returned by Commit and Adopt when a document is given twice. It wraps ErrInvalid.
@@ -47,10 +57,6 @@ func (e *damageError) Unwrap() error { return ErrCorrupt }
 
 func damaged(file, format string, args ...any) error {
 	return &damageError{file, fmt.Sprintf(format, args...)}
-}
-
-func invalid(format string, args ...any) error {
-	return fmt.Errorf("%w: %s", ErrInvalid, fmt.Sprintf(format, args...))
 }
 
 // label is how messages refer to a document.

@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/gdsembed/gdsembed/internal/vfs"
+	"github.com/gdsembed/gdsembed/index/internal/vfs"
 )
 
 // change is one way to alter a store. prepare makes the store that it starts from.
@@ -22,11 +22,20 @@ type change struct {
 	before, after contents
 }
 
+// changes has every change in fp16, and for each other encoding those that depend on it.
 func changes() []change {
+	all := changesIn(EncodingFP16)
+	for _, encoding := range encodings {
+		all = append(all, changesIn(encoding)...)
+	}
+	return all
+}
+
+func changesIn(encoding Encoding) []change {
 	docs, newer := withNames(makeDocs(12, 1, 0)), withNames(makeDocs(3, 1, 1))
 	full := contents{}.with(docs)
 	build := func(t *testing.T, fs vfs.FS, dir string) error {
-		w, err := create(fs, dir, testShape, WriteOptions{Named: true, Order: OrderCluster})
+		w, err := create(fs, dir, testShape, WriteOptions{Named: true, Order: OrderCluster, Encoding: encoding})
 		if err != nil {
 			return err
 		}
@@ -38,22 +47,42 @@ func changes() []change {
 			update(t, dir, docs[i:i+1])
 		}
 	}
+	updating := change{"update " + string(encoding), fragment, func(t *testing.T, fs vfs.FS, dir string) error {
+		w, err := begin(t.Context(), fs, dir, BeginOptions{}, nil)
+		if err != nil {
+			return err
+		}
+		return commit(t, w, newer, 9)
+	}, full, full.with(newer, 9)}
+	creating := change{"create " + string(encoding), func(*testing.T, string) {}, build, nil, full}
+	if encoding != EncodingFP16 {
+		return []change{creating, updating, {"convert to " + string(encoding), changesIn(EncodingFP16)[1].prepare, func(t *testing.T, fs vfs.FS, dir string) error {
+			return compact(t.Context(), fs, dir, CompactOptions{Encoding: encoding})
+		}, full, full}}
+	}
+	sketched := func(t *testing.T, dir string) {
+		fragment(t, dir)
+		addSketch(t, dir)
+	}
+	sketching := func(t *testing.T, fs vfs.FS, dir string) error { return sketchWith(t.Context(), fs, dir, func() {}) }
 	return []change{
-		{"create", func(*testing.T, string) {}, build, nil, full},
+		creating, updating,
+		{"sketch", fragment, sketching, full, full},
+		{"sketch again", sketched, sketching, full, full},
+		{"update with a sketch", sketched, updating.apply, full, updating.after},
 		{"create in place", func(t *testing.T, dir string) { must(t, os.Mkdir(dir, 0o777)) }, build, nil, full},
 		{"adopt", func(*testing.T, string) {}, func(t *testing.T, fs vfs.FS, dir string) error {
 			return adopt(t.Context(), fs, dir, AdoptOptions{Data: fixtureData, Offsets: fixtureOffsets, Shape: testShape})
 		}, nil, contents{}.with(fixtureDocs())},
-		{"update", fragment, func(t *testing.T, fs vfs.FS, dir string) error {
-			w, err := begin(fs, dir)
-			if err != nil {
-				return err
-			}
-			return commit(t, w, newer, 9)
-		}, full, full.with(newer, 9)},
-		{"compact", fragment, func(t *testing.T, fs vfs.FS, dir string) error {
+		{"compact", sketched, func(t *testing.T, fs vfs.FS, dir string) error {
 			return compact(t.Context(), fs, dir, CompactOptions{Order: OrderCluster})
 		}, full, full},
+		{"copy", func(*testing.T, string) {}, func(t *testing.T, fs vfs.FS, dir string) error {
+			source, err := Open(filepath.Join(fixtures, "adopted"))
+			must(t, err)
+			defer source.Close()
+			return source.copyTo(t.Context(), fs, dir, nil)
+		}, nil, fixtureContents("adopted")},
 	}
 }
 
@@ -117,12 +146,12 @@ func TestFaultAtEveryCall(t *testing.T) {
 
 func TestFailedWriteIsSticky(t *testing.T) {
 	dir := newStore(t, testShape, WriteOptions{}, nil)
-	w, err := begin(vfs.FS{Intercept: func(op vfs.Op, do func() error) error {
+	w, err := begin(t.Context(), vfs.FS{Intercept: func(op vfs.Op, do func() error) error {
 		if op.Kind == vfs.WriteBack {
 			return syscall.EIO
 		}
 		return do()
-	}}, dir)
+	}}, dir, BeginOptions{}, nil)
 	must(t, err)
 	for id := int64(0); err == nil && id < 20; id++ {
 		err = w.Put(makeDoc(testShape, id, 0, MaxTokens))

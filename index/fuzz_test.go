@@ -39,6 +39,7 @@ func exercise(t *testing.T, dir string) {
 
 func FuzzManifestFile(f *testing.F) {
 	f.Add(seed(f, "named/MANIFEST"))
+	f.Add(seed(f, "../format2/2bit/MANIFEST"))
 	f.Add([]byte("gdsembed-store 99999999999999999999 0\n"))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		m, err := parseManifest("MANIFEST", data)
@@ -54,15 +55,17 @@ func FuzzManifestFile(f *testing.F) {
 
 // FuzzManifestJSON gives each input a valid checksum, to reach what lies behind it.
 func FuzzManifestJSON(f *testing.F) {
-	for _, name := range []string{"named", "numeric"} {
+	for _, name := range []string{"named", "numeric", "../format2/2bit"} {
 		_, body, _ := bytes.Cut(seed(f, name+"/MANIFEST"), []byte("\n"))
 		f.Add(body)
 	}
 	f.Fuzz(func(t *testing.T, body []byte) {
-		data := append([]byte(manifestLine(body)+"\n"), body...)
+		data := append([]byte(manifestLine(latestFormat, body)+"\n"), body...)
 		m, err := parseManifest("MANIFEST", data)
 		if err != nil {
-			wantError(t, err, ErrCorrupt)
+			if !errors.Is(err, ErrVersion) {
+				wantError(t, err, ErrCorrupt)
+			}
 			return
 		}
 		for _, meta := range m.Segments {
@@ -84,14 +87,14 @@ func FuzzTables(f *testing.F) {
 	f.Add(table, bytes.Repeat([]byte{0xfe}, len(names)), true)
 	f.Fuzz(func(t *testing.T, tableFile, namesFile []byte, recheck bool) {
 		dir := copyFixture(t, "named")
-		m, err := readManifest(dir)
+		m, err := manifestIn(dir)
 		must(t, err)
 		meta := m.Segments[1]
 		if recheck {
 			tableFile, namesFile = withChecks(tableLayout(m.UUID, meta), tableFile), withChecks(namesLayout(m.UUID, meta), namesFile)
 		}
-		must(t, os.WriteFile(meta.path(dir, tableSuffix), tableFile, 0o666))
-		must(t, os.WriteFile(meta.path(dir, namesSuffix), namesFile, 0o666))
+		must(t, os.WriteFile(filepath.Join(dir, meta.file(tableSuffix)), tableFile, 0o666))
+		must(t, os.WriteFile(filepath.Join(dir, meta.file(namesSuffix)), namesFile, 0o666))
 		exercise(t, dir)
 	})
 }

@@ -11,11 +11,12 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/gdsembed/gdsembed/internal/vfs"
+	"github.com/gdsembed/gdsembed/index/internal/vfs"
+	"github.com/gdsembed/gdsembed/internal/codec"
 	"github.com/x448/float16"
 )
 
-var testShape = Shape{CLS: 8, BOW: 4}
+var testShape = Shape{CLS: 8, BOW: 4} // wide enough for every encoding to be lossy
 
 // unsynced is the real file system without the waiting.
 var unsynced = vfs.FS{Intercept: skipSyncs}
@@ -104,7 +105,7 @@ func newStore(t testing.TB, shape Shape, opts WriteOptions, docs []Document) str
 
 func update(t testing.TB, dir string, docs []Document, ids ...int64) {
 	t.Helper()
-	w, err := begin(unsynced, dir)
+	w, err := begin(t.Context(), unsynced, dir, BeginOptions{}, nil)
 	must(t, err)
 	must(t, commit(t, w, docs, ids...))
 }
@@ -133,12 +134,30 @@ func (c contents) with(docs []Document, deleted ...int64) contents {
 	return next
 }
 
+// encodings are all but fp16.
+var encodings = []Encoding{EncodingInt8, Encoding4Bit, Encoding2Bit, Encoding1Bit}
+
+// decodedBy returns what the documents become in an encoding, which is nil for fp16.
+func (c contents) decodedBy(encoding *encodingMeta, shape Shape) contents {
+	tokens, decoded := encoding.codec(shape), contents{}
+	for id, doc := range c {
+		stored := make([]byte, shape.tokens(doc)*tokens.TokenBytes())
+		tokens.Encode(stored, doc.BOW, new(codec.Scratch))
+		doc.BOW = make([]float16.Float16, len(doc.BOW))
+		tokens.Decode(doc.BOW, stored, new(codec.Scratch))
+		decoded[id] = doc
+	}
+	return decoded
+}
+
 func sameDoc(a, b Document) bool {
 	return a.ID == b.ID && a.Name == b.Name && slices.Equal(a.CLS, b.CLS) && slices.Equal(a.BOW, b.BOW)
 }
 
-// compare returns nil if every view of the snapshot agrees with c, and Verify finds nothing.
+// compare returns nil if every view of the snapshot agrees with c, and Verify finds nothing. In an
+// encoding, each document must be c's after exactly one rounding.
 func (c contents) compare(t testing.TB, s *Store) error {
+	c = c.decodedBy(s.manifest.Encoding, s.manifest.Shape)
 	var ids []int64
 	var tokens int64
 	for id, err := range s.IDs() {
@@ -191,14 +210,26 @@ func list(t testing.TB, dir string) (names []string) {
 	return names
 }
 
+func manifestIn(dir string) (manifest, error) {
+	folder, err := vfs.OpenFolder(dir)
+	if err != nil {
+		return manifest{}, err
+	}
+	defer folder.Close()
+	return readManifest(folder)
+}
+
 // wantTidy checks that dir holds the store's files and nothing else.
 func wantTidy(t testing.TB, dir string) {
 	t.Helper()
-	m, err := readManifest(dir)
+	m, err := manifestIn(dir)
 	must(t, err)
 	want := 1
+	if m.Sketch != nil {
+		want++
+	}
 	for _, meta := range m.Segments {
-		for _, present := range []bool{true, meta.Adopted == "", m.Named} {
+		for _, present := range []bool{true, m.Sketch != nil, meta.Adopted == "" || meta.Adopted == meta.file(adoptedSuffix), m.Named} {
 			if present {
 				want++
 			}

@@ -7,24 +7,29 @@ import (
 	"runtime/debug"
 	"unsafe"
 
+	"github.com/gdsembed/gdsembed/internal/invalid"
 	"golang.org/x/sys/unix"
 )
 
-// openRegular opens a file for reading and returns its size. It does not wait on a pipe.
-func openRegular(path string) (*os.File, int64, error) {
-	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
+// openRegular opens a file for reading. It does not wait on a pipe.
+func openRegular(path string) (*os.File, os.FileInfo, error) {
+	return regular(os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0))
+}
+
+// regular takes the results of opening a file, and describes it unless it is a folder or a device.
+func regular(file *os.File, err error) (*os.File, os.FileInfo, error) {
 	if err != nil {
-		return nil, 0, err
+		return nil, nil, err
 	}
 	info, err := file.Stat()
 	if err == nil && !info.Mode().IsRegular() {
-		err = invalid("%s is not a regular file", path)
+		err = invalid.Errorf("%s is not a regular file", file.Name())
 	}
 	if err != nil {
 		file.Close()
-		return nil, 0, err
+		return nil, nil, err
 	}
-	return file, info.Size(), nil
+	return file, info, nil
 }
 
 // mapping is a file in memory. It may be touched only under guard.

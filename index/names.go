@@ -59,8 +59,7 @@ func (g *segment) resolve(name string) (int64, error) {
 		if found, err := g.name(position); err != nil {
 			return -1, err
 		} else if found == name {
-			e, err := g.table.at(position)
-			return int64(e.key), err
+			return g.table.idAt(position)
 		}
 	}
 	return -1, err
@@ -93,16 +92,22 @@ func (s *Store) Resolve(name string) (int64, error) {
 
 // resolve returns the id of the live document with a name, or -1. It runs under view.
 func (s *Store) resolve(name string) (int64, error) {
+	id, err := s.lastID(name)
+	if err != nil || id < 0 {
+		return -1, err
+	}
+	if at, _, err := s.find(id); err != nil || at.Segment < 0 {
+		return -1, err
+	}
+	return id, nil
+}
+
+// lastID returns the id that a name was last given, or -1. That document may have been deleted
+// since. It runs under view.
+func (s *Store) lastID(name string) (int64, error) {
 	for i := len(s.segments) - 1; i >= 0 && name != ""; i-- {
-		id, err := s.segments[i].resolve(name)
-		if err != nil {
-			return -1, err
-		}
-		if id >= 0 {
-			if at, _, err := s.find(id); err != nil || at.Segment < 0 {
-				return -1, err
-			}
-			return id, nil
+		if id, err := s.segments[i].resolve(name); err != nil || id >= 0 {
+			return id, err
 		}
 	}
 	return -1, nil

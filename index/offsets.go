@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/gdsembed/gdsembed/internal/docname"
+	"github.com/gdsembed/gdsembed/internal/invalid"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
@@ -42,7 +44,7 @@ func parseOffsets(ctx context.Context, r io.Reader, visit func(espnEntry) error)
 	window := &io.LimitedReader{R: transform.NewReader(r, unicode.BOMOverride(transform.Nop)), N: maxElementBytes}
 	decoder := json.NewDecoder(window)
 	if token, _ := decoder.Token(); token != json.Delim('[') {
-		return invalid("the file does not start with [; %s", offsetsForm)
+		return invalid.Errorf("the file does not start with [; %s", offsetsForm)
 	}
 	row := 0
 	for ; decoder.More(); row++ {
@@ -52,7 +54,7 @@ func parseOffsets(ctx context.Context, r io.Reader, visit func(espnEntry) error)
 		window.N = maxElementBytes
 		e, err := decodeEntry(decoder)
 		if err != nil && window.N == 0 {
-			err = invalid("it is longer than %d bytes; %s", maxElementBytes, offsetsForm)
+			err = invalid.Errorf("it is longer than %d bytes; %s", maxElementBytes, offsetsForm)
 		}
 		if err == nil {
 			err = visit(e)
@@ -62,10 +64,10 @@ func parseOffsets(ctx context.Context, r io.Reader, visit func(espnEntry) error)
 		}
 	}
 	if token, _ := decoder.Token(); token != json.Delim(']') {
-		return invalid("the array is not closed after %d entries; the file is truncated", row)
+		return invalid.Errorf("the array is not closed after %d entries; the file is truncated", row)
 	}
 	if _, err := decoder.Token(); !errors.Is(err, io.EOF) {
-		return invalid("text follows the array; %s", offsetsForm)
+		return invalid.Errorf("text follows the array; %s", offsetsForm)
 	}
 	return nil
 }
@@ -78,13 +80,13 @@ func decodeEntry(decoder *json.Decoder) (e espnEntry, err error) {
 	}
 	err = decoder.Decode(&raw)
 	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		return e, invalid("found a JSON %s; %s", mismatch.Value, offsetsForm)
+		return e, invalid.Errorf("found a JSON %s; %s", mismatch.Value, offsetsForm)
 	}
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-		return e, invalid("the file is truncated")
+		return e, invalid.Errorf("the file is truncated")
 	}
 	if err != nil {
-		return e, invalid("%v; %s", err, offsetsForm)
+		return e, invalid.Errorf("%v; %s", err, offsetsForm)
 	}
 	if e.offset, err = wholeNumber("offset_size", raw.Offset); err != nil {
 		return e, err
@@ -94,9 +96,9 @@ func decodeEntry(decoder *json.Decoder) (e espnEntry, err error) {
 	}
 	if len(raw.ID) > 0 && raw.ID[0] == '"' {
 		if err := json.Unmarshal(raw.ID, &e.id); err != nil {
-			return e, invalid("doc_id: %v", err)
+			return e, invalid.Errorf("doc_id: %v", err)
 		}
-		return e, checkName(e.id)
+		return e, docname.Check(e.id)
 	}
 	id, err := wholeNumber("doc_id", raw.ID)
 	e.id = strconv.FormatInt(id, 10)
@@ -106,11 +108,11 @@ func decodeEntry(decoder *json.Decoder) (e espnEntry, err error) {
 // wholeNumber also accepts 4096.0, which is how Python writes a size that came from a division.
 func wholeNumber(field string, raw json.RawMessage) (int64, error) {
 	if raw == nil {
-		return 0, invalid("%q is missing; %s", field, offsetsForm)
+		return 0, invalid.Errorf("%q is missing; %s", field, offsetsForm)
 	}
 	n, err := strconv.ParseUint(strings.TrimSuffix(string(raw), ".0"), 10, 63)
 	if err != nil {
-		return 0, invalid("%s is %.40q, expected a whole number from 0", field, raw)
+		return 0, invalid.Errorf("%s is %.40q, expected a whole number from 0", field, raw)
 	}
 	return int64(n), nil
 }

@@ -1,7 +1,8 @@
 package index
 
 import (
-	"github.com/gdsembed/gdsembed/internal/vfs"
+	"github.com/gdsembed/gdsembed/index/internal/vfs"
+	"github.com/gdsembed/gdsembed/internal/invalid"
 )
 
 const (
@@ -10,6 +11,8 @@ const (
 	// openBlocks is how far back a record may go to fill a hole. More would pack little tighter,
 	// and would scatter neighbours that one read could fetch together.
 	openBlocks = 16
+	// maxTightRatio is the most that a tight file takes, as a multiple of its records.
+	maxTightRatio = 1.16
 
 	// chunkBytes is the size of a write. A gentle one holds up a reader's requests only briefly.
 	chunkBytes       = 2 << 20
@@ -21,10 +24,15 @@ const (
 type packer struct {
 	file   *vfs.File
 	gentle bool // write in small chunks and wait for each, to leave the disk to readers
+	// tight lets a record touch one block more where the padding would otherwise pass its share. An
+	// encoding is chosen for its size, and its records are so short that padding could add a third.
+	tight       bool
+	beforeWrite func() // may be nil
 
-	written int64  // bytes in the file
-	tail    []byte // the whole blocks that follow them
-	used    []int  // for each block of tail, where its free space starts
+	recordBytes int64  // in all the records so far
+	written     int64  // bytes in the file
+	tail        []byte // the whole blocks that follow them
+	used        []int  // for each block of tail, where its free space starts
 }
 
 // reserve returns the offset and the bytes of a new record, which are valid until the next call.
@@ -43,8 +51,9 @@ func (p *packer) reserve(size int) (int64, []byte, error) {
 	}
 	start := p.fit(size)
 	end := start + roundUp(size, recordAlign)
+	p.recordBytes += int64(size)
 	if p.written+int64(end) > maxFileBytes {
-		return 0, nil, invalid("a data file is limited to 256 TiB; commit the documents in parts")
+		return 0, nil, invalid.Errorf("a data file is limited to 256 TiB; commit the documents in parts")
 	}
 	for len(p.tail) < end {
 		p.tail = append(p.tail, make([]byte, blockBytes)...)
@@ -69,12 +78,22 @@ func (p *packer) fit(size int) int {
 			start, fullest = block*blockBytes+used, used
 		}
 	}
+	if last := len(p.used) - 1; p.tight && start == len(p.tail) && last >= 0 && p.paddingIsHigh() {
+		return last*blockBytes + p.used[last]
+	}
 	return start
+}
+
+func (p *packer) paddingIsHigh() bool {
+	return float64(p.written+int64(len(p.tail))) > maxTightRatio*float64(p.recordBytes)+blockBytes
 }
 
 // flush writes the first blocks of the tail. Sending them to the disk at once overlaps the disk
 // with the producer, and spares readers the burst that one final sync would cause.
 func (p *packer) flush(blocks int) error {
+	if p.beforeWrite != nil {
+		p.beforeWrite()
+	}
 	size := blocks * blockBytes
 	if _, err := p.file.Write(p.tail[:size]); err != nil {
 		return err

@@ -1,10 +1,10 @@
 package index
 
 import (
-	"fmt"
 	"os"
 	"sync"
 
+	"github.com/gdsembed/gdsembed/internal/directio"
 	"golang.org/x/sys/unix"
 )
 
@@ -31,8 +31,7 @@ func newReadAhead(d *dataFile) *readAhead {
 	if d.file == nil {
 		return nil
 	}
-	// By its descriptor, since a compaction may have removed its name.
-	file, err := os.OpenFile(fmt.Sprint("/proc/self/fd/", d.file.Fd()), os.O_RDONLY|unix.O_DIRECT, 0)
+	file, err := directio.Open(directio.PathOf(d.file))
 	if err != nil {
 		return nil
 	}

@@ -3,82 +3,95 @@ package index
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"time"
 )
 
-// rewrite replaces the segments of source, starting with from, by one that holds their live
-// records. It is how a store is compacted, how small segments are merged, and how records are put
-// in cluster order.
+// rewrite copies the live records of source's segments, starting with from, into one new segment.
+// It is how a store is compacted, how small segments are merged, and how records are put in
+// cluster order.
 type rewrite struct {
 	CompactOptions
-	tx     *transaction
 	source *Store
 	from   int
-	gentle bool
-
 	output *builder
-	plan   spill[record] // the records to copy, in their new order
-	meter  meter
-	start  time.Time
+	// convertTo, if set, has the encoding that fp16 records are converted to. Otherwise their bytes
+	// are moved as they are, so that nothing is rounded twice.
+	convertTo *manifest
+
+	plan  spill[record] // the records to copy, in their new order
+	meter meter
+	start time.Time
 }
 
-// run changes the transaction's list of segments only if it succeeds. It runs under guard.
-func (r *rewrite) run(ctx context.Context) (err error) {
-	segments := r.source.segments
-	if r.output, err = r.tx.newBuilder(segments[len(segments)-1].Newest, ""); err != nil {
-		return err
-	}
-	defer r.output.close()
-	r.output.data.gentle = r.gentle
-	r.plan.workspace = r.tx.workspace
-	defer r.plan.close()
+// run returns the new segment, or none if nothing is left for it to hold.
+func (r *rewrite) run(ctx context.Context) (written []segmentMeta, err error) {
+	r.plan.scratch = r.output.dir.Scratch
 	r.meter = meter{ctx: ctx, report: r.report}
+	err = guard(func() (err error) {
+		written, err = r.write(ctx)
+		return err
+	})
+	r.plan.close()
+	r.output.close()
+	if len(written) == 0 {
+		r.output.discard()
+	}
+	return written, err
+}
 
+func (r *rewrite) write(ctx context.Context) ([]segmentMeta, error) {
+	segments := r.source.segments
 	for i := r.from; i < len(segments); i++ {
 		for position := range segments[i].table.length {
 			if err := cmp.Or(r.consider(i, position), ctx.Err()); err != nil {
-				return err
+				return nil, err
 			}
 		}
 	}
 	if err := r.arrange(ctx); err != nil {
-		return err
+		return nil, err
 	}
-	if err := r.readPlan(ctx, func(_ record, doc Document) error { return r.output.put(doc) }); err != nil {
-		return err
+	err := r.copyPlan(ctx)
+	if err != nil || r.output.entries.length == 0 {
+		return nil, err
 	}
-	kept := r.tx.manifest.Segments[:r.from:r.from]
-	if r.output.entries.length > 0 {
-		meta, err := r.output.finish(ctx)
-		if err != nil {
-			return err
-		}
-		kept = append(kept, meta)
+	if _, err := r.output.finish(ctx); err != nil {
+		return nil, err
 	}
-	r.tx.manifest.Segments = kept
-	return nil
+	target := cmp.Or(r.convertTo, &r.source.manifest)
+	if _, err := r.output.writeSketch(ctx, *target, r.source, r.source); err != nil && !errors.Is(err, errNoCentroids) {
+		return nil, err
+	}
+	return []segmentMeta{r.output.meta}, nil
 }
 
-// consider plans to copy an entry if it is a live record. A tombstone is kept if it is the newest
-// entry for a document that a remaining segment holds.
+// needs returns an entry, and whether the new segment must have it. It needs a live record, and a
+// tombstone that is the newest entry for a document which a remaining segment holds. It runs under view.
+func (r *rewrite) needs(segment, position int) (record, bool, error) {
+	rec, newest, err := r.source.newestAt(segment, position)
+	if !newest || rec.place != tombstone {
+		return rec, newest, err
+	}
+	_, _, older, err := r.source.newest(r.from, rec.id)
+	return rec, err != nil || older.place != tombstone, nil // a tombstone also has to hide a damaged entry
+}
+
+func repairAdvice(id int64, name string, err error) error {
+	return fmt.Errorf("%w; replace or delete the document first", inDocument(id, name, err))
+}
+
+// consider adds an entry to the plan, or a tombstone to the output, if it is needed.
 func (r *rewrite) consider(segment, position int) error {
 	var rec record
-	var keep bool
+	var needed bool
 	err := r.source.view(func() (err error) {
-		if rec, err = r.source.recordAt(segment, position); err != nil {
-			return err
-		}
-		newest, _, _, err := r.source.newest(len(r.source.segments), rec.id)
-		if keep = newest == segment; err != nil || !keep || rec.place != tombstone {
-			return err
-		}
-		_, _, older, err := r.source.newest(r.from, rec.id)
-		keep = older.place != tombstone
+		rec, needed, err = r.needs(segment, position)
 		return err
 	})
-	if err != nil || !keep {
+	if err != nil || !needed {
 		return err
 	}
 	if rec.place == tombstone {
@@ -90,7 +103,7 @@ func (r *rewrite) consider(segment, position int) error {
 			rec.cluster = cluster
 		}
 	}
-	r.meter.total += int64(r.source.manifest.Shape.RecordBytes(rec.place.count()))
+	r.meter.total += int64(r.source.RecordBytes(rec.place.count()))
 	return r.plan.add(rec)
 }
 
@@ -105,20 +118,22 @@ func (r *rewrite) arrange(ctx context.Context) error {
 	if err != nil || r.Order != OrderCluster {
 		return err
 	}
-	r.meter.total *= 2 // each record is read for its sketch, and again to be copied
-	list := spill[sketch]{workspace: r.tx.workspace}
+	r.meter.total *= 2 // each record is read for its direction, and again to be copied
+	list := spill[direction]{scratch: r.output.dir.Scratch}
 	defer list.close()
-	sketcher := newSketcher(r.source.manifest.Shape)
-	err = r.readPlan(ctx, func(rec record, doc Document) error { return list.add(sketcher.sketch(rec, doc)) })
+	projector := newProjector(r.source.manifest.Shape)
+	err = r.readPlan(ctx, func(rec record, name string, data []byte) error {
+		return list.add(projector.direction(rec, r.source.decode(rec.id, name, data)))
+	})
 	if err != nil {
 		return err
 	}
-	sketches, err := list.slice()
+	directions, err := list.slice()
 	if err != nil {
 		return err
 	}
 	began := time.Now()
-	for cluster := range runs(sketches, func(s sketch) int64 { return s.cluster }) {
+	for cluster := range runs(directions, func(s direction) int64 { return s.cluster }) {
 		if err := orderBySimilarity(ctx, cluster); err != nil {
 			return err
 		}
@@ -126,27 +141,41 @@ func (r *rewrite) arrange(ctx context.Context) error {
 	r.start = r.start.Add(time.Since(began)) // time without IO earns no burst afterwards
 	plan, err := r.plan.slice()
 	for i := range plan {
-		plan[i] = sketches[i].record
+		plan[i] = directions[i].record
 	}
 	return err
 }
 
-// readPlan reads and verifies the planned documents in order.
-func (r *rewrite) readPlan(ctx context.Context, visit func(record, Document) error) error {
-	shape := r.source.manifest.Shape
+// copyPlan puts the planned documents into the output.
+func (r *rewrite) copyPlan(ctx context.Context) error {
+	if r.convertTo == nil {
+		return r.readPlan(ctx, func(rec record, name string, data []byte) error {
+			return r.output.put(rec.id, name, rec.place.count(), len(data), func(record []byte) { copy(record, data) })
+		})
+	}
+	e := newEncoder(r.output, *r.convertTo)
+	err := r.readPlan(ctx, func(rec record, name string, data []byte) error { return e.put(r.source.decode(rec.id, name, data)) })
+	if err != nil {
+		return err
+	}
+	return e.finish(ctx)
+}
+
+// readPlan reads and verifies the planned records in order.
+func (r *rewrite) readPlan(ctx context.Context, visit func(rec record, name string, data []byte) error) error {
 	f := fetcher{meter: &r.meter}
 	err := r.plan.each(ctx, func(rec record) error {
 		g := r.source.segments[rec.segment]
-		return f.add(&g.data, rec.place.offset(), shape.RecordBytes(rec.place.count()), func(data []byte, readErr error) error {
+		return f.add(&g.data, rec.place.offset(), r.source.RecordBytes(rec.place.count()), func(data []byte, readErr error) error {
 			var name string
 			err := r.source.view(func() (err error) {
 				name, err = g.name(int(rec.position))
 				return err
 			})
 			if err = cmp.Or(err, g.data.verify(data, rec.checksum, readErr)); err != nil {
-				return fmt.Errorf("%w; replace or delete the document first", inDocument(rec.id, name, err))
+				return repairAdvice(rec.id, name, err)
 			}
-			return visit(rec, shape.document(rec.id, name, data))
+			return visit(rec, name, data)
 		})
 	})
 	if err != nil {

@@ -1,6 +1,7 @@
 package index
 
 import (
+	"cmp"
 	"context"
 	"iter"
 )
@@ -74,13 +75,64 @@ type record struct {
 func (s *Store) recordAt(segment, position int) (record, error) {
 	g := s.segments[segment]
 	e, err := g.table.at(position)
-	if err == nil && e.place != tombstone && !g.holds(s.manifest.Shape, e.place) {
+	if err == nil && e.place != tombstone && !g.holds(s.codec, e.place) {
 		err = g.table.damagedEntry(position)
 	}
 	return record{
 		id: int64(e.key), place: e.place, checksum: e.checksum,
 		position: uint32(position), segment: int32(segment),
 	}, err
+}
+
+// newestAt is recordAt that also reports whether the entry is the newest for its id. Damage to one
+// that is not does no harm.
+func (s *Store) newestAt(segment, position int) (rec record, newest bool, err error) {
+	rec, damage := s.recordAt(segment, position)
+	if damage != nil && !s.segments[segment].dense() {
+		return rec, false, damage // the id itself may be what is damaged
+	}
+	holder := segment
+	if segment < len(s.segments)-1 {
+		holder, _, _, err = s.newest(len(s.segments), rec.id)
+	}
+	switch {
+	case err == nil && holder > segment:
+		return rec, false, nil
+	case err != nil || damage != nil:
+		return rec, false, repairAdvice(rec.id, "", cmp.Or(damage, err))
+	}
+	return rec, true, nil
+}
+
+// visitLive calls visit, under view, for the live documents in one of so many equal parts of a
+// segment's data file.
+func (s *Store) visitLive(ctx context.Context, segment, part, parts int, visit func(id, offset int64)) error {
+	const batch = 4096
+	g := s.segments[segment]
+	partBytes := g.DataBytes/int64(parts) + 1
+	for first := 0; first < g.table.length; first += batch {
+		err := s.view(func() error {
+			for position := first; position < min(first+batch, g.table.length); position++ {
+				// The offset is not checked yet, but even a damaged one falls in exactly one part.
+				offset := place(g.table.entries[position][0]).offset()
+				if offset < int64(part)*partBytes || offset >= int64(part+1)*partBytes && part < parts-1 {
+					continue
+				}
+				rec, newest, err := s.newestAt(segment, position)
+				if err != nil {
+					return err
+				}
+				if newest && rec.place != tombstone {
+					visit(rec.id, offset)
+				}
+			}
+			return context.Cause(ctx)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // meter follows long work: it reports progress and notices cancellation.

@@ -5,7 +5,10 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
+	"sync/atomic"
+
+	"github.com/gdsembed/gdsembed/index/internal/vfs"
+	"github.com/gdsembed/gdsembed/internal/codec"
 )
 
 // Segment describes one immutable data file of a store.
@@ -23,46 +26,71 @@ type Segment struct {
 	Bytes int64 `json:"bytes"`
 	// Entries counts documents, including those that later segments replace, and deletions.
 	Entries int64 `json:"entries"`
+	// Damaged says that a merge met damage in the segment. Verify lists the documents; replace or
+	// delete them, and compact.
+	Damaged bool `json:"damaged,omitempty"`
 }
 
-// segment is a segment's open files.
+// segment is a segment's open files. The snapshots that list it share it, so that a commit leaves
+// its mappings, and the page tables behind them, in place.
 type segment struct {
 	segmentMeta
 	table, names table
 	data         dataFile
+	users        atomic.Int64
 }
 
-func openSegment(dir string, m manifest, meta segmentMeta) (_ *segment, err error) {
+func openSegment(folder *vfs.Folder, m manifest, meta segmentMeta) (_ *segment, err error) {
 	g := &segment{segmentMeta: meta}
-	g.table, err = openTable(meta.path(dir, tableSuffix), tableLayout(m.UUID, meta))
+	g.users.Store(1)
+	g.table, err = openTable(folder, meta.file(tableSuffix), tableLayout(m.UUID, meta))
 	if err == nil && m.Named {
-		g.names, err = openTable(meta.path(dir, namesSuffix), namesLayout(m.UUID, meta))
+		g.names, err = openTable(folder, meta.file(namesSuffix), namesLayout(m.UUID, meta))
 	}
 	if err == nil {
-		g.data.path = meta.dataPath(dir)
-		g.data.file, _, err = openRegular(g.data.path)
+		g.data.path = folder.Path(meta.dataFile())
+		g.data.file, g.data.opened, err = regular(folder.Open(meta.dataFile()))
 		if errors.Is(err, os.ErrNotExist) {
 			err = nil // the other segments can still be read
 		}
 	}
 	if err != nil {
-		g.close()
+		_ = g.release() // the first error is the one to report
 		return nil, err
 	}
 	return g, nil
 }
 
-func (m segmentMeta) dataPath(dir string) string {
-	switch {
-	case m.Adopted == "":
-		return m.path(dir, dataSuffix)
-	case filepath.IsAbs(m.Adopted):
-		return m.Adopted
+// unchanged reports whether meta describes this segment, and its names in folder still lead to the
+// files that it opened. A restored copy can have the same number with other contents.
+func (g *segment) unchanged(folder *vfs.Folder, meta segmentMeta) bool {
+	meta.Damaged, meta.SketchSalt = g.Damaged, g.SketchSalt
+	if meta != g.segmentMeta {
+		return false
 	}
-	return filepath.Join(dir, m.Adopted)
+	opened := []os.FileInfo{g.data.opened, g.table.opened, g.names.opened}
+	for i, name := range meta.files(g.names.file != nil) {
+		if !stillThere(folder, name, opened[i]) {
+			return false
+		}
+	}
+	return true
 }
 
-func (g *segment) close() error {
+// stillThere reports whether a name leads to the file that was opened, or still to none if that is nil.
+func stillThere(folder *vfs.Folder, name string, opened os.FileInfo) bool {
+	now, err := folder.Stat(name)
+	if opened == nil {
+		return errors.Is(err, os.ErrNotExist)
+	}
+	return err == nil && os.SameFile(opened, now) && opened.ModTime().Equal(now.ModTime())
+}
+
+// release drops one reference. The last one closes the files.
+func (g *segment) release() error {
+	if g.users.Add(-1) > 0 {
+		return nil
+	}
 	err := errors.Join(g.table.file.close(), g.names.file.close())
 	if g.data.file != nil {
 		err = errors.Join(err, g.data.file.Close())
@@ -71,15 +99,16 @@ func (g *segment) close() error {
 }
 
 // holds reports whether an entry that passed its check also describes a possible record.
-func (g *segment) holds(shape Shape, p place) bool {
-	size := shape.RecordBytes(p.count())
+func (g *segment) holds(c *codec.Codec, p place) bool {
+	size := c.RecordBytes(p.count())
 	return size <= MaxRecordBytes && p.offset()%recordAlign == 0 && p.offset()+int64(size) <= g.DataBytes
 }
 
 // dataFile is a file of records.
 type dataFile struct {
-	path string
-	file *os.File // nil if the file is missing
+	path   string
+	file   *os.File // nil if the file is missing
+	opened os.FileInfo
 }
 
 func (d *dataFile) read(into []byte, offset int64) error {

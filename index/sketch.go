@@ -1,91 +1,127 @@
 package index
 
 import (
+	"fmt"
 	"math"
 
-	"github.com/x448/float16"
+	"github.com/gdsembed/gdsembed/internal/sketch"
+	"github.com/gdsembed/gdsembed/internal/storeparts"
 )
 
-const sketchWidth = 128
-
-// sketch is a record with the direction of its document: values times scale is a unit vector.
-// Sketches are moved about whole, so that clustering sweeps their file in order.
-type sketch struct {
-	record
-	scale  float32
-	values [sketchWidth]int8
+// SketchInfo describes a store's search sketch. It is zero for a store without one.
+type SketchInfo struct {
+	Centroids int   `json:"centroids"`
+	Bytes     int64 `json:"bytes"` // on disk and in memory, beside the centroids
+	// Shortlist is how many documents a search for the top 10 reads by default. It rises with the
+	// number of documents until the sketch is built again.
+	Shortlist int `json:"shortlist"`
+	// Recall is the share of the exact top 10 that the default shortlist held when the sketch was
+	// built. It was measured with so many Queries: the builder's own if GivenQueries, or else
+	// documents that were left out of the training.
+	Recall       float64 `json:"recall"`
+	Queries      int     `json:"queries"`
+	GivenQueries bool    `json:"given_queries"`
+	// Drift is how much farther from the centroids the tokens that were put since then lie, in squared
+	// distance: 0.5 is half as far again as others that the training did not see.
+	Drift float64 `json:"drift"`
+	// Outgrown is 1 or more once the sketch should be built again: when as much has been put as it was
+	// built on, or when a twentieth as much has been put and has a Drift of 0.25.
+	Outgrown float64 `json:"outgrown"`
 }
 
-type vector [sketchWidth]float32
+// The limits that make Outgrown 1.
+const (
+	driftLimit      = 0.25
+	driftedShare    = 1. / 20
+	leastDocuments  = 256  // which a search reads in no time, whatever the sketch is like
+	leastDriftCount = 4096 // tokens, below which a drift may be chance
+)
 
-// sketcher folds a wider vector onto sketchWidth values with fixed random signs, which preserves
-// dot products on average. A narrower vector loses only precision.
-type sketcher struct {
-	shape Shape
-	signs []float32
+// sketchMeta is the manifest's description of a sketch.
+type sketchMeta struct {
+	Number    uint64 `json:"number"` // names its files; drawn from the segments' numbers
+	Checksum  uint32 `json:"checksum"`
+	Centroids int    `json:"centroids"`
+	storeparts.Measurement
+	// Built is the store that it was built on, with the distance of tokens that training did not see.
+	Built sketchTotals `json:"built"`
+	Added sketchTotals `json:"added"`
 }
 
-func newSketcher(shape Shape) sketcher {
-	width := shape.CLS
-	if width == 0 {
-		width = shape.BOW
-	}
-	signs := make([]float32, width)
-	for i := range signs {
-		signs[i] = float32(mix(mix(uint64(i)+1))>>32&2) - 1
-	}
-	return sketcher{shape, signs}
+// sketchTotals describe some documents.
+type sketchTotals struct {
+	Documents int64   `json:"documents"`
+	Tokens    int64   `json:"tokens"`
+	Distance  float64 `json:"distance"` // the mean squared one, of a token from its centroid
 }
 
-func (k sketcher) sketch(rec record, doc Document) sketch {
-	rows := doc.CLS
-	if k.shape.CLS == 0 {
-		rows = doc.BOW
+func (t *sketchTotals) add(documents int64, fit sketch.Fit) {
+	t.Documents += documents
+	t.Tokens += fit.Tokens
+	t.Distance += (fit.Distances - float64(fit.Tokens)*t.Distance) / float64(max(t.Tokens, 1))
+}
+
+const (
+	centroidsSuffix = ".centroids"
+	sketchSuffix    = ".sketch"
+)
+
+func (k *sketchMeta) centroidsFile() string { return fmt.Sprintf("%06d%s", k.Number, centroidsSuffix) }
+
+func (k *sketchMeta) segmentFile(segment segmentMeta) string {
+	return segment.file(sketchEnding(k.Number))
+}
+
+// sketchEnding ends the names of one sketch's files for the segments.
+func sketchEnding(number uint64) string { return fmt.Sprintf(".%06d%s", number, sketchSuffix) }
+
+// filesOf names all of a segment's files, its sketch included.
+func (m manifest) filesOf(segment segmentMeta) []string {
+	files := segment.files(m.Named)
+	if m.Sketch != nil {
+		files = append(files, m.Sketch.segmentFile(segment))
 	}
-	var sum vector
-	for ; len(rows) > 0; rows = rows[len(k.signs):] {
-		for i, sign := range k.signs {
-			sum[i%sketchWidth] += sign * widen(rows[i])
+	return files
+}
+
+// identity tells a sketch from every other, and from none.
+func (k *sketchMeta) identity() [2]uint64 {
+	if k == nil {
+		return [2]uint64{}
+	}
+	return [2]uint64{k.Number, uint64(k.Checksum)}
+}
+
+func (k *sketchMeta) plausible(m manifest) bool {
+	return k == nil || k.Number < m.NextSegment && min(k.Shortlist, k.CLSShortlist) > 0 &&
+		max(k.Shortlist, k.CLSShortlist) <= MaxDocuments && k.Built.Documents >= 0
+}
+
+// grown scales a measured shortlist. With twice the documents, twice as many get ahead of a true hit.
+func (m manifest) grown(shortlist int) int {
+	growth := max(float64(m.Documents)/float64(max(m.Sketch.Built.Documents, 1)), 1)
+	return int(min(math.Ceil(float64(shortlist)*growth), MaxDocuments))
+}
+
+func (s *Store) sketchInfo() SketchInfo {
+	m, k := s.manifest, s.manifest.Sketch
+	if k == nil {
+		return SketchInfo{}
+	}
+	info := SketchInfo{Centroids: k.Centroids, Shortlist: m.grown(k.Shortlist), Recall: k.Recall, Queries: k.Queries, GivenQueries: k.GivenQueries}
+	for _, file := range s.sketches {
+		info.Bytes += int64(len(file.mapped))
+	}
+	if k.Added.Tokens >= leastDriftCount {
+		const most = 100 // which is also the drift from tokens that all lay on their centroids
+		if k.Added.Distance > k.Built.Distance {
+			info.Drift = min(k.Added.Distance/k.Built.Distance-1, most)
 		}
 	}
-	var largest float32
-	for _, value := range sum {
-		largest = max(largest, value, -value)
+	if m.Documents >= leastDocuments {
+		documents := float64(k.Added.Documents) / float64(max(k.Built.Documents, 1))
+		tokens := float64(k.Added.Tokens) / float64(max(k.Built.Tokens, 1))
+		info.Outgrown = max(documents, tokens, min(tokens/driftedShare, info.Drift/driftLimit))
 	}
-	s := sketch{record: rec}
-	if largest == 0 {
-		return s
-	}
-	var squares float64
-	for i, value := range sum {
-		rounded := math.RoundToEven(float64(value / largest * math.MaxInt8))
-		s.values[i] = int8(rounded)
-		squares += rounded * rounded
-	}
-	s.scale = float32(1 / math.Sqrt(squares))
-	return s
-}
-
-// widen is Float32 for finite values, without its branches: the bits move into place, and the
-// multiplication corrects the exponent's bias.
-func widen(h float16.Float16) float32 {
-	return math.Float32frombits(uint32(h&0x8000)<<16|uint32(h&0x7fff)<<13) * 0x1p112
-}
-
-func (s *sketch) dot(v *vector) float32 {
-	var a, b, c, d float32 // separate sums do not wait for each other
-	for i := 0; i < sketchWidth-3; i += 4 {
-		a += float32(s.values[i]) * v[i]
-		b += float32(s.values[i+1]) * v[i+1]
-		c += float32(s.values[i+2]) * v[i+2]
-		d += float32(s.values[i+3]) * v[i+3]
-	}
-	return (a + b + c + d) * s.scale
-}
-
-func (v *vector) add(s *sketch, weight float32) {
-	weight *= s.scale
-	for i, value := range &s.values {
-		v[i] += weight * float32(value)
-	}
+	return info
 }

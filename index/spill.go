@@ -5,16 +5,10 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/gdsembed/gdsembed/internal/vfs"
+	"github.com/gdsembed/gdsembed/index/internal/vfs"
 	"github.com/gdsembed/gdsembed/internal/view"
 	"golang.org/x/sys/unix"
 )
-
-// workspace is a folder to write in.
-type workspace struct {
-	fs  vfs.FS
-	dir string
-}
 
 // spillBytes is how much of a spill stays on the heap. Tests lower it.
 var spillBytes = 1 << 20
@@ -22,11 +16,11 @@ var spillBytes = 1 << 20
 // spill is a list that moves to a scratch file when it grows, which keeps the heap flat at any
 // number of documents. T must hold no pointers. All adding comes before any reading.
 type spill[T any] struct {
-	workspace
-	length int
-	tail   []T // the values that are not in the file
-	file   *vfs.File
-	mapped mapping
+	scratch func() (*vfs.File, error)
+	length  int
+	tail    []T // the values that are not in the file
+	file    *vfs.File
+	mapped  mapping
 }
 
 func (s *spill[T]) add(values ...T) error {
@@ -40,7 +34,7 @@ func (s *spill[T]) add(values ...T) error {
 
 func (s *spill[T]) flush() (err error) {
 	if s.file == nil {
-		if s.file, err = s.fs.Scratch(s.dir); err != nil {
+		if s.file, err = s.scratch(); err != nil {
 			return err
 		}
 	}

@@ -9,7 +9,8 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/gdsembed/gdsembed/internal/vfs"
+	"github.com/gdsembed/gdsembed/index/internal/vfs"
+	"github.com/gdsembed/gdsembed/internal/invalid"
 	"github.com/google/uuid"
 )
 
@@ -20,14 +21,21 @@ import (
 // without it they could be a store that has lost its manifest.
 const partialFile = "PARTIAL"
 
-func createTransaction(fs vfs.FS, target string, shape Shape, named bool) (*transaction, error) {
+func createTransaction(fs vfs.FS, target string, shape Shape, opts WriteOptions) (*transaction, error) {
 	if err := shape.Validate(); err != nil {
 		return nil, err
 	}
-	if target == "" {
-		return nil, invalid("the store's path is empty")
+	encoding, err := newEncodingMeta(opts.Encoding, shape)
+	if err != nil {
+		return nil, err
 	}
-	target, err := filepath.Abs(target)
+	if err := checkModelName(opts.Model); err != nil && opts.Model != "" {
+		return nil, err
+	}
+	if target == "" {
+		return nil, invalid.Errorf("the store's path is empty")
+	}
+	target, err = filepath.Abs(target)
 	if err != nil {
 		return nil, err
 	}
@@ -35,44 +43,68 @@ func createTransaction(fs vfs.FS, target string, shape Shape, named bool) (*tran
 	if err != nil {
 		return nil, err
 	}
-	m := manifest{UUID: id, Generation: 1, Shape: shape, Named: named, NextSegment: 1}
-	t := &transaction{workspace: workspace{fs, target}, base: &Store{manifest: m}, manifest: m, creating: true, target: target}
-	if _, err = os.Lstat(target); errors.Is(err, os.ErrNotExist) {
-		t.dir = filepath.Join(filepath.Dir(target), "."+filepath.Base(target)+".partial")
-		err = fs.MkdirAll(t.dir)
-	} else if err == nil {
-		err = checkVacant(target)
+	empty := manifest{Format: firstFormat, UUID: id, Shape: shape, Named: opts.Named, NextSegment: 1, Encoding: encoding, Model: opts.Model}
+	t := &transaction{target: target, creating: true, manifest: empty.next()}
+	t.base = &Store{manifest: empty, codec: encoding.codec(shape)}
+	if err := t.openNewFolder(fs); err != nil {
+		return nil, err
 	}
+	t.lock, err = tryLock(t.dir, lockFile)
 	if err != nil {
-		return nil, err
+		t.dir.Close()
+		return nil, lockError(target, err)
 	}
-	if t.lock, err = lock(t.dir, target); err != nil {
+	if err := t.checkVacant(); err != nil { // another creator may have just finished
+		t.lock.unlock()
+		t.dir.Close()
 		return nil, err
-	}
-	if t.dir == target {
-		if err := checkVacant(target); err != nil { // another creator may have just finished
-			t.release()
-			return nil, err
-		}
 	}
 	if err := t.prepare(); err != nil {
-		_ = t.end()
+		_ = t.end() // the first error is the one to report
 		return nil, err
 	}
 	return t, nil
 }
 
-// checkVacant returns ErrExists unless dir is empty or holds only an abandoned creation.
-func checkVacant(dir string) error {
-	files, err := os.ReadDir(dir)
-	if errors.Is(err, syscall.ENOTDIR) {
-		return errExists(dir)
+// openNewFolder opens the staging folder, or the target if that exists.
+func (t *transaction) openNewFolder(fs vfs.FS) error {
+	path := t.target
+	_, err := os.Lstat(path)
+	if errors.Is(err, os.ErrNotExist) {
+		t.staged = true
+		path = filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+".partial")
+		err = fs.MkdirAll(path)
 	}
-	abandoned := slices.ContainsFunc(files, func(file os.DirEntry) bool { return file.Name() == partialFile })
-	for _, file := range files {
-		name := file.Name()
+	if err != nil {
+		return err
+	}
+	t.dir, err = fs.OpenDir(path)
+	if errors.Is(err, syscall.ENOTDIR) {
+		return errExists(t.target)
+	}
+	if err != nil {
+		return err
+	}
+	if err := t.checkVacant(); err != nil { // leave no lock file in someone else's folder
+		t.dir.Close()
+		return err
+	}
+	return nil
+}
+
+// checkVacant returns ErrExists unless the folder is empty or holds only an abandoned creation.
+func (t *transaction) checkVacant() error {
+	if t.staged {
+		if t.dir.Moved() { // its last creator has made it the store
+			return errExists(t.target)
+		}
+		return nil
+	}
+	names, err := t.dir.List()
+	abandoned := slices.Contains(names, partialFile)
+	for _, name := range names {
 		if name != lockFile && name != "lost+found" && (!abandoned || !workFile.MatchString(name)) {
-			return errExists(dir)
+			return errExists(t.target)
 		}
 	}
 	return err
@@ -84,37 +116,35 @@ func errExists(dir string) error {
 
 // prepare removes what a creator that died left behind, and marks a folder that is filled in place.
 func (t *transaction) prepare() error {
-	if err := t.clear(); err != nil || t.dir != t.target {
+	if err := t.clear(); err != nil || t.staged {
 		return err
 	}
-	if err := t.writeFile(filepath.Join(t.dir, partialFile), func(io.Writer) error { return nil }); err != nil {
+	if err := writeFile(t.dir, partialFile, func(io.Writer) error { return nil }); err != nil {
 		return err
 	}
-	return t.fs.SyncDir(t.dir)
+	return t.dir.Sync()
 }
 
 // clear removes an unpublished store. The marker goes last, in case this is cut short too.
 func (t *transaction) clear() error {
-	if err := t.remove(manifestFile); err != nil {
+	if err := t.dir.Remove(manifestFile); err != nil {
 		return err
 	}
-	if err := t.removeWorkFiles(map[string]bool{filepath.Join(t.dir, partialFile): true}); err != nil {
+	if err := t.removeWorkFiles(func(name string) bool { return name == partialFile }); err != nil {
 		return err
 	}
-	return t.removeWorkFiles(nil)
+	return t.removeWorkFiles(func(string) bool { return false })
 }
 
 // unstage moves a whole new store to its path.
 func (t *transaction) unstage() error {
-	if err := t.fs.SyncDir(t.dir); err != nil {
+	if err := t.dir.Sync(); err != nil {
 		return err
 	}
-	err := t.fs.Rename(t.dir, t.target)
+	err := t.dir.MoveTo(t.target)
 	if errors.Is(err, os.ErrExist) || errors.Is(err, syscall.ENOTDIR) {
 		return errExists(t.target)
 	}
-	if err == nil {
-		t.dir = t.target
-	}
+	t.staged = err != nil
 	return err
 }

@@ -1,13 +1,19 @@
 package index
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"sync"
+
+	"github.com/gdsembed/gdsembed/index/internal/vfs"
+	"github.com/gdsembed/gdsembed/internal/codec"
+	"github.com/gdsembed/gdsembed/internal/invalid"
 )
 
 var errStoreClosed = fmt.Errorf("the store is %w", ErrClosed)
@@ -15,10 +21,15 @@ var errStoreClosed = fmt.Errorf("the store is %w", ErrClosed)
 // Store is a snapshot of a store: later commits and compactions do not change what it returns.
 // It is safe for concurrent use.
 type Store struct {
+	path     string
 	manifest manifest
+	codec    *codec.Codec
 	segments []*segment // oldest first
+	// These are nil without a sketch.
+	centroids *sketchFile
+	sketches  []*sketchFile // by segment
 
-	mutex  sync.RWMutex // keeps Close from unmapping a table that is being read
+	openMu sync.RWMutex // keeps Close from unmapping a table that is being read
 	closed bool
 }
 
@@ -32,11 +43,21 @@ type Info struct {
 	Documents   int64  `json:"documents"`
 	Tokens      int64  `json:"tokens"`
 	Segments    int    `json:"segments"`
-	VectorBytes int64  `json:"vector_bytes"` // the live documents' values
-	DiskBytes   int64  `json:"disk_bytes"`   // data files, adopted ones included, tables and names
+	VectorBytes int64  `json:"vector_bytes"` // the live documents' records
+	DiskBytes   int64  `json:"disk_bytes"`   // data files, adopted ones included, tables, names and the sketch
+
+	Encoding   Encoding `json:"encoding"`
+	TokenBytes int      `json:"token_bytes"` // that a token takes on disk
+	// Recall is the share of the fp16 top 10 that the encoding kept, on a sample of up to 512 of the
+	// documents with others as the queries. It is 0 for fp16, and until a commit has had 96 documents.
+	Recall   float64  `json:"recall,omitempty"`
+	Model    string   `json:"model,omitempty"` // that made the vectors, if it was recorded
+	Position Position `json:"position,omitzero"`
+
+	Sketch SketchInfo `json:"sketch,omitzero"`
 }
 
-// Location says where a document's record is. Its size is Shape.RecordBytes(Tokens).
+// Location says where a document's record is. Its size is Store.RecordBytes(Tokens).
 type Location struct {
 	Offset   int64  // in the segment's data file; a multiple of 16
 	Checksum uint32 // CRC-32C of the record
@@ -53,36 +74,63 @@ func Open(dir string) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	m, err := readManifest(dir)
-	if err != nil {
-		return nil, err
-	}
+	return openLatest(dir, nil)
+}
+
+// openLatest opens the latest commit at path. It shares what segments it can with earlier, which
+// may be nil.
+func openLatest(path string, earlier *Store) (*Store, error) {
 	for {
-		s, err := openSnapshot(dir, m)
-		if err == nil && s.complete() {
-			return s, nil
+		folder, err := vfs.OpenFolder(path)
+		if err != nil {
+			return nil, notAStore(path, err)
 		}
-		// A writer may have replaced the manifest and removed files that this one lists.
-		latest, latestErr := readManifest(dir)
-		if latestErr != nil || latest.Generation == m.Generation && latest.UUID == m.UUID {
+		var s *Store
+		m, err := readManifest(folder)
+		if err == nil {
+			s, err = openSnapshot(folder, m, earlier)
+		}
+		// Files may be missing because a writer has just replaced the manifest that lists them, or
+		// because the whole folder has been replaced and is being removed.
+		overtaken := (err != nil || !s.complete()) && (folder.Moved() || outdated(folder, m))
+		folder.Close()
+		if !overtaken {
 			return s, err
 		}
 		if err == nil {
 			s.Close()
 		}
-		m = latest
 	}
 }
 
-func openSnapshot(dir string, m manifest) (*Store, error) {
-	s := &Store{manifest: m}
+// outdated reports whether the folder now has another manifest than m.
+func outdated(folder *vfs.Folder, m manifest) bool {
+	latest, err := readManifest(folder)
+	return err == nil && (latest.UUID != m.UUID || latest.Generation != m.Generation || !bytes.Equal(latest.Lineage, m.Lineage))
+}
+
+func openSnapshot(folder *vfs.Folder, m manifest, earlier *Store) (_ *Store, err error) {
+	s := &Store{path: folder.Path(""), manifest: m}
+	// The engine keeps a codec's tables on its device for as long as the codec stays the same one.
+	if earlier != nil && earlier.manifest.Shape == m.Shape && earlier.manifest.Encoding.sameCodec(m.Encoding) {
+		s.codec = earlier.codec
+	} else {
+		s.codec = m.Encoding.codec(m.Shape)
+	}
 	for _, meta := range m.Segments {
-		g, err := openSegment(dir, m, meta)
+		g := earlier.share(folder, meta)
+		if g == nil {
+			g, err = openSegment(folder, m, meta)
+		}
 		if err != nil {
 			s.Close()
 			return nil, err
 		}
 		s.segments = append(s.segments, g)
+	}
+	if err := s.openSketch(folder, earlier); err != nil {
+		s.Close()
+		return nil, err
 	}
 	return s, nil
 }
@@ -93,16 +141,19 @@ func (s *Store) complete() bool {
 			return false
 		}
 	}
-	return true
+	return !slices.ContainsFunc(s.sketchFiles(), func(f *sketchFile) bool { return f.opened == nil })
 }
 
 // Close releases the snapshot's files. Closing again does nothing.
 func (s *Store) Close() (err error) {
-	s.mutex.Lock()
-	defer s.mutex.Unlock()
+	s.openMu.Lock()
+	defer s.openMu.Unlock()
 	if !s.closed {
 		for _, g := range s.segments {
-			err = errors.Join(err, g.close())
+			err = errors.Join(err, g.release())
+		}
+		for _, f := range s.sketchFiles() {
+			err = errors.Join(err, f.release())
 		}
 	}
 	s.closed = true
@@ -111,8 +162,8 @@ func (s *Store) Close() (err error) {
 
 // view runs f while the tables may be read. f must be brief, and must not call view or user code.
 func (s *Store) view(f func() error) error {
-	s.mutex.RLock()
-	defer s.mutex.RUnlock()
+	s.openMu.RLock()
+	defer s.openMu.RUnlock()
 	if s.closed {
 		return errStoreClosed
 	}
@@ -121,6 +172,11 @@ func (s *Store) view(f func() error) error {
 		for _, t := range s.tables() {
 			if t.file.holds(fault.address) {
 				return damaged(t.path, "the file was cut short or became unreadable while open")
+			}
+		}
+		for _, f := range s.sketchFiles() {
+			if f.mapped.holds(fault.address) {
+				return f.damaged("the file was cut short or became unreadable while open")
 			}
 		}
 	}
@@ -143,12 +199,20 @@ func (s *Store) tables() []*table {
 func (s *Store) Info() Info {
 	m := s.manifest
 	info := Info{
-		Format: formatVersion, UUID: m.UUID.String(), Generation: m.Generation, Shape: m.Shape, Named: m.Named,
+		Format: m.Format, UUID: m.UUID.String(), Generation: m.Generation, Shape: m.Shape, Named: m.Named,
 		Documents: m.Documents, Tokens: m.Tokens, Segments: len(m.Segments),
-		VectorBytes: halfBytes * (m.Documents*int64(m.Shape.CLS) + m.Tokens*int64(m.Shape.BOW)),
+		VectorBytes: m.Documents*int64(s.codec.CLSBytes()) + m.Tokens*int64(s.codec.TokenBytes()),
+		Encoding:    m.Encoding.name(), TokenBytes: s.codec.TokenBytes(), Model: m.Model, Position: m.Position,
+		Sketch: s.sketchInfo(),
+	}
+	if m.Encoding != nil {
+		info.Recall = m.Encoding.Recall
 	}
 	for _, g := range s.segments {
 		info.DiskBytes += g.DataBytes + int64(len(g.table.file)+len(g.names.file))
+	}
+	for _, f := range s.sketchFiles() {
+		info.DiskBytes += int64(len(f.mapped))
 	}
 	return info
 }
@@ -159,7 +223,7 @@ func (s *Store) Segments() []Segment {
 	for i, g := range s.segments {
 		segments[i] = Segment{
 			Number: g.Number, Newest: g.Newest, Path: g.data.path, Adopted: g.Adopted != "",
-			Bytes: g.DataBytes, Entries: g.Entries,
+			Bytes: g.DataBytes, Entries: g.Entries, Damaged: s.manifest.Segments[i].Damaged,
 		}
 	}
 	return segments
@@ -169,7 +233,7 @@ func (s *Store) Segments() []Segment {
 // gets Segment -1 and is not an error.
 func (s *Store) Locate(ids []int64, into []Location) error {
 	if len(into) < len(ids) {
-		return invalid("room for %d locations, expected %d", len(into), len(ids))
+		return invalid.Errorf("room for %d locations, expected %d", len(into), len(ids))
 	}
 	return s.view(func() (err error) {
 		const batch, uncached = 64, 1 << 14 // a table of fewer entries stays in the processor's cache
@@ -195,7 +259,7 @@ func (s *Store) find(id int64) (Location, int, error) {
 	if err != nil || e.place == tombstone {
 		return nowhere, 0, err
 	}
-	if g := s.segments[segment]; !g.holds(s.manifest.Shape, e.place) {
+	if g := s.segments[segment]; !g.holds(s.codec, e.place) {
 		return nowhere, 0, g.table.damagedEntry(position)
 	}
 	return Location{e.place.offset(), e.checksum, int32(e.place.count()), int32(segment)}, position, nil
@@ -238,7 +302,7 @@ func (s *Store) identify(id int64) (Location, string, error) {
 	return at, name, nil
 }
 
-// Get reads one document with a plain read, and verifies its checksum.
+// Get reads one document with a plain read, verifies its checksum and decodes it.
 func (s *Store) Get(id int64) (Document, error) {
 	var at Location
 	var name string
@@ -250,11 +314,11 @@ func (s *Store) Get(id int64) (Document, error) {
 		return Document{}, err
 	}
 	data := &s.segments[at.Segment].data
-	record := make([]byte, s.manifest.Shape.RecordBytes(int(at.Tokens)))
+	record := make([]byte, s.RecordBytes(int(at.Tokens)))
 	if err := data.verify(record, at.Checksum, data.read(record, at.Offset)); err != nil {
 		return Document{}, inDocument(id, name, err)
 	}
-	return s.manifest.Shape.document(id, name, record), nil
+	return s.decode(id, name, record), nil
 }
 
 // Warm reads the tables into the page cache, so that later lookups do not wait for the disk.

@@ -144,7 +144,7 @@ func TestOpenRefusesOtherPaths(t *testing.T) {
 	}
 	for text, kind := range map[string]error{
 		"include *.py\n":                ErrNotStore,
-		"gdsembed-store 2 anything\n":   ErrVersion,
+		"gdsembed-store 3 anything\n":   ErrVersion,
 		"gdsembed-store 1 00000000\n{}": ErrCorrupt,
 	} {
 		must(t, os.WriteFile(path, []byte(text), 0o666))

@@ -6,8 +6,10 @@ import (
 	"errors"
 	"io"
 	"math/bits"
+	"os"
 	"runtime"
 
+	"github.com/gdsembed/gdsembed/index/internal/vfs"
 	"github.com/gdsembed/gdsembed/internal/view"
 	"github.com/google/uuid"
 	"golang.org/x/sys/unix"
@@ -74,7 +76,7 @@ func newLayout(magic string, store uuid.UUID, meta segmentMeta) layout {
 	header := append([]byte(magic), store[:]...)
 	header = binary.LittleEndian.AppendUint64(header, meta.Number)
 	header = binary.LittleEndian.AppendUint64(header, uint64(meta.Entries))
-	header = binary.LittleEndian.AppendUint32(header, formatVersion)
+	header = binary.LittleEndian.AppendUint32(header, firstFormat) // format 2 left the tables as they were
 	sum := checksum(header)
 	return layout{
 		header: binary.LittleEndian.AppendUint32(header, sum),
@@ -125,18 +127,21 @@ func (l layout) write(w io.Writer, entries func(visit func(entry) error) error) 
 type table struct {
 	layout
 	path    string
+	opened  os.FileInfo
 	file    mapping
 	entries [][2]uint64
 	keys    []uint64
 	text    []byte
 }
 
-func openTable(path string, l layout) (table, error) {
-	file, size, err := openRegular(path)
+func openTable(folder *vfs.Folder, name string, l layout) (table, error) {
+	path := folder.Path(name)
+	file, info, err := regular(folder.Open(name))
 	if err != nil {
 		return table{}, missing(path, err)
 	}
 	defer file.Close()
+	size := info.Size()
 	if size != l.fileBytes() {
 		return table{}, damaged(path, "the file has %d bytes, expected %d", size, l.fileBytes())
 	}
@@ -153,7 +158,7 @@ func openTable(path string, l layout) (table, error) {
 	}
 	keys, text := headerBytes+l.length*entryBytes, size-l.textBytes
 	return table{
-		layout: l, path: path, file: data,
+		layout: l, path: path, opened: info, file: data,
 		entries: view.As[[2]uint64](data[headerBytes:keys]),
 		keys:    view.As[uint64](data[keys:text]),
 		text:    data[text:],
@@ -177,6 +182,16 @@ func (t *table) at(position int) (entry, error) {
 		return e, t.damagedEntry(position)
 	}
 	return e, nil
+}
+
+// idAt returns the id at a position of a location table. In a dense one that needs no entry, so a
+// document can still be named when its entry is damaged.
+func (t *table) idAt(position int) (int64, error) {
+	if t.dense {
+		return int64(t.key(position)), nil
+	}
+	e, err := t.at(position)
+	return int64(e.key), err
 }
 
 func (t *table) damagedEntry(position int) error {

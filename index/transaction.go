@@ -5,12 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"path/filepath"
-	"regexp"
-	"slices"
+	"time"
 
-	"github.com/gdsembed/gdsembed/internal/vfs"
+	"github.com/gdsembed/gdsembed/index/internal/vfs"
+	"github.com/gdsembed/gdsembed/internal/invalid"
 )
 
 const nextManifestFile = manifestFile + ".new"
@@ -18,37 +17,95 @@ const nextManifestFile = manifestFile + ".new"
 // transaction holds the lock while new segments are written. Nothing refers to them until publish
 // replaces the manifest, so a transaction that fails or dies leaves only files to sweep away.
 type transaction struct {
-	workspace
-	lock     *os.File
-	base     *Store   // the store as the transaction found it
-	manifest manifest // the store as it will be
-	creating bool     // whether the store does not exist yet
-	target   string   // where the store is or will be; differs from dir while it is staged
+	dir      *vfs.Dir
+	target   string    // where the store is or will be
+	creating bool      // whether the store does not exist yet
+	staged   bool      // whether dir has yet to be moved to target
+	lock     *fileLock // nil while a compaction lets others write
+	base     *Store    // the store as the transaction found it
+	manifest manifest  // the store as it will be
+
+	// compacting is the number of the segment that a running compaction writes, or 0. The segments
+	// with lower numbers are its input.
+	compacting uint64
+	warnings   []error
 }
 
-func beginTransaction(fs vfs.FS, dir string) (*transaction, error) {
-	dir, err := filepath.Abs(dir)
+// openTransaction opens a store's folder, and takes no lock yet.
+func openTransaction(fs vfs.FS, path string) (*transaction, error) {
+	path, err := filepath.Abs(path)
 	if err != nil {
 		return nil, err
 	}
-	if _, err := readManifest(dir); err != nil { // leave no lock file in someone else's folder
+	dir, err := fs.OpenDir(path)
+	if err != nil {
+		return nil, notAStore(path, err)
+	}
+	if _, err := readManifest(&dir.Folder); err != nil { // leave no lock file in someone else's folder
+		dir.Close()
 		return nil, err
 	}
-	t := &transaction{workspace: workspace{fs, dir}, target: dir}
-	if t.lock, err = lock(dir, dir); err != nil {
+	return &transaction{dir: dir, target: path}, nil
+}
+
+func beginTransaction(ctx context.Context, fs vfs.FS, path string, patience time.Duration, earlier *Store) (*transaction, error) {
+	t, err := openTransaction(fs, path)
+	if err != nil {
 		return nil, err
 	}
-	if t.base, err = Open(dir); err == nil {
-		err = t.sweep()
+	err = retryLocked(ctx, patience, func() error {
+		gate, err := t.tryLock(ctx)
+		gate.unlock()
+		return err
+	})
+	if err != nil {
+		err = lockError(t.target, err)
+	} else {
+		err = t.load(earlier)
 	}
 	if err != nil {
-		t.release()
+		err = t.explain(err)
+		_ = t.end() // the first error is the one to report
 		return nil, err
 	}
-	t.manifest = t.base.manifest
-	t.manifest.Segments = slices.Clone(t.manifest.Segments)
-	t.manifest.Generation++
 	return t, nil
+}
+
+// tryLock passes the gate and tries for the lock. The caller unlocks the gate, even after an error.
+func (t *transaction) tryLock(ctx context.Context) (gate *fileLock, err error) {
+	gate, err = waitForLock(ctx, t.dir, gateFile, gatePatience)
+	if err != nil {
+		return nil, err
+	}
+	t.lock, err = tryLock(t.dir, lockFile)
+	return gate, err
+}
+
+// load starts the transaction from the latest commit, once it has the lock. It shares what segments
+// it can with earlier, which may be nil.
+func (t *transaction) load(earlier *Store) error {
+	m, err := readManifest(&t.dir.Folder)
+	if err != nil {
+		return err
+	}
+	t.base, err = openSnapshot(&t.dir.Folder, m, earlier)
+	if err != nil {
+		return err
+	}
+	t.compacting, err = runningCompaction(t.dir)
+	if err != nil {
+		return err
+	}
+	t.manifest = m.next()
+	t.manifest.NextSegment = max(m.NextSegment, t.compacting+1)
+	return t.sweep()
+}
+
+// newSegment starts a segment with the next number. It is part of the store once the manifest lists it.
+func (t *transaction) newSegment(newest uint64, adopted string) (*builder, error) {
+	meta := segmentMeta{Number: t.manifest.NextSegment, Newest: newest, Adopted: adopted}
+	t.manifest.NextSegment++
+	return newBuilder(t.dir, t.manifest, meta, "")
 }
 
 // publish makes the transaction's manifest the store's, durably.
@@ -57,14 +114,14 @@ func (t *transaction) publish(ctx context.Context) error {
 		return errTooManyDocuments
 	}
 	if len(t.manifest.Segments) > maxSegments {
-		return invalid("%s has reached the limit of %d segments; compact it", t.target, maxSegments)
+		return invalid.Errorf("%s has reached the limit of %d segments; compact it", t.target, maxSegments)
 	}
+	t.manifest.clampTotals()
 	data, err := t.manifest.encode()
 	if err != nil {
 		return err
 	}
-	next := filepath.Join(t.dir, nextManifestFile)
-	err = t.writeFile(next, func(w io.Writer) error {
+	err = writeFile(t.dir, nextManifestFile, func(w io.Writer) error {
 		_, err := w.Write(data)
 		return err
 	})
@@ -72,97 +129,68 @@ func (t *transaction) publish(ctx context.Context) error {
 		return err
 	}
 	// The segments' names must be durable before a manifest that lists them can be.
-	if err := t.fs.SyncDir(t.dir); err != nil {
+	if err := t.dir.Sync(); err != nil {
 		return err
 	}
-	if err := ctx.Err(); err != nil {
+	if err := errors.Join(ctx.Err(), t.checkInPlace()); err != nil {
 		return err
 	}
-	if err := t.fs.Rename(next, filepath.Join(t.dir, manifestFile)); err != nil {
+	if err := t.dir.Rename(nextManifestFile, manifestFile); err != nil {
 		return err
 	}
-	changed := t.dir
-	if t.dir != t.target {
+	syncChange := t.dir.Sync
+	if t.staged {
 		if err := t.unstage(); err != nil {
 			return err
 		}
-		changed = filepath.Dir(t.target)
+		syncChange = t.dir.SyncParent
 	}
 	t.creating = false
-	if err := t.fs.SyncDir(changed); err != nil {
+	if err := syncChange(); err != nil {
 		return fmt.Errorf("the commit to %s is visible, but may not survive a power loss: %w", t.target, err)
 	}
 	return nil
 }
 
-// end removes the files that the store does not need, whether or not the transaction was
-// published, and releases the lock. The next writer removes whatever this one fails to.
-func (t *transaction) end() error {
-	if !t.creating {
-		defer t.release()
-		return t.sweep()
+// checkInPlace returns ErrReplaced unless the locked folder is still at its path, with the commit
+// that the transaction began on. Otherwise a commit would succeed where no reader sees it.
+func (t *transaction) checkInPlace() error {
+	if t.dir.Moved() || !t.lock.valid() || !t.creating && outdated(&t.dir.Folder, t.base.manifest) {
+		return t.errReplaced()
 	}
-	err := t.clear()
-	t.release()
-	if err == nil && t.dir != t.target {
-		err = t.fs.Remove(t.dir)
+	return nil
+}
+
+func (t *transaction) errReplaced() error {
+	return fmt.Errorf("%w: %s was moved or overwritten during the write, which changed nothing", ErrReplaced, t.target)
+}
+
+// explain blames a failure on the folder's replacement if there was one, since the old folder may
+// have been removed from under the work.
+func (t *transaction) explain(err error) error {
+	if err != nil && !errors.Is(err, ErrReplaced) && t.dir.Moved() {
+		return fmt.Errorf("%w: %s was moved during the write: %w", ErrReplaced, t.target, err)
 	}
 	return err
 }
 
-func (t *transaction) release() {
+// end removes the files that the store does not need, whether or not the transaction was
+// published, and releases the lock. The next writer removes whatever this one fails to.
+func (t *transaction) end() (err error) {
+	defer t.dir.Close()
+	switch {
+	case t.lock == nil || !t.lock.valid(): // the files are someone else's to remove
+	case t.creating:
+		err = t.clear()
+	default:
+		err = t.sweep()
+	}
+	t.lock.unlock()
 	if t.base != nil {
-		t.base.Close()
+		t.base.Close() // after unlocking, because closing a removed file frees its space, which takes long
 	}
-	unlock(t.dir, t.lock)
-}
-
-// workFile matches the names that writers make, other than the manifest and the lock.
-// No file with another name is ever removed.
-var workFile = regexp.MustCompile(`^(\d{6,}\.(data|table|names)|` + vfs.ScratchPrefix + `\d+|` +
-	regexp.QuoteMeta(nextManifestFile) + `|` + partialFile + `)$`)
-
-// sweep removes the work files that the manifest on disk does not list.
-func (t *transaction) sweep() error {
-	m, err := readManifest(t.dir)
-	if err != nil {
-		return err
+	if err == nil && t.staged && t.lock != nil && !t.dir.Moved() {
+		err = t.dir.RemoveSelf()
 	}
-	listed := make(map[string]bool)
-	for _, meta := range m.Segments {
-		listed[meta.dataPath(t.dir)] = true
-		listed[meta.path(t.dir, tableSuffix)] = true
-		listed[meta.path(t.dir, namesSuffix)] = true
-	}
-	return t.removeWorkFiles(listed)
-}
-
-func (t *transaction) removeWorkFiles(keep map[string]bool) error {
-	files, err := os.ReadDir(t.dir)
-	if err != nil {
-		return err
-	}
-	files = slices.DeleteFunc(files, func(file os.DirEntry) bool {
-		return !workFile.MatchString(file.Name()) || keep[filepath.Join(t.dir, file.Name())]
-	})
-	if len(files) == 0 {
-		return nil
-	}
-	// A power loss must not bring back an older manifest that lists these files.
-	if err := t.fs.SyncDir(t.dir); err != nil && !t.creating {
-		return err
-	}
-	for _, file := range files {
-		if err := t.remove(file.Name()); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (t *transaction) remove(name string) error {
-	if err := t.fs.Remove(filepath.Join(t.dir, name)); !errors.Is(err, os.ErrNotExist) {
-		return err
-	}
-	return nil
+	return err
 }

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"os"
 	"slices"
+
+	"github.com/gdsembed/gdsembed/index/internal/vfs"
 )
 
 // Damage is one fault that Verify found.
@@ -33,7 +35,8 @@ func (s *Store) Verify(ctx context.Context, progress func(done, total int64)) ([
 			return v.found, err
 		}
 	}
-	return v.found, nil
+	err := v.checkSketch()
+	return v.found, err
 }
 
 type verifier struct {
@@ -74,7 +77,7 @@ func (v *verifier) note(rec record, err error) error {
 
 func (v *verifier) checkSegment(ctx context.Context, segment int) error {
 	g := v.segments[segment]
-	records := spill[record]{workspace: workspace{dir: os.TempDir()}}
+	records := spill[record]{scratch: vfs.TemporaryScratch}
 	defer records.close()
 	before := len(v.found)
 	for position := range g.table.length {
@@ -159,7 +162,7 @@ func (v *verifier) checkData(ctx context.Context, g *segment, records *spill[rec
 		})
 	}
 	err := records.each(ctx, func(rec record) error {
-		offset, size := rec.place.offset(), v.manifest.Shape.RecordBytes(rec.place.count())
+		offset, size := rec.place.offset(), v.RecordBytes(rec.place.count())
 		if err := padTo(offset); err != nil {
 			return err
 		}

@@ -3,10 +3,13 @@ package index
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
+	"time"
 
-	"github.com/gdsembed/gdsembed/internal/vfs"
+	"github.com/gdsembed/gdsembed/index/internal/vfs"
+	"github.com/gdsembed/gdsembed/internal/invalid"
 )
 
 // Order says how records are arranged in a data file. It affects speed and never results.
@@ -22,7 +25,7 @@ const (
 
 func (o Order) validate() error {
 	if o != OrderGiven && o != OrderCluster {
-		return invalid("order %d is neither OrderGiven nor OrderCluster", o)
+		return invalid.Errorf("order %d is neither OrderGiven nor OrderCluster", o)
 	}
 	return nil
 }
@@ -34,6 +37,10 @@ type WriteOptions struct {
 	Named bool
 	// Order arranges the records. OrderCluster needs room for them twice while it commits.
 	Order Order
+	// Encoding is how token vectors are kept: fp16 by default.
+	Encoding Encoding
+	// Model, if set, names the model that made the vectors, for readers and writers to check.
+	Model string
 }
 
 // Writer is one transaction. It holds the store's lock until Commit or Abort, and is for one
@@ -43,6 +50,7 @@ type Writer struct {
 	tx      *transaction
 	order   Order
 	segment *builder
+	encoder *encoder
 	deleted spill[int64]
 	members spill[member]
 	failure error
@@ -64,33 +72,52 @@ func create(fs vfs.FS, dir string, shape Shape, opts WriteOptions) (*Writer, err
 	if err := opts.Order.validate(); err != nil {
 		return nil, err
 	}
-	tx, err := createTransaction(fs, dir, shape, opts.Named)
+	tx, err := createTransaction(fs, dir, shape, opts)
 	if err != nil {
 		return nil, err
 	}
 	return newWriter(tx, opts.Order)
 }
 
-// Begin starts a transaction on the store in dir. It returns ErrLocked instead of waiting for
-// another writer.
-func Begin(dir string) (*Writer, error) { return begin(vfs.FS{}, dir) }
+// BeginOptions configures a transaction.
+type BeginOptions struct {
+	// Wait is how long to wait for another transaction to end, before giving up with ErrLocked.
+	Wait time.Duration
+	// Model, if set, is the model that made the new vectors. See [Store.CheckModel].
+	Model string
+}
 
-func begin(fs vfs.FS, dir string) (*Writer, error) {
-	tx, err := beginTransaction(fs, dir)
+// Begin starts a transaction on the store in dir. It returns ErrLocked instead of waiting for
+// another transaction. A compaction does not stand in its way.
+func Begin(dir string) (*Writer, error) { return BeginWith(context.Background(), dir, BeginOptions{}) }
+
+// BeginWith is Begin with options. Ending ctx ends a wait for the lock.
+func BeginWith(ctx context.Context, dir string, opts BeginOptions) (*Writer, error) {
+	return begin(ctx, vfs.FS{}, dir, opts, nil)
+}
+
+// begin shares what open files it can with earlier, which may be nil.
+func begin(ctx context.Context, fs vfs.FS, dir string, opts BeginOptions, earlier *Store) (*Writer, error) {
+	tx, err := beginTransaction(ctx, fs, dir, opts.Wait, earlier)
 	if err != nil {
+		return nil, err
+	}
+	if err := tx.base.CheckModel(opts.Model); err != nil {
+		_ = tx.end() // the first error is the one to report
 		return nil, err
 	}
 	return newWriter(tx, OrderGiven)
 }
 
 func newWriter(tx *transaction, order Order) (*Writer, error) {
-	segment, err := tx.newBuilder(tx.manifest.Generation, "")
+	segment, err := tx.newSegment(tx.manifest.Generation, "")
 	if err != nil {
-		_ = tx.end()
+		err = tx.explain(err)
+		_ = tx.end() // the first error is the one to report
 		return nil, err
 	}
-	w := &Writer{tx: tx, order: order, segment: segment}
-	w.deleted.workspace, w.members.workspace = tx.workspace, tx.workspace
+	w := &Writer{tx: tx, order: order, segment: segment, encoder: newEncoder(segment, tx.manifest)}
+	w.deleted.scratch, w.members.scratch = tx.dir.Scratch, tx.dir.Scratch
 	return w, nil
 }
 
@@ -128,51 +155,8 @@ func (w *Writer) put(doc Document) (_ int64, err error) {
 	if doc.ID, err = w.tx.admit(doc); err != nil {
 		return 0, err
 	}
-	w.failure = w.segment.put(doc)
+	w.failure = w.encoder.put(doc)
 	return doc.ID, w.failure
-}
-
-// admit settles a document's id, and counts it in place of the one that it replaces.
-func (t *transaction) admit(doc Document) (int64, error) {
-	m, id := &t.manifest, doc.ID
-	switch {
-	case m.Named:
-		if err := checkName(doc.Name); err != nil {
-			return 0, err
-		}
-	case doc.Name != "":
-		return 0, invalid("document %.100q has a string id, but the store's ids are numbers", doc.Name)
-	case id < 0:
-		return 0, invalid("document id %d is negative", id)
-	}
-	err := t.base.view(func() (err error) {
-		if m.Named {
-			if id, err = t.base.resolve(doc.Name); err != nil {
-				return err
-			}
-		}
-		return t.discount(id)
-	})
-	if err != nil {
-		return 0, inDocument(doc.ID, doc.Name, err)
-	}
-	if id < 0 {
-		id = m.NextID
-		m.NextID++
-	}
-	m.Documents++
-	m.Tokens += int64(m.Shape.tokens(doc))
-	return id, nil
-}
-
-// discount takes a stored document, if there is one, out of the totals. It runs under view.
-func (t *transaction) discount(id int64) error {
-	at, _, err := t.base.find(id)
-	if at.Segment >= 0 {
-		t.manifest.Documents--
-		t.manifest.Tokens -= int64(at.Tokens)
-	}
-	return err
 }
 
 // Delete removes a document, or returns ErrNotFound if the store did not hold it when the
@@ -181,16 +165,32 @@ func (w *Writer) Delete(id int64) error {
 	if w.failure != nil {
 		return w.failure
 	}
-	var at [1]Location
-	if err := w.tx.base.Locate([]int64{id}, at[:]); err != nil {
-		return err
-	}
-	if at[0].Segment < 0 {
+	if !w.tx.stored(id).exists {
 		return fmt.Errorf("%w: %d", ErrNotFound, id)
 	}
 	w.failure = w.deleted.add(id)
 	return w.failure
 }
+
+// DeleteName is Delete by string id. In a store of numeric ids, a name is the id in decimal.
+func (w *Writer) DeleteName(name string) error {
+	if w.failure != nil {
+		return w.failure
+	}
+	id, err := w.tx.idOf(name)
+	if err != nil {
+		return err
+	}
+	if id < 0 {
+		return fmt.Errorf("%w: %.100q", ErrNotFound, name)
+	}
+	return w.Delete(id)
+}
+
+// Warnings lists the faults that did not stop the commit: damage that it met, merges that
+// failed or lacked space, and an encoding that suits the vectors badly. Each wraps its cause, such as
+// ErrCorrupt, ENOSPC or ErrPoorRecall.
+func (w *Writer) Warnings() []error { return w.tx.warnings }
 
 // Commit applies the transaction atomically, and returns when it is durable. It ends the
 // transaction whether or not it succeeds. After an error the store is as it was, unless the error
@@ -198,37 +198,60 @@ func (w *Writer) Delete(id int64) error {
 func (w *Writer) Commit(ctx context.Context) error {
 	err := cmp.Or(w.failure, ctx.Err())
 	if err == nil {
-		err = guard(func() error { return w.commit(ctx) })
+		err = w.tx.explain(guard(func() error { return w.commit(ctx) }))
 	}
 	_ = w.Abort() // a file that cannot be removed does not undo a commit
 	return err
 }
 
 func (w *Writer) commit(ctx context.Context) error {
+	if err := w.encoder.finish(ctx); err != nil {
+		return err
+	}
+	if warning := w.encoder.warning(); warning != nil {
+		w.tx.warn(warning)
+	}
 	if err := w.addTombstones(ctx); err != nil {
 		return err
 	}
 	if w.segment.entries.length == 0 {
-		if !w.tx.creating {
+		was, now := w.tx.base.manifest, w.tx.manifest
+		if !w.tx.creating && was.Model == now.Model && was.Position == now.Position {
 			return nil
 		}
 		return w.tx.publish(ctx)
 	}
-	meta, err := w.segment.finish(ctx)
-	if err != nil {
+	if _, err := w.segment.finish(ctx); err != nil {
+		return err
+	}
+	if err := w.addToSketch(ctx); err != nil {
 		return err
 	}
 	w.segment.close()
 	if err := w.tx.mergeSmallSegments(ctx); err != nil {
 		return err
 	}
-	w.tx.manifest.Segments = append(w.tx.manifest.Segments, meta)
+	w.tx.manifest.Segments = append(w.tx.manifest.Segments, w.segment.meta)
 	if w.order == OrderCluster || w.members.length > 0 {
 		if err := w.arrange(ctx); err != nil {
 			return err
 		}
 	}
 	return w.tx.publish(ctx)
+}
+
+// addToSketch gives the new segment its sketch, so that the next search finds its documents.
+func (w *Writer) addToSketch(ctx context.Context) error {
+	m := w.tx.manifest
+	fit, err := w.segment.writeSketch(ctx, m, w.tx.base, nil)
+	if errors.Is(err, errNoCentroids) {
+		w.tx.warn(err)
+		return nil
+	}
+	if err == nil && m.Sketch != nil {
+		m.Sketch.Added.add(int64(w.segment.documents), fit)
+	}
+	return err
 }
 
 func (w *Writer) addTombstones(ctx context.Context) error {
@@ -241,9 +264,7 @@ func (w *Writer) addTombstones(ctx context.Context) error {
 			return nil
 		}
 		last = id
-		if err := w.tx.base.view(func() error { return w.tx.discount(id) }); err != nil {
-			return err
-		}
+		w.tx.discount(id)
 		return w.segment.add(id, "", tombstone, 0)
 	})
 }
@@ -257,12 +278,12 @@ func (w *Writer) arrange(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	source, err := openSnapshot(w.tx.dir, w.tx.manifest)
+	source, err := openSnapshot(&w.tx.dir.Folder, w.tx.manifest, w.tx.base)
 	if err != nil {
 		return err
 	}
 	defer source.Close()
-	r := rewrite{tx: w.tx, source: source, from: len(source.segments) - 1}
+	r := rewrite{source: source, from: len(source.segments) - 1}
 	r.Order = w.order
 	r.Cluster = func(id int64) (int64, bool) {
 		i, ok := slices.BinarySearchFunc(members, id, func(m member, id int64) int { return cmp.Compare(m.id, id) })
@@ -271,7 +292,7 @@ func (w *Writer) arrange(ctx context.Context) error {
 		}
 		return members[i].cluster, true
 	}
-	return r.run(ctx)
+	return w.tx.rewriteFrom(ctx, r)
 }
 
 // Abort drops the transaction and releases the lock. After Commit or Abort it does nothing, so it

@@ -31,9 +31,9 @@ func TestDuplicates(t *testing.T) {
 			t.Fatalf("left %v", left)
 		}
 		dir := newStore(t, testShape, WriteOptions{Named: named}, docs)
-		check(begin(unsynced, dir))
+		check(begin(t.Context(), unsynced, dir, BeginOptions{}, nil))
 
-		w, err := begin(unsynced, dir)
+		w, err := begin(t.Context(), unsynced, dir, BeginOptions{}, nil)
 		must(t, err)
 		wantError(t, commit(t, w, docs[3:4], 3), ErrInvalid, "both put and deleted")
 		update(t, dir, nil, 5, 6, 5)

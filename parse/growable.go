@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"math"
 	"slices"
+
+	"github.com/gdsembed/gdsembed/internal/invalid"
 )
 
 // Growable is a resident [N, T, V] tensor whose T rises to hold whatever is written to it.
@@ -37,7 +39,7 @@ func (g *Growable) Update(rows Tensor, start int64) error {
 		return fmt.Errorf("update: %w", err)
 	}
 	if start < 0 || start > math.MaxInt64-from.rows {
-		return fmt.Errorf("update: cannot start at row %d", start)
+		return invalid.Errorf("update: cannot start at row %d", start)
 	}
 	if err := g.grow(start + from.rows); err != nil {
 		return err

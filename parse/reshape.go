@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/gdsembed/gdsembed/device"
+	"github.com/gdsembed/gdsembed/internal/invalid"
 	"github.com/gdsembed/gdsembed/internal/kernel"
 )
 
@@ -72,7 +73,7 @@ func (r *Reshaper) Update(resident, rows Tensor, start int64) error {
 		return fmt.Errorf("update: %w", err)
 	}
 	if start < 0 || start > to.rows-from.rows {
-		return fmt.Errorf("update: %d rows from row %d do not fit matrices of %d", from.rows, start, to.rows)
+		return invalid.Errorf("update: %d rows from row %d do not fit matrices of %d", from.rows, start, to.rows)
 	}
 	if from.span == 0 {
 		return nil
@@ -104,24 +105,24 @@ func (r *Reshaper) UpdateAt(resident, rows Tensor, indices []int64) error {
 
 func checkLengths(padded, packed stack, lengths []int32) error {
 	if int64(len(lengths)) != padded.matrices {
-		return fmt.Errorf("%d lengths for %d matrices", len(lengths), padded.matrices)
+		return invalid.Errorf("%d lengths for %d matrices", len(lengths), padded.matrices)
 	}
 	var total int64
 	for n, length := range lengths {
 		if length < 0 || int64(length) > padded.rows {
-			return fmt.Errorf("length %d is %d, outside 0 to %d", n, length, padded.rows)
+			return invalid.Errorf("length %d is %d, outside 0 to %d", n, length, padded.rows)
 		}
 		total += int64(length)
 	}
 	if total != packed.rows {
-		return fmt.Errorf("the lengths add up to %d, and the packed matrix has %d rows", total, packed.rows)
+		return invalid.Errorf("the lengths add up to %d, and the packed matrix has %d rows", total, packed.rows)
 	}
 	return nil
 }
 
 func checkIndices(rows stack, indices []int64, limit int64) error {
 	if int64(len(indices)) != product(rows.matrices, rows.rows) {
-		return fmt.Errorf("%d indices for %d × %d rows", len(indices), rows.matrices, rows.rows)
+		return invalid.Errorf("%d indices for %d × %d rows", len(indices), rows.matrices, rows.rows)
 	}
 	var sorted []int64
 	for first := int64(0); first < int64(len(indices)); first += rows.rows {
@@ -129,10 +130,10 @@ func checkIndices(rows stack, indices []int64, limit int64) error {
 		slices.Sort(sorted)
 		for i, row := range sorted {
 			if row < 0 || row >= limit {
-				return fmt.Errorf("matrix %d has index %d, outside its %d rows", first/rows.rows, row, limit)
+				return invalid.Errorf("matrix %d has index %d, outside its %d rows", first/rows.rows, row, limit)
 			}
 			if i > 0 && row == sorted[i-1] {
-				return fmt.Errorf("matrix %d has index %d twice", first/rows.rows, row)
+				return invalid.Errorf("matrix %d has index %d twice", first/rows.rows, row)
 			}
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"hash/crc32"
 
 	"github.com/gdsembed/gdsembed/device"
+	"github.com/gdsembed/gdsembed/internal/invalid"
 )
 
 const (
@@ -64,7 +65,7 @@ type Splitter struct {
 // NewSplitter returns a splitter for records with these widths, each from 0 (absent) to 8,192.
 func NewSplitter(dev *device.Device, clsWidth, bowWidth int) (*Splitter, error) {
 	if min(clsWidth, bowWidth) < 0 || max(clsWidth, bowWidth) > maxWidth {
-		return nil, fmt.Errorf("widths %d and %d are not both between 0 and %d", clsWidth, bowWidth, maxWidth)
+		return nil, invalid.Errorf("widths %d and %d are not both between 0 and %d", clsWidth, bowWidth, maxWidth)
 	}
 	s := &Splitter{dev: dev, clsBytes: int64(clsWidth) * halfBytes, rowBytes: int64(bowWidth) * halfBytes}
 	if dev.IsGPU() {
@@ -100,10 +101,10 @@ func (s *Splitter) check(job *Job) error {
 		return err
 	}
 	if job.PadTo < 0 || job.PadTo > maxTokens {
-		return fmt.Errorf("cannot pad to %d rows: the limit is %d", job.PadTo, maxTokens)
+		return invalid.Errorf("cannot pad to %d rows: the limit is %d", job.PadTo, maxTokens)
 	}
 	if s.gpu != nil && ((job.Source.Ptr()|job.Copy.Ptr())%recordAlignment != 0 || (job.CLS.Ptr()|job.BOW.Ptr())%halfBytes != 0) {
-		return errors.New("on a GPU, records must start on 16-byte boundaries and matrices on 2-byte ones")
+		return invalid.Errorf("on a GPU, records must start on 16-byte boundaries and matrices on 2-byte ones")
 	}
 	clsRows, bowRows := rowsIn(job.CLS, s.clsBytes), rowsIn(job.BOW, s.rowBytes)
 	for i, r := range job.Records {
@@ -123,7 +124,7 @@ func (s *Splitter) check(job *Job) error {
 		default:
 			continue
 		}
-		return fmt.Errorf("record %d %s: %+v", i, problem, r)
+		return invalid.Errorf("record %d %s: %+v", i, problem, r)
 	}
 	return nil
 }

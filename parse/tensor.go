@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/gdsembed/gdsembed/device"
+	"github.com/gdsembed/gdsembed/internal/invalid"
 )
 
 // maxRowBytes bounds a tensor's last dimension, so that a kernel counts within a row in 32 bits.
@@ -33,15 +34,15 @@ type stack struct {
 func (t Tensor) asStack(dev *device.Device, rank int) (stack, error) {
 	switch {
 	case t.ElemSize != 2 && t.ElemSize != 4 && t.ElemSize != 8:
-		return stack{}, fmt.Errorf("element size %d is not 2, 4 or 8", t.ElemSize)
+		return stack{}, invalid.Errorf("element size %d is not 2, 4 or 8", t.ElemSize)
 	case len(t.Shape) != rank || t.Strides != nil && len(t.Strides) != rank:
-		return stack{}, fmt.Errorf("shape %v with strides %v does not have %d dimensions", t.Shape, t.Strides, rank)
+		return stack{}, invalid.Errorf("shape %v with strides %v does not have %d dimensions", t.Shape, t.Strides, rank)
 	case slices.Min(slices.Concat(t.Shape, t.Strides)) < 0:
-		return stack{}, fmt.Errorf("shape %v or strides %v are negative", t.Shape, t.Strides)
+		return stack{}, invalid.Errorf("shape %v or strides %v are negative", t.Shape, t.Strides)
 	case t.Shape[rank-1] > maxRowBytes/int64(t.ElemSize):
-		return stack{}, fmt.Errorf("shape %v has rows of more than 1 GiB", t.Shape)
+		return stack{}, invalid.Errorf("shape %v has rows of more than 1 GiB", t.Shape)
 	case t.Data.Ptr()%uintptr(t.ElemSize) != 0:
-		return stack{}, fmt.Errorf("the data is not aligned to its %d-byte elements", t.ElemSize)
+		return stack{}, invalid.Errorf("the data is not aligned to its %d-byte elements", t.ElemSize)
 	}
 	elemSize := int64(t.ElemSize)
 	shape, strides := [3]int64{1}, [3]int64{}
@@ -59,7 +60,7 @@ func (t Tensor) asStack(dev *device.Device, rank int) (stack, error) {
 		span = 0
 	}
 	if span > t.Data.Size() {
-		return stack{}, fmt.Errorf("shape %v with strides %v needs %d bytes, and the buffer has %d", t.Shape, t.Strides, span, t.Data.Size())
+		return stack{}, invalid.Errorf("shape %v with strides %v needs %d bytes, and the buffer has %d", t.Shape, t.Strides, span, t.Data.Size())
 	}
 	return stack{t.Data, shape[0], shape[1], shape[2], strides[0], strides[1], strides[2], elemSize, span}, dev.Check(t.Data)
 }
@@ -75,13 +76,13 @@ func checkPair(dev *device.Device, dst Tensor, dstRank int, src Tensor, srcRank 
 	toStart, fromStart := int64(to.data.Ptr()), int64(from.data.Ptr())
 	switch {
 	case to.elemSize != from.elemSize:
-		err = fmt.Errorf("the destination has %d-byte elements and the source %d-byte ones", to.elemSize, from.elemSize)
+		err = invalid.Errorf("the destination has %d-byte elements and the source %d-byte ones", to.elemSize, from.elemSize)
 	case to.width != from.width || dstRank == srcRank && to.matrices != from.matrices:
-		err = fmt.Errorf("the destination's shape %v does not go with the source's %v", dst.Shape, src.Shape)
+		err = invalid.Errorf("the destination's shape %v does not go with the source's %v", dst.Shape, src.Shape)
 	case to.span > 0 && (to.stride != to.elemSize || to.rowStride != to.rowBytes() || to.matrices > 1 && to.matrixStride < to.rows*to.rowBytes()):
-		err = fmt.Errorf("the destination's matrices must each be dense, but its strides are %v", dst.Strides)
+		err = invalid.Errorf("the destination's matrices must each be dense, but its strides are %v", dst.Strides)
 	case min(to.span, from.span) > 0 && toStart < fromStart+from.span && fromStart < toStart+to.span:
-		err = fmt.Errorf("the destination %v overlaps the source", dst.Shape)
+		err = invalid.Errorf("the destination %v overlaps the source", dst.Shape)
 	}
 	return to, from, err
 }

@@ -25,6 +25,7 @@ if [ "$part" != tests ]; then
   sanitize memcheck ./gds.test -test.run 'Tuning|CacheOperations|EveryWayOfScoring|ReadIntoTouches'
   for tool in memcheck racecheck synccheck initcheck; do
     sanitize "$tool" ./score.test -test.run Test
+    sanitize "$tool" ./decode.test -test.run Test
     sanitize "$tool" ./parse.test -test.run 'Mixed|Unaligned|Pack|Update|Growable'
   done
 fi

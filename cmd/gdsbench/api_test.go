@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -31,8 +32,10 @@ func TestReleasedAPIIsKept(t *testing.T) {
 	path, err := filepath.Abs(apiFile)
 	dt.Check(t, err)
 	released := strings.Split(strings.TrimSpace(read(t, path)), "\n")
-	now := slices.Concat(libraryAPI(t), commandAPI(rootCommand()))
+	now := slices.Concat(libraryAPI(t), commandAPI(rootCommand()), otherAPIs(t))
 	start(t, 2000)
+	gdsbench(t, "compact s --encoding int8")
+	gdsbench(t, "label s --model m")
 	write(t, "run.trec", "1 Q0 1 1 1 x\n")
 	for _, line := range []string{
 		"inspect s", "verify s", "doctor", "get s --out all", "rerank s --queries all --candidates run.trec",
@@ -41,7 +44,8 @@ func TestReleasedAPIIsKept(t *testing.T) {
 		now = append(now, jsonKeys("json "+strings.Fields(line)[0]+" ", gdsbenchJSON[any](t, line))...)
 	}
 	for _, line := range released {
-		if line != "" && !slices.Contains(now, line) {
+		// The package's own tests check Python's lines.
+		if line != "" && !strings.HasPrefix(line, "python ") && !slices.Contains(now, line) {
 			t.Errorf("a release has this, and it is gone or changed: %s", line)
 		}
 	}
@@ -53,8 +57,35 @@ func TestReleasedAPIIsKept(t *testing.T) {
 	}
 }
 
+// otherAPIs lists the declarations of the C header, the service's calls, fields, routes and JSON keys, and gdsserve's flags.
+func otherAPIs(t *testing.T) (lines []string) {
+	for _, declaration := range regexp.MustCompile(`(?m)^\w+ \*?gds_\w+\(.*\);`).FindAllString(read(t, "../../python/capi/gdsembed.h"), -1) {
+		lines = append(lines, "c "+declaration)
+	}
+	owner := ""
+	for line := range strings.Lines(read(t, "../../server/pb/gdsembed.proto")) {
+		words := strings.Fields(line)
+		if len(words) > 1 && (words[0] == "message" || words[0] == "service") {
+			owner = words[1]
+		} else if owner != "" && strings.HasSuffix(line, ";\n") && words[0] != "//" {
+			lines = append(lines, "proto "+owner+" "+strings.Join(words, " "))
+		}
+	}
+	for _, match := range regexp.MustCompile(`"((?:GET|POST) /\w+)"`).FindAllStringSubmatch(read(t, "../../server/routes.go"), -1) {
+		lines = append(lines, "route "+match[1])
+	}
+	for _, match := range regexp.MustCompile(`json:"(\w+)`).FindAllStringSubmatch(read(t, "../../server/json.go"), -1) {
+		lines = append(lines, "route key "+match[1])
+	}
+	help, err := exec.Command("go", "run", module+"cmd/gdsserve", "--help").Output()
+	dt.Check(t, err)
+	for _, match := range regexp.MustCompile(`(?m)^ +(?:-\w, )?(--[\w-]+)`).FindAllStringSubmatch(string(help), -1) {
+		lines = append(lines, "command gdsserve "+match[1])
+	}
+	return lines
+}
+
 func libraryAPI(t *testing.T) (lines []string) {
-	const module = "github.com/gdsembed/gdsembed/"
 	load := importer.ForCompiler(token.NewFileSet(), "gc", func(path string) (io.ReadCloser, error) {
 		export, err := exec.Command("go", "list", "-export", "-f", "{{.Export}}", path).Output()
 		if err != nil {
@@ -62,7 +93,7 @@ func libraryAPI(t *testing.T) (lines []string) {
 		}
 		return os.Open(strings.TrimSpace(string(export)))
 	})
-	for _, path := range []string{"cufile", "device", "gds", "index", "index/importer", "parse"} {
+	for _, path := range []string{"cufile", "device", "gds", "index", "index/importer", "parse", "server"} {
 		pkg, err := load.Import(module + path)
 		dt.Check(t, err)
 		for _, name := range pkg.Scope().Names() {

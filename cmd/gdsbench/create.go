@@ -2,24 +2,38 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 
 	"github.com/gdsembed/gdsembed/index"
 	"github.com/gdsembed/gdsembed/index/importer"
+	"github.com/gdsembed/gdsembed/internal/shard"
 	"github.com/gdsembed/gdsembed/internal/synth"
 	"github.com/spf13/cobra"
 )
 
-// writeCommand is a command that changes a store, and then describes it.
-func writeCommand(use, short, doing string, write func(cmd *cobra.Command, dir string, progress func(done, total int64)) error) *cobra.Command {
-	return storeCommand(use, short, func(cmd *cobra.Command, dir string) error {
+// afterWrite is a step that follows a command's change to a store.
+type afterWrite func(cmd *cobra.Command, dir string) error
+
+// writeCommand is a command that changes a store, and then describes it. Each of steps declares its
+// flags, and returns what to do in between.
+func writeCommand(use, short, doing string, write func(cmd *cobra.Command, dir string, progress func(done, total int64)) error, steps ...func(*cobra.Command) afterWrite) *cobra.Command {
+	var after []afterWrite
+	cmd := storeCommand(use, short, func(cmd *cobra.Command, dir string) error {
 		if err := withProgress(cmd, doing, func(progress func(done, total int64)) error { return write(cmd, dir, progress) }); err != nil {
 			return err
 		}
+		for _, step := range after {
+			if err := step(cmd, dir); err != nil {
+				return err
+			}
+		}
 		return inspect(cmd, dir)
 	})
+	for _, declare := range steps {
+		after = append(after, declare(cmd))
+	}
+	return cmd
 }
 
 func genCommand() *cobra.Command {
@@ -28,7 +42,8 @@ func genCommand() *cobra.Command {
 		documents int64
 		seed      uint64
 		topics    int
-		layout    index.Order
+		words     int64
+		options   index.WriteOptions
 	)
 	cmd := writeCommand("gen STORE --shape NAME --docs N", "Make a store of random documents", "generating",
 		func(cmd *cobra.Command, dir string, progress func(done, total int64)) error {
@@ -36,53 +51,26 @@ func genCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if profile.Topics = topics; topics < 0 {
+			profile.Topics, profile.Words = topics, words
+			if topics < 0 {
 				return fmt.Errorf("--topics is %d, and cannot be negative", topics)
 			}
-			return profile.Store(cmd.Context(), dir, seed, documents, layout, progress)
-		})
+			return profile.Store(cmd.Context(), dir, seed, documents, options, progress)
+		}, sketchFlag)
 	f := cmd.Flags()
 	f.StringVar(&shape, "shape", "colberter", strings.Join(synth.Names(), ", "))
 	f.Var((*count)(&documents), "docs", "how many documents, such as 5000 or 1M")
 	f.Uint64Var(&seed, "seed", 1, "the same seed gives the same documents")
 	f.IntVar(&topics, "topics", 0, "draw the vectors round so many centres")
-	orderFlag(cmd, &layout)
+	f.Var((*count)(&words), "words", "draw tokens round so many words, some common and some rare, as a text model's lie")
+	orderFlag(cmd, &options.Order)
+	encodingFlag(cmd, &options.Encoding, "how to keep token vectors")
 	complete(cmd, "shape", synth.Names()...)
 	require(cmd, "docs")
 	return cmd
 }
 
-// inputs are the flags that say where embeddings are.
-type inputs struct {
-	arrays  importer.Arrays
-	parquet importer.Parquet
-	options importer.Options
-}
-
-func (in *inputs) declare(cmd *cobra.Command) {
-	f := cmd.Flags()
-	f.StringVar(&in.arrays.CLS, "cls", "", "CLS vectors: a file, FILE:NAME, or a folder of numbered shards")
-	f.StringVar(&in.arrays.BOW, "bow", "", "token vectors, packed or padded")
-	f.StringVar(&in.arrays.Lengths, "lengths", "", "token counts (default: N.json beside each N.npy of --bow)")
-	f.StringVar(&in.arrays.IDs, "ids", "", "document ids, numbers or strings (default: from 0)")
-	f.StringVar(&in.parquet.Path, "parquet", "", "a Parquet file or folder, in place of the above")
-	f.StringVar(&in.parquet.CLSColumn, "cls-column", "", `its column of CLS vectors (default "cls")`)
-	f.StringVar(&in.parquet.BOWColumn, "bow-column", "", `its column of token vectors (default "bow")`)
-	f.StringVar(&in.parquet.IDColumn, "id-column", "", `its column of ids (default "id")`)
-	f.StringVar(&in.options.Clusters, "clusters", "", "a cluster number for each document, such as its IVF list")
-}
-
-func (in *inputs) open() (*importer.Source, error) {
-	switch arrays, parquet := in.arrays != (importer.Arrays{}), in.parquet != (importer.Parquet{}); {
-	case arrays && !parquet:
-		return importer.OpenArrays(in.arrays)
-	case in.parquet.Path != "" && !arrays:
-		return importer.OpenParquet(in.parquet)
-	}
-	return nil, errors.New("give either arrays (--cls, --bow, --lengths, --ids) or a table (--parquet and its columns)")
-}
-
-func importCommand(use, short string, write func(context.Context, string, *importer.Source, importer.Options) error) (*cobra.Command, *inputs) {
+func importCommand(use, short string, write func(context.Context, string, *importer.Source, importer.Options) error, step func(*cobra.Command) afterWrite) (*cobra.Command, *inputs) {
 	in := &inputs{}
 	cmd := writeCommand(use, short, "writing", func(cmd *cobra.Command, dir string, progress func(done, total int64)) error {
 		source, err := in.open()
@@ -91,15 +79,23 @@ func importCommand(use, short string, write func(context.Context, string, *impor
 		}
 		defer source.Close()
 		in.options.Progress = progress
+		in.options.Warn = warner(cmd)
 		return write(cmd.Context(), dir, source, in.options)
-	})
+	}, step)
 	in.declare(cmd)
 	return cmd, in
 }
 
 func packCommand() *cobra.Command {
-	cmd, in := importCommand("pack STORE", "Make a store from .npy, .npz, safetensors or Parquet files", importer.Pack)
+	cmd, in := importCommand("pack STORE", "Make a store from .npy, .npz, safetensors, Parquet, Arrow or a FastPlaid index", importer.Pack, sketchFlag)
 	orderFlag(cmd, &in.options.Order)
+	encodingFlag(cmd, &in.options.Encoding, "how to keep token vectors")
+	recordModelFlag(cmd, &in.options.Model)
+	cmd.Flags().Func("shard", "keep only the documents of one shard of a cluster: `I/N`, counting from 0", func(text string) error {
+		own, err := shard.Parse(text)
+		in.options.Keep = own.Has
+		return err
+	})
 	return cmd
 }
 
@@ -109,12 +105,13 @@ func adoptCommand() *cobra.Command {
 		func(cmd *cobra.Command, dir string, progress func(done, total int64)) error {
 			options.Progress = progress
 			return index.Adopt(cmd.Context(), dir, options)
-		})
+		}, sketchFlag)
 	f := cmd.Flags()
 	f.StringVar(&options.Data, "espn-data", "", "the file of records")
 	f.StringVar(&options.Offsets, "espn-offsets", "", "its JSON offsets")
 	f.IntVar(&options.Shape.CLS, "cls-dim", 128, "the CLS width")
 	f.IntVar(&options.Shape.BOW, "bow-dim", 32, "the token width")
+	recordModelFlag(cmd, &options.Model)
 	require(cmd, "espn-data", "espn-offsets")
 	return cmd
 }

@@ -2,15 +2,14 @@ package main
 
 import (
 	"fmt"
-	"math"
 	"slices"
 	"strconv"
 	"strings"
 
-	"github.com/dustin/go-humanize"
+	"github.com/gdsembed/gdsembed/cmd/internal/cli"
 	"github.com/gdsembed/gdsembed/gds"
 	"github.com/gdsembed/gdsembed/index"
-	"github.com/gdsembed/gdsembed/internal/report"
+	"github.com/gdsembed/gdsembed/internal/codec"
 	"github.com/spf13/cobra"
 )
 
@@ -55,43 +54,27 @@ func deviceFlag(cmd *cobra.Command, device *string) {
 
 // engineFlags declares the flags of commands that read, apart from --io.
 func engineFlags(cmd *cobra.Command, o *gds.Options) {
-	o.ArenaBytes, o.MergeGap = 64<<20, new(int64(12<<10))
 	deviceFlag(cmd, &o.Device)
-	f := cmd.Flags()
-	f.BoolVar(&o.Buffered, "buffered", false, "read through the page cache")
-	f.Var((*size)(&o.CacheBytes), "cache", "keep so much of the store in the device's memory, such as 2GiB")
-	f.Var((*size)(&o.ArenaBytes), "arena", "staging memory")
-	f.Var((*size)(o.MergeGap), "gap", "the longest gap to read through, to save a read")
-	f.IntVar(&o.Depth, "io-depth", 0, "the most reads in flight (default: 1024, or 4096 if buffered)")
-	f.IntVar(&o.Queues, "queues", 0, "threads that submit reads (default: to suit the transport)")
-	f.IntVar(&o.Workers, "workers", 0, "workers that verify, split and score (default: to suit the device)")
-	f.IntSliceVar(&o.CPUs, "cpus", nil, "pin the workers to these CPUs")
+	expectModelFlag(cmd, &o.Model)
+	cli.EngineFlags(cmd.Flags(), o)
+}
+
+func encodingFlag(cmd *cobra.Command, encoding *index.Encoding, purpose string) {
+	cmd.Flags().StringVar((*string)(encoding), "encoding", "", purpose+": "+strings.Join(codec.Names(), ", "))
+	complete(cmd, "encoding", codec.Names()...)
+}
+
+func recordModelFlag(cmd *cobra.Command, model *string) {
+	cmd.Flags().StringVar(model, "model", "", "record the name of the model that made the vectors")
+}
+
+func expectModelFlag(cmd *cobra.Command, model *string) {
+	cmd.Flags().StringVar(model, "model", "", "refuse a store that does not record this model's name")
 }
 
 func ioFlag(cmd *cobra.Command, io *string) {
 	cmd.Flags().StringVar(io, "io", "auto", strings.Join(transports, ", "))
 	complete(cmd, "io", transports...)
-}
-
-// size is a flag for a number of bytes.
-type size int64
-
-func (s *size) Type() string { return "size" }
-
-func (s *size) String() string {
-	if *s == 0 {
-		return "0"
-	}
-	return report.Bytes(int64(*s))
-}
-
-func (s *size) Set(text string) error {
-	n, err := humanize.ParseBytes(text)
-	if err != nil || n > math.MaxInt64 {
-		return fmt.Errorf("%q is not a size such as 512MiB", text)
-	}
-	*s = size(n)
-	return nil
 }
 
 // count is a flag for a whole number, which may have a suffix as in 10M.
@@ -101,7 +84,7 @@ func (c *count) Type() string   { return "count" }
 func (c *count) String() string { return strconv.FormatInt(int64(*c), 10) }
 
 func (c *count) Set(text string) error {
-	if (*size)(c).Set(text) != nil {
+	if (*cli.Size)(c).Set(text) != nil {
 		return fmt.Errorf("%q is not a count such as 5000 or 10M", text)
 	}
 	return nil
@@ -126,4 +109,29 @@ func (o *order) Set(text string) error {
 func orderFlag(cmd *cobra.Command, o *index.Order) {
 	cmd.Flags().Var((*order)(o), "order", "given, or cluster: similar documents side by side, for fewer reads")
 	complete(cmd, "order", orders...)
+}
+
+func queriesFlag(cmd *cobra.Command, dir *string) {
+	cmd.Flags().StringVar(dir, "queries", "", "a folder with the queries' cls.npy, bow.npy, lengths.npy and ids.txt")
+}
+
+func clsWeightFlag(cmd *cobra.Command, weight *float32) {
+	cmd.Flags().Float32Var(weight, "cls-weight", 0.5, "the CLS score's share, from 0 to 1")
+}
+
+// shortlist is a flag for a gds.RerankOptions.Shortlist.
+type shortlist int
+
+func (s *shortlist) Type() string   { return "N|auto" }
+func (s *shortlist) String() string { return strconv.Itoa(int(*s)) }
+
+func (s *shortlist) Set(text string) error {
+	var n count
+	if text == "auto" {
+		n = gds.AutoShortlist
+	} else if n.Set(text) != nil {
+		return fmt.Errorf("%q is neither a count nor auto", text)
+	}
+	*s = shortlist(n)
+	return nil
 }

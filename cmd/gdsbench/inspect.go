@@ -6,9 +6,9 @@ import (
 	"strconv"
 
 	"github.com/dustin/go-humanize"
+	"github.com/gdsembed/gdsembed/cmd/gdsbench/internal/doctor"
+	"github.com/gdsembed/gdsembed/cmd/gdsbench/internal/report"
 	"github.com/gdsembed/gdsembed/index"
-	"github.com/gdsembed/gdsembed/internal/doctor"
-	"github.com/gdsembed/gdsembed/internal/report"
 	"github.com/spf13/cobra"
 )
 
@@ -27,14 +27,33 @@ func inspect(cmd *cobra.Command, dir string) error {
 	t.Add("store", "%s, format %d, generation %d", dir, info.Format, info.Generation)
 	t.Add("documents", "%s, with %s ids", humanize.Comma(info.Documents), map[bool]string{true: "string", false: "numeric"}[info.Named])
 	t.Add("shape", "CLS %d, BOW %d, %.1f tokens a document", info.Shape.CLS, info.Shape.BOW, float64(info.Tokens)/float64(max(info.Documents, 1)))
+	t.Add("encoding", "%s, %d bytes a token%s", info.Encoding, info.TokenBytes, describeRecall(info))
+	describeSketch(&t, info)
+	if info.Model != "" {
+		t.Add("model", "%s", info.Model)
+	}
+	if info.Position.Log != "" {
+		t.Add("position", "%d in %s", info.Position.Sequence, info.Position.Log)
+	}
 	t.Add("size", "%s, %.3f times the vectors' %s", report.Bytes(info.DiskBytes), float64(info.DiskBytes)/float64(max(info.VectorBytes, 1)), report.Bytes(info.VectorBytes))
 	for _, s := range store.Segments() {
-		t.Add(fmt.Sprint("segment ", s.Number), "%s entries, %s, %s%s", humanize.Comma(s.Entries), report.Bytes(s.Bytes), s.Path, map[bool]string{true: " (adopted)"}[s.Adopted])
+		t.Add(fmt.Sprint("segment ", s.Number), "%s entries, %s, %s%s%s", humanize.Comma(s.Entries), report.Bytes(s.Bytes), s.Path, map[bool]string{true: " (adopted)"}[s.Adopted],
+			map[bool]string{true: " (damaged: run verify)"}[s.Damaged])
 	}
 	return printResult(cmd, struct {
 		index.Info
 		Files []index.Segment `json:"files"`
 	}{info, store.Segments()}, t)
+}
+
+func describeRecall(info index.Info) string {
+	switch {
+	case info.Encoding == index.EncodingFP16:
+		return ""
+	case info.Recall == 0:
+		return "; too few documents so far to measure its loss"
+	}
+	return fmt.Sprintf("; keeps %.0f%% of the fp16 top 10 on a sample", 100*info.Recall)
 }
 
 func verifyCommand() *cobra.Command {
@@ -64,7 +83,7 @@ func verifyCommand() *cobra.Command {
 			t.Add(cmp.Or(d.Name, strconv.FormatInt(d.ID, 10)), "%s\t%s", d.File, d.Reason)
 		}
 		return cmp.Or(printResult(cmd, result, t),
-			fmt.Errorf("%s is damaged in %d places, the first in %s: put or delete the documents listed, or restore the files", dir, len(t), result.Damage[0].File))
+			fmt.Errorf("%s is damaged in %d places, the first in %s: mend it as each line says, put or delete the documents listed, or restore the files", dir, len(t), result.Damage[0].File))
 	})
 }
 

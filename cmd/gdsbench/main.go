@@ -7,31 +7,23 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/signal"
 	"strings"
-	"syscall"
 
+	"github.com/gdsembed/gdsembed/cmd/internal/cli"
 	"github.com/spf13/cobra"
 )
 
-// version is that of the release. The Makefile reads it here.
-const version = "0.1.0"
-
-func main() {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop) // a second signal kills
-	os.Exit(execute(ctx, os.Args[1:], os.Stdout, os.Stderr))
-}
+func main() { os.Exit(execute(cli.UntilSignal(), os.Args[1:], os.Stdout, os.Stderr)) }
 
 func rootCommand() *cobra.Command {
 	root := demoCommand()
-	root.Version, root.SilenceErrors, root.SilenceUsage = version, true, true
+	root.Version, root.SilenceErrors, root.SilenceUsage = cli.Version, true, true
 	root.PersistentFlags().Bool("json", false, "print the result as JSON")
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w: see %s --help", err, cmd.CommandPath())
 	})
-	root.AddCommand(genCommand(), packCommand(), adoptCommand(), putCommand(), deleteCommand(), compactCommand(),
-		runCommand(), getCommand(), rerankCommand(), inspectCommand(), verifyCommand(), doctorCommand())
+	root.AddCommand(genCommand(), packCommand(), adoptCommand(), putCommand(), deleteCommand(), compactCommand(), snapshotCommand(), labelCommand(), reshardCommand(),
+		sketchCommand(), searchCommand(), runCommand(), getCommand(), rerankCommand(), inspectCommand(), verifyCommand(), doctorCommand())
 	return root
 }
 

@@ -13,9 +13,11 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/gdsembed/gdsembed/cmd/gdsbench/internal/bench"
+	"github.com/gdsembed/gdsembed/cmd/internal/cli"
 	"github.com/gdsembed/gdsembed/index"
-	"github.com/gdsembed/gdsembed/internal/bench"
 	dt "github.com/gdsembed/gdsembed/internal/devicetest"
 	"github.com/gdsembed/gdsembed/internal/textio"
 	"github.com/gdsembed/gdsembed/internal/view"
@@ -67,11 +69,12 @@ func start(t *testing.T, documents int) {
 	gdsbench(t, "get s --out all")
 }
 
-func sameFiles(t *testing.T, a, b string) {
+// sameAgain compares a folder that get wrote with the folder "again".
+func sameAgain(t *testing.T, folder string) {
 	t.Helper()
 	for _, name := range []string{"cls.npy", "bow.npy", "lengths.npy", "ids.txt"} {
-		if read(t, filepath.Join(a, name)) != read(t, filepath.Join(b, name)) {
-			t.Errorf("%s differs between %s and %s", name, a, b)
+		if read(t, filepath.Join(folder, name)) != read(t, filepath.Join("again", name)) {
+			t.Errorf("%s differs from that in %s", name, folder)
 		}
 	}
 }
@@ -81,12 +84,12 @@ func TestGetAndPackAreInverses(t *testing.T) {
 	gdsbench(t, "get s --out padded --padded --io pread --buffered")
 	gdsbench(t, "pack clustered --order cluster"+inputsOf("padded"))
 	gdsbench(t, "get clustered --out again")
-	sameFiles(t, "all", "again")
+	sameAgain(t, "all")
 
 	write(t, "clusters.txt", "0\n"+strings.Repeat("1\n", 698)+"0\n")
 	gdsbench(t, "compact clustered --clusters clusters.txt --rate 1GB")
 	gdsbench(t, "get clustered --out again")
-	sameFiles(t, "all", "again")
+	sameAgain(t, "all")
 	write(t, "ends.trec", "q Q0 0 1 2 x\nq Q0 699 2 1 x\n")
 	if r := gdsbenchJSON[bench.Result](t, "run clustered --candidates ends.trec"); r.Reads != 1 {
 		t.Errorf("two neighbours of a cluster took %v reads", r.Reads)
@@ -144,7 +147,7 @@ func TestRerankPrintsARun(t *testing.T) {
 	write(t, "run.trec", "7\tQ0\t7\t3\t1\tx\r\n7 Q0 9 1 3 x\n\n7 Q0 -1 4 0 x\n7 Q0 8 2 2 x\n3 Q0 3 1 1 x\n")
 	ranked := func(flags string) string {
 		write(t, "out.trec", gdsbench(t, "rerank s --queries all --candidates run.trec "+flags))
-		run, err := textio.ReadRun("out.trec")
+		run, err := textio.ReadRun("out.trec", func(err error) { t.Error(err) })
 		dt.Check(t, err)
 		return fmt.Sprint(run)
 	}
@@ -170,7 +173,7 @@ func TestAdoptReadsInPlace(t *testing.T) {
 	write(t, "espn.json", `[{"doc_id": 0, "offset_size": 8192, "io_size": 8192}]`)
 	gdsbench(t, "adopt adopted --espn-data espn.bin --espn-offsets espn.json")
 	gdsbench(t, "get adopted --out again")
-	sameFiles(t, "all", "again")
+	sameAgain(t, "all")
 }
 
 func TestRunReportsAndSweeps(t *testing.T) {
@@ -258,7 +261,59 @@ func TestWithoutACommand(t *testing.T) {
 	if left, _ := os.ReadDir(temporary); len(left) > 0 {
 		t.Errorf("%v was left behind", left)
 	}
-	if !strings.Contains(gdsbench(t, "--version"), version) || !strings.Contains(gdsbench(t, "completion bash"), "gdsbench") {
+	if !strings.Contains(gdsbench(t, "--version"), cli.Version) || !strings.Contains(gdsbench(t, "completion bash"), "gdsbench") {
 		t.Error("no version, or no completion")
+	}
+}
+
+func TestWritersWaitForEachOtherAndSnapshotsForNobody(t *testing.T) {
+	start(t, 50)
+	write(t, "gone.txt", "3\n999\n")
+	holder, err := index.Begin("s")
+	dt.Check(t, err)
+	gdsbench(t, "snapshot s copy")
+	gdsbench(t, "get copy --out again")
+	sameAgain(t, "all")
+	fails(t, "snapshot s copy", "already exists")
+	for _, line := range []string{"put s" + inputsOf("all"), "delete s --ids gone.txt", "compact s"} {
+		fails(t, line+" --wait 0", "another writer")
+	}
+	time.AfterFunc(20*time.Millisecond, func() { _ = holder.Abort() })
+	fails(t, "delete s --ids gone.txt", "999")
+	if info := gdsbenchJSON[index.Info](t, "delete s --ids gone.txt --skip-missing"); info.Documents != 49 {
+		t.Errorf("after delete: %+v", info)
+	}
+}
+
+func TestEncodingsAndModelsThroughEveryCommand(t *testing.T) {
+	start(t, 300)
+	write(t, "all/ids.txt", "id\nAnnual Report.pdf#3\n"+strings.Join(strings.Fields(read(t, "all/ids.txt"))[1:], "\n"))
+	if out := gdsbench(t, "pack small --encoding int8 --model m"+inputsOf("all")); !strings.Contains(out, "int8, 34 bytes a token; keeps") {
+		t.Errorf("pack printed %s", out)
+	}
+	gdsbench(t, "pack converted"+inputsOf("all"))
+	gdsbench(t, "compact converted --encoding int8")
+	gdsbench(t, "get small --out decoded --model m")
+	gdsbench(t, "put converted"+inputsOf("all"))
+	gdsbench(t, "get converted --out again")
+	sameAgain(t, "decoded")
+	gdsbench(t, "run small --op rerank --k 50 --queries 2 --warmup 0")
+
+	write(t, "run.csv", "qid,docid,score\n1,Annual Report.pdf#3,1\n")
+	fails(t, "rerank small --queries all --candidates run.csv", "--json")
+	if out := gdsbench(t, "rerank small --queries all --candidates run.csv --json"); !strings.Contains(out, `"Annual Report.pdf#3"`) {
+		t.Errorf("rerank printed %s", out)
+	}
+	fails(t, "gen other --docs 1 --encoding 3bit", `"3bit"`)
+	fails(t, "compact small --encoding 2bit", "rounded twice")
+	fails(t, "put small --model other"+inputsOf("all"), `made by "m"`)
+	fails(t, "label small --model other", `made by "m"`)
+	fails(t, "get converted --out again --model m", "gdsbench label")
+	gdsbench(t, "label converted --model m")
+	gdsbench(t, "get converted --out again --model m")
+
+	var stderr bytes.Buffer
+	if code := execute(t.Context(), strings.Fields("pack poor --encoding 1bit"+inputsOf("all")), io.Discard, &stderr); code != 0 || !strings.Contains(stderr.String(), "warning: poor recall") {
+		t.Errorf("packing random vectors in 1 bit: exit %d with %q", code, &stderr)
 	}
 }

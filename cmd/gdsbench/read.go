@@ -2,16 +2,15 @@ package main
 
 import (
 	"bufio"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"strconv"
+	"slices"
 
+	"github.com/gdsembed/gdsembed/cmd/gdsbench/internal/bench"
+	"github.com/gdsembed/gdsembed/cmd/gdsbench/internal/export"
+	"github.com/gdsembed/gdsembed/cmd/gdsbench/internal/report"
 	"github.com/gdsembed/gdsembed/gds"
-	"github.com/gdsembed/gdsembed/internal/bench"
-	"github.com/gdsembed/gdsembed/internal/export"
-	"github.com/gdsembed/gdsembed/internal/report"
+	"github.com/gdsembed/gdsembed/internal/docname"
 	"github.com/gdsembed/gdsembed/internal/textio"
 	"github.com/spf13/cobra"
 )
@@ -62,29 +61,35 @@ func rerankCommand() *cobra.Command {
 	var queriesDir, runFile string
 	options := gds.RerankOptions{CLSWeight: new(float32)}
 	cmd := engineCommand("rerank STORE --queries DIR --candidates RUN", "Re-rank a TREC run, and print the new one", func(cmd *cobra.Command, _ string, engine *gds.Engine) error {
-		queries, err := export.ReadQueries(queriesDir)
+		queries, err := export.ReadQueries(queriesDir, warner(cmd))
 		if err != nil {
 			return err
 		}
-		run, err := textio.ReadRun(runFile)
+		run, err := textio.ReadRun(runFile, warner(cmd))
 		if err != nil {
 			return err
 		}
-		ids := make([][]int64, len(run)) // all first, so that a wrong id does not leave half a run
-		for i, c := range run {
-			if _, known := queries[c.Query]; !known {
+		if len(run) == 0 {
+			warner(cmd)(fmt.Errorf("%s has no candidates", runFile))
+		}
+		for _, c := range run { // all first, so that a wrong id does not leave half a run
+			if _, known := queries.Find(c.Query); !known {
 				return fmt.Errorf("%s has query %.100q, and %s has no embedding with that id", runFile, c.Query, queriesDir)
 			}
-			if ids[i], err = bench.Resolve(engine, c.Docs, options.SkipMissing); err != nil {
+			if spaced := slices.IndexFunc(c.Docs, docname.HasSpace); spaced >= 0 && !wantsJSON(cmd) {
+				return errSpace(c.Docs[spaced])
+			}
+			if _, err := bench.Resolve(engine, c.Docs, options.SkipMissing); err != nil {
 				return fmt.Errorf("%s, query %s: %w; --skip-missing leaves such out", runFile, c.Query, err)
 			}
 		}
 		out := bufio.NewWriter(cmd.OutOrStdout())
 		return errors.Join(withProgress(cmd, "re-ranking", func(progress func(done, total int64)) error {
 			for i, c := range run {
-				hits, err := engine.Rerank(cmd.Context(), queries[c.Query], ids[i], options)
+				query, _ := queries.Find(c.Query)
+				hits, err := engine.RerankNames(cmd.Context(), query, c.Docs, options)
 				if err == nil {
-					err = printHits(out, wantsJSON(cmd), engine, c.Query, hits)
+					err = printHits(out, wantsJSON(cmd), c.Query, hits)
 				}
 				if err != nil {
 					return fmt.Errorf("re-ranking %s of %s: %w", c.Query, queriesDir, err)
@@ -95,40 +100,13 @@ func rerankCommand() *cobra.Command {
 		}), out.Flush())
 	})
 	f := cmd.Flags()
-	f.StringVar(&queriesDir, "queries", "", "a folder with the queries' cls.npy, bow.npy, lengths.npy and ids.txt")
+	queriesFlag(cmd, &queriesDir)
 	f.StringVar(&runFile, "candidates", "", "the first stage's TREC run")
-	f.Float32Var(options.CLSWeight, "cls-weight", 0.5, "the CLS score's share, from 0 to 1")
+	clsWeightFlag(cmd, options.CLSWeight)
 	f.IntVar(&options.TopK, "top", 0, "print so many hits for each query (default: all)")
 	f.IntVar(&options.Depth, "depth", 0, "score so many candidates, and keep the rest below in their order (default: all)")
+	f.Var((*shortlist)(&options.Shortlist), "shortlist", "with --top, read only so many candidates, those that the sketch ranks best")
 	f.BoolVar(&options.SkipMissing, "skip-missing", false, "leave out candidates that the store lacks")
 	require(cmd, "queries", "candidates")
 	return cmd
-}
-
-// printHits writes one query's lines of a TREC run, or one line of JSON.
-func printHits(out io.Writer, asJSON bool, engine *gds.Engine, query string, hits []gds.Hit) error {
-	type namedHit struct {
-		Doc string `json:"doc"`
-		gds.Hit
-	}
-	ids, named := make([]int64, len(hits)), make([]namedHit, len(hits))
-	for i, hit := range hits {
-		ids[i] = hit.ID
-	}
-	names, err := engine.Names(ids)
-	if err != nil {
-		return err
-	}
-	for i, hit := range hits {
-		named[i] = namedHit{names[i], hit}
-	}
-	if asJSON {
-		return json.NewEncoder(out).Encode(map[string]any{"query": query, "hits": named})
-	}
-	for i, hit := range named {
-		if _, err := fmt.Fprintln(out, query, "Q0", hit.Doc, i+1, strconv.FormatFloat(float64(hit.Score), 'f', -1, 32), "gdsembed"); err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -10,10 +10,11 @@ import (
 	"slices"
 	"time"
 
+	"github.com/gdsembed/gdsembed/cmd/gdsbench/internal/bench"
+	"github.com/gdsembed/gdsembed/cmd/gdsbench/internal/export"
+	"github.com/gdsembed/gdsembed/cmd/gdsbench/internal/report"
 	"github.com/gdsembed/gdsembed/gds"
 	"github.com/gdsembed/gdsembed/index"
-	"github.com/gdsembed/gdsembed/internal/bench"
-	"github.com/gdsembed/gdsembed/internal/report"
 	"github.com/gdsembed/gdsembed/internal/synth"
 	"github.com/gdsembed/gdsembed/internal/textio"
 	"github.com/spf13/cobra"
@@ -28,27 +29,34 @@ const (
 
 // sweep is every combination of some stores, transports, ks and concurrencies.
 type sweep struct {
-	options            gds.Options
-	workload           bench.Workload
-	transports         []string
-	ks, concurrencies  []int
-	candidates         string
-	chart, profilePath string
+	options              gds.Options
+	workload             bench.Workload
+	transports           []string
+	ks, concurrencies    []int
+	shortlists           []string
+	candidates, queryDir string
+	chart, profilePath   string
 }
 
 func runCommand() *cobra.Command {
 	var s sweep
 	cmd := &cobra.Command{
-		Use: "run STORE...", Short: "Measure reading or re-ranking", Args: cobra.MinimumNArgs(1), RunE: s.run,
-		Long: "Measure reading or re-ranking. Several stores, or lists for --io, --k or --concurrency, sweep every combination.",
+		Use: "run STORE...", Short: "Measure reading, re-ranking or searching", Args: cobra.MinimumNArgs(1), RunE: s.run,
+		Long: "Measure reading, re-ranking or searching. Several stores, or lists for --io, --k, --shortlist or --concurrency, sweep every combination.",
 	}
 	engineFlags(cmd, &s.options)
 	f, w := cmd.Flags(), &s.workload
 	f.StringSliceVar(&s.transports, "io", []string{"auto"}, "auto, cufile, uring, pread")
 	f.IntSliceVar(&s.ks, "k", []int{defaultK}, "documents in a query")
 	f.IntSliceVar(&s.concurrencies, "concurrency", []int{1}, "callers at once")
-	f.StringVar(&w.Op, "op", bench.Read, "read, rerank, or prefetch: re-rank behind a simulated first stage")
+	f.StringVar(&w.Op, "op", bench.Read, "read, rerank, search, or prefetch: re-rank behind a simulated first stage")
 	f.IntVar(&w.Queries, "queries", 0, "queries to measure (default: 200 for each caller, or those of --candidates)")
+	f.StringVar(&s.queryDir, "query-dir", "", "a folder of real queries (default: a random one, or for search, stored documents)")
+	f.IntVar(&w.Top, "top", 10, "hits of a search, or of a re-rank with a shortlist")
+	f.StringSliceVar(&s.shortlists, "shortlist", nil, "documents to read for those: counts, or auto")
+	f.BoolVar(&w.Exact, "exact", false, "search by reading the whole store")
+	w.CLSWeight = new(float32)
+	clsWeightFlag(cmd, w.CLSWeight)
 	f.IntVar(&w.Warmup, "warmup", defaultWarmup, "queries before those")
 	f.StringVar(&w.Draw, "draw", bench.Uniform, "how ids are drawn: uniform, or zipf (s = 1)")
 	f.StringVar(&s.candidates, "candidates", "", "replay the first --k documents of each query of a TREC run")
@@ -61,10 +69,10 @@ func runCommand() *cobra.Command {
 	f.BoolVar(&w.Compact, "compacting", false, "compact the store over and over meanwhile, which rewrites its files")
 	f.BoolVar(&s.options.SkipChecksums, "no-checksums", false, "do not verify records")
 	f.BoolVar(&w.Floor, "floor", false, "also measure the disk alone, at one read a document")
-	f.StringVar(&s.chart, "chart", "", "draw latency against throughput, with the floor, in this .svg or .png file")
+	f.StringVar(&s.chart, "chart", "", "draw latency against throughput, with the floor, or recall against latency, in this .svg or .png file")
 	f.StringVar(&s.profilePath, "cpu-profile", "", "write a pprof profile to this file")
 	complete(cmd, "io", transports...)
-	complete(cmd, "op", bench.Read, bench.Rerank, bench.Prefetch)
+	complete(cmd, "op", bench.Read, bench.Rerank, bench.Search, bench.Prefetch)
 	complete(cmd, "draw", bench.Uniform, bench.Zipf)
 	return cmd
 }
@@ -76,9 +84,13 @@ func (s *sweep) run(cmd *cobra.Command, stores []string) (err error) {
 	case len(s.transports) == 0:
 		return errors.New("--io names no transport")
 	}
-	s.workload.Floor = s.workload.Floor || s.chart != ""
+	shortlists, err := s.readSearchFlags(warner(cmd))
+	if err != nil {
+		return err
+	}
+	s.workload.Floor = s.workload.Floor || s.chart != "" && s.workload.Op != bench.Search
 	if s.candidates != "" {
-		if s.workload.Candidates, err = textio.ReadRun(s.candidates); err != nil {
+		if s.workload.Candidates, err = textio.ReadRun(s.candidates, warner(cmd)); err != nil {
 			return err
 		}
 		if len(s.workload.Candidates) == 0 {
@@ -100,11 +112,13 @@ func (s *sweep) run(cmd *cobra.Command, stores []string) (err error) {
 		for _, s.workload.K = range s.ks {
 			for _, s.options.IO = range s.transports {
 				for _, s.workload.Concurrency = range s.concurrencies {
-					result, err := measure(cmd, dir, s.options, s.workload)
-					if err != nil {
-						return err
+					for _, s.workload.Shortlist = range shortlists {
+						result, err := measure(cmd, dir, s.options, s.workload)
+						if err != nil {
+							return err
+						}
+						results = append(results, result)
 					}
-					results = append(results, result)
 				}
 			}
 		}
@@ -113,6 +127,25 @@ func (s *sweep) run(cmd *cobra.Command, stores []string) (err error) {
 		return err
 	}
 	return bench.Chart(s.chart, results)
+}
+
+// readSearchFlags reads the queries, and returns the shortlists to sweep.
+func (s *sweep) readSearchFlags(warn func(error)) ([]int, error) {
+	s.workload.Truths = bench.Truths{}
+	if s.queryDir != "" {
+		queries, err := export.ReadQueries(s.queryDir, warn)
+		if err != nil {
+			return nil, err
+		}
+		s.workload.Given = *queries
+	}
+	lengths := make([]int, max(len(s.shortlists), 1))
+	for i, text := range s.shortlists {
+		if err := (*shortlist)(&lengths[i]).Set(text); err != nil {
+			return nil, fmt.Errorf("--shortlist: %w", err)
+		}
+	}
+	return lengths, nil
 }
 
 func measure(cmd *cobra.Command, dir string, options gds.Options, w bench.Workload) (result *bench.Result, err error) {
@@ -155,7 +188,7 @@ func demoCommand() *cobra.Command {
 			must(err)
 			dir := filepath.Join(temporary, profile.Name)
 			err = withProgress(cmd, "generating", func(progress func(done, total int64)) error {
-				return profile.Store(cmd.Context(), dir, 1, demoDocuments, index.OrderGiven, progress)
+				return profile.Store(cmd.Context(), dir, 1, demoDocuments, index.WriteOptions{}, progress)
 			})
 			if err != nil {
 				return err

@@ -3,40 +3,101 @@ package main
 import (
 	"errors"
 	"fmt"
+	"time"
 
+	"github.com/gdsembed/gdsembed/cmd/internal/cli"
 	"github.com/gdsembed/gdsembed/index"
 	"github.com/gdsembed/gdsembed/index/importer"
 	"github.com/gdsembed/gdsembed/internal/textio"
 	"github.com/spf13/cobra"
 )
 
+// waitFlag declares how long a command that writes waits for another.
+func waitFlag(cmd *cobra.Command, wait *time.Duration) {
+	cmd.Flags().DurationVar(wait, "wait", time.Minute, "how long to wait for another writer; 0 fails at once")
+}
+
 func putCommand() *cobra.Command {
-	cmd, _ := importCommand("put STORE", "Insert or replace documents, in one commit", importer.Put)
+	cmd, in := importCommand("put STORE", "Insert or replace documents, in one commit", importer.Put, retrainFlag)
+	waitFlag(cmd, &in.options.Wait)
+	expectModelFlag(cmd, &in.options.Model)
 	return cmd
 }
 
 func deleteCommand() *cobra.Command {
-	var list string
+	var (
+		list        string
+		skipMissing bool
+		options     index.BeginOptions
+	)
 	cmd := writeCommand("delete STORE --ids FILE", "Delete documents, in one commit", "deleting",
 		func(cmd *cobra.Command, dir string, _ func(done, total int64)) error {
-			w, err := index.Begin(dir)
+			names, err := textio.ReadIDs(list)
 			if err != nil {
 				return err
 			}
-			ids, err := listIDs(dir, list)
-			for i := 0; i < len(ids) && err == nil; i++ {
-				if err = w.Delete(ids[i]); err != nil {
-					err = fmt.Errorf("%s: %w", list, err)
+			w, err := index.BeginWith(cmd.Context(), dir, options)
+			if err != nil {
+				return err
+			}
+			for _, name := range names {
+				err := w.DeleteName(name)
+				if err != nil && (!skipMissing || !errors.Is(err, index.ErrNotFound)) {
+					return errors.Join(fmt.Errorf("%s: %w", list, err), w.Abort())
 				}
 			}
+			err = w.Commit(cmd.Context())
+			for _, warning := range w.Warnings() {
+				warn(cmd, warning)
+			}
+			return err
+		})
+	cmd.Flags().StringVar(&list, "ids", "", "the ids to delete, one a line")
+	cmd.Flags().BoolVar(&skipMissing, "skip-missing", false, "ignore ids that the store lacks")
+	waitFlag(cmd, &options.Wait)
+	require(cmd, "ids")
+	return cmd
+}
+
+func labelCommand() *cobra.Command {
+	var (
+		model   string
+		options index.BeginOptions
+	)
+	cmd := writeCommand("label STORE --model NAME", "Record which model made a store that does not say", "labelling",
+		func(cmd *cobra.Command, dir string, _ func(done, total int64)) error {
+			w, err := index.BeginWith(cmd.Context(), dir, options)
 			if err != nil {
+				return err
+			}
+			if err := w.SetModel(model); err != nil {
 				return errors.Join(err, w.Abort())
 			}
 			return w.Commit(cmd.Context())
 		})
-	cmd.Flags().StringVar(&list, "ids", "", "the ids to delete, one a line")
-	require(cmd, "ids")
+	recordModelFlag(cmd, &model)
+	waitFlag(cmd, &options.Wait)
+	require(cmd, "model")
 	return cmd
+}
+
+func snapshotCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "snapshot STORE DEST", Short: "Copy a store's latest commit, while writers go on", Args: cobra.ExactArgs(2),
+		ValidArgsFunction: cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			store, err := index.Open(args[0])
+			if err != nil {
+				return err
+			}
+			defer store.Close()
+			err = withProgress(cmd, "copying", func(progress func(done, total int64)) error { return store.CopyTo(cmd.Context(), args[1], progress) })
+			if err != nil {
+				return err
+			}
+			return inspect(cmd, args[1])
+		},
+	}
 }
 
 // listIDs returns the ids that a file names, or with no file all of the store's.
@@ -76,7 +137,9 @@ func compactCommand() *cobra.Command {
 	)
 	cmd := writeCommand("compact STORE", "Reclaim the space of replaced and deleted documents", "compacting",
 		func(cmd *cobra.Command, dir string, progress func(done, total int64)) (err error) {
-			if options.Progress = progress; clusters != "" {
+			options.Progress = progress
+			options.Warn = warner(cmd)
+			if clusters != "" {
 				if options.Cluster, err = importer.Clusters(dir, clusters); err != nil {
 					return err
 				}
@@ -84,7 +147,9 @@ func compactCommand() *cobra.Command {
 			return index.Compact(cmd.Context(), dir, options)
 		})
 	orderFlag(cmd, &options.Order)
+	encodingFlag(cmd, &options.Encoding, "convert an fp16 store")
+	waitFlag(cmd, &options.Wait)
 	cmd.Flags().StringVar(&clusters, "clusters", "", "a cluster number for each document, in the order that get writes them")
-	cmd.Flags().Var((*size)(&options.BytesPerSecond), "rate", "the most to rewrite each second, such as 200MiB")
+	cmd.Flags().Var((*cli.Size)(&options.BytesPerSecond), "rate", "the most to rewrite each second, such as 200MiB")
 	return cmd
 }

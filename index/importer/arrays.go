@@ -7,8 +7,8 @@ import (
 	"github.com/x448/float16"
 
 	"github.com/gdsembed/gdsembed/index"
+	"github.com/gdsembed/gdsembed/index/importer/internal/tensor"
 	"github.com/gdsembed/gdsembed/internal/seq"
-	"github.com/gdsembed/gdsembed/internal/tensor"
 )
 
 // Arrays says where the parts of a source are. Each is a file, a folder of
@@ -18,19 +18,26 @@ type Arrays struct {
 	// CLS has shape [documents, width].
 	CLS string
 	// BOW is packed, [tokens, width], or padded, [documents, longest, width].
+	// A file of many matrices, with no other part given, has a document under each key.
 	BOW string
 	// Lengths has each document's count of tokens, as JSON, text or an array.
 	// Without it, N.json or doclens.N.json beside each BOW shard is read. Padded
-	// BOW needs neither: trailing all-zero vectors are then its padding.
+	// BOW needs neither: all-zero vectors at either end are then its padding.
 	Lengths string
 	// IDs has each document's id, as JSON, text or an array. Without it, ids
 	// count from 0.
 	IDs string
+	// Mask is [documents, longest], with 1 for each token of a padded BOW and 0 for its padding.
+	Mask string
 }
 
 // OpenArrays opens .npy, .npz or safetensors files. It reads all headers,
 // lengths and ids, and checks that their counts agree.
-func OpenArrays(paths Arrays) (*Source, error) {
+func OpenArrays(paths Arrays) (_ *Source, err error) {
+	defer func() { err = blameInput(err) }()
+	if keys := documentKeys(paths); keys != nil {
+		return openKeyed(paths, keys)
+	}
 	cls, err := openMatrices(paths.CLS, clsRole, 2, "CLS as [documents width]")
 	if err != nil {
 		return nil, err
@@ -50,7 +57,7 @@ func OpenArrays(paths Arrays) (*Source, error) {
 	if cls.width > 0 {
 		s.cls = cls.vectors()
 	}
-	t, err := openTokens(bow, paths.Lengths, s.shape)
+	t, err := s.openTokens(paths, cls, bow)
 	if err != nil {
 		return nil, err
 	}
@@ -195,13 +202,15 @@ func (r *shardReader) packed(n int64) ([]float16.Float16, error) {
 	return halves, nil
 }
 
-// padded reads a row of a 3-D array and keeps n vectors. The rest may hold anything.
-func (r *shardReader) padded(n int64) ([]float16.Float16, error) {
+// padded reads a row of a 3-D array, and keeps the vectors that choose returns. The rest may hold anything.
+func (r *shardReader) padded(choose func(row []byte) (kept []byte, err error)) ([]float16.Float16, error) {
 	raw, err := r.in.Next(int(r.array.Shape[1]) * r.width)
+	if err == nil {
+		raw, err = choose(raw)
+	}
 	if err != nil {
 		return nil, err
 	}
-	raw = raw[:int(n)*r.width*r.array.Type.Size]
 	halves, ok := r.convert(r.array.Type, raw)
 	if !ok {
 		vector, err := r.culprit(r.array.Type, raw, r.width)

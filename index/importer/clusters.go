@@ -17,7 +17,7 @@ func Clusters(dir, path string) (func(id int64) (cluster int64, ok bool), error)
 	defer store.Close()
 	numbers, err := openClusters(path, store.Info().Documents)
 	if err != nil {
-		return nil, err
+		return nil, blameInput(err)
 	}
 	next := pull(numbers)
 	defer next.stop()
@@ -27,7 +27,7 @@ func Clusters(dir, path string) (func(id int64) (cluster int64, ok bool), error)
 			return nil, err
 		}
 		if ids, clusters = append(ids, id), append(clusters, next.next()); next.err != nil {
-			return nil, next.err
+			return nil, blameInput(next.err)
 		}
 	}
 	return func(id int64) (int64, bool) {

@@ -9,7 +9,7 @@ import (
 	"github.com/x448/float16"
 
 	"github.com/gdsembed/gdsembed/index"
-	"github.com/gdsembed/gdsembed/internal/tensor"
+	"github.com/gdsembed/gdsembed/index/importer/internal/tensor"
 	"github.com/gdsembed/gdsembed/internal/view"
 )
 
@@ -70,16 +70,6 @@ func allFinite(raw []byte) bool {
 	copy(tail[:], raw)
 	carries |= binary.LittleEndian.Uint64(tail[:])&exponents + ones
 	return carries&signs == 0
-}
-
-// trimPadding drops trailing vectors that are all zero. Multiplying by an
-// attention mask leaves negative zeros, so those count too.
-func trimPadding(halves []float16.Float16, width int) []float16.Float16 {
-	end := len(halves)
-	for end > 0 && halves[end-1]<<1 == 0 {
-		end--
-	}
-	return halves[:(end+width-1)/width*width]
 }
 
 func resize[T any](s []T, n int) []T { return slices.Grow(s[:0], n)[:n] }

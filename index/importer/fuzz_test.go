@@ -41,9 +41,9 @@ func TestHugeClaimsAreRefusedUnallocated(t *testing.T) {
 		"header claims 1099511627776":    "\x00\x00\x00\x00\x00\x01\x00\x00{}",
 		"needs 8000000000000 bytes":      safetensors(`{"a":{"dtype":"F16","shape":[1000000000000,4],"data_offsets":[0,8000000000000]}}`),
 		"footer claims 2147483647":       "PAR1\xff\xff\xff\x7fPAR1",
-		"a list claims 2147483647":       footer("\x29\xfc" + huge),
-		"a string claims 2147483647":     footer("\x68" + huge),
-		"nested entries":                 footer(strings.Repeat("\xfc", 1<<20)),
+		"its footer: ":                   footer("\x29\xfc" + huge),
+		"is damaged":                     footer("\x68" + huge),
+		"Depth limit":                    footer(strings.Repeat("\xfc", 1<<20)),
 	} {
 		t.Run(want, func(t *testing.T) {
 			path := writeFile(t, "file", content)
@@ -127,15 +127,24 @@ func FuzzParquet(f *testing.F) {
 	})
 }
 
-func TestParquetSurvivesDamageToEachByte(t *testing.T) {
+func FuzzArrow(f *testing.F) {
+	addFiles(f, "testdata/arrow/*.*", func(data []byte) { f.Add(data) })
+	dir := f.TempDir()
+	f.Fuzz(func(t *testing.T, data []byte) {
+		path := writeFile(t, dir+"/a.arrow", string(data))
+		survive(t, func() (*importer.Source, error) { return importer.OpenArrow(importer.Arrow{Path: path}) })
+	})
+}
+
+func TestTablesSurviveDamageToEachByte(t *testing.T) {
 	path := t.TempDir() + "/a.parquet"
-	for _, name := range []string{"polars", "list-split"} {
-		data := must(os.ReadFile(parquetDir + name + ".parquet"))
+	for _, name := range []string{"parquet/polars.parquet", "parquet/list-split.parquet", "arrow/polars.arrow", "arrow/lz4.arrows"} {
+		data := must(os.ReadFile("testdata/" + name))
 		for i := range data {
 			data[i] ^= 0xf1
 			writeFile(t, path, string(data))
 			data[i] ^= 0xf1
-			survive(t, func() (*importer.Source, error) { return importer.OpenParquet(importer.Parquet{Path: path}) })
+			survive(t, func() (*importer.Source, error) { return openTable(name, importer.Parquet{Path: path}) })
 		}
 	}
 }

@@ -2,11 +2,13 @@ package importer_test
 
 import (
 	"encoding/json"
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/x448/float16"
@@ -109,6 +111,9 @@ func wantError(t *testing.T, err error, parts ...string) {
 	t.Helper()
 	if err == nil {
 		t.Fatalf("no error; want one with %q", parts)
+	}
+	if _, bySystem := errors.AsType[syscall.Errno](err); !bySystem && !errors.Is(err, index.ErrInvalid) {
+		t.Errorf("%q has no class", err)
 	}
 	for _, part := range parts {
 		if !strings.Contains(err.Error(), part) || strings.Contains(err.Error(), "\n") {

@@ -4,10 +4,11 @@ import (
 	"fmt"
 	"iter"
 	"math"
+	"regexp"
 	"strconv"
 
+	"github.com/gdsembed/gdsembed/index/importer/internal/tensor"
 	"github.com/gdsembed/gdsembed/internal/seq"
-	"github.com/gdsembed/gdsembed/internal/tensor"
 	"github.com/gdsembed/gdsembed/internal/textio"
 )
 
@@ -38,7 +39,68 @@ func openLists(files []string, name string, openText func(path string) (fields, 
 	return lists, nil
 }
 
-func openNumbers(path string) (fields, error) { return textio.Numbers(path), nil }
+// The names of a table's columns of numbers.
+var (
+	lengthsHeading  = regexp.MustCompile(`(?i)^((doc(ument)?)?[ _-]?len(s|gths?)?|(n|num)?[ _-]?tokens|token[ _-]?counts?)$`)
+	clustersHeading = regexp.MustCompile(`(?i)^clusters?([ _-]?(id|number))?$`)
+)
+
+func numbersUnder(heading *regexp.Regexp) func(path string) (fields, error) {
+	return func(path string) (fields, error) { return textio.Numbers(path, heading.MatchString), nil }
+}
+
+// isZeroHeader reports whether an entry could be the header that pandas gives a column without a name.
+func isZeroHeader(f textio.Field) bool {
+	return f.Text == "0" && f.Place.Unit == "line" && f.Place.Number == 1
+}
+
+// withoutZeroHeaders returns the lists without their first lines, and their count of entries then. It returns
+// nil unless each has such a header alone on its first line.
+func withoutZeroHeaders(lists []list) (without []list, count int64, err error) {
+	for _, l := range lists {
+		first := true
+		for entry, err := range l.entries {
+			if err != nil || first && !isZeroHeader(entry) || !first && entry.Place.Number == 1 {
+				return nil, 0, err
+			}
+			if !first {
+				count++
+			}
+			first = false
+		}
+		without = append(without, list{l.name, seq.From(func(visit func(textio.Field) error) error {
+			return seq.Each(l.entries, func(entry textio.Field) error {
+				if isZeroHeader(entry) {
+					return nil
+				}
+				return visit(entry)
+			})
+		})})
+		if first {
+			return nil, 0, nil
+		}
+	}
+	return without, count, nil
+}
+
+// countIDs returns how many ids there are, or -1 if that is in doubt too. openIDs reports their faults.
+func countIDs(path string, expected int64) (count int64) {
+	lists, err := openIDLists(path, expected)
+	if err != nil {
+		return -1
+	}
+	var mayHaveHeader bool
+	for id, err := range joinLists(lists) {
+		if err != nil {
+			return -1
+		}
+		count, mayHaveHeader = count+1, mayHaveHeader || isZeroHeader(id)
+	}
+	if mayHaveHeader && count != expected {
+		return -1
+	}
+	return count
+}
 
 func openArrayList(file, name string) (list, error) {
 	a, err := tensor.Stat(file, name)
@@ -97,26 +159,29 @@ func wholeNumber(f textio.Field, what string, most int64) (int64, error) {
 	return n, nil
 }
 
-// openIDs reads the ids of a source whose length is known from counted.
-func (s *Source) openIDs(path, counted string) error {
+func openIDLists(path string, want int64) ([]list, error) {
 	files, name, err := resolve(path, idsRole)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	for _, file := range files {
 		if !tensor.Is(file) {
 			continue
 		}
 		// A float cannot hold every id, and would silently give a neighbour.
-		if a, err := tensor.Stat(file, name); err == nil && a.Type.IsFloat() {
-			return fmt.Errorf("%s holds %v; expected ids as integers or strings", a.Name, a.Type)
+		if a, err := tensor.Stat(file, name); err == nil && (a.Type.IsFloat() || a.Type.Kind == tensor.Bool) {
+			return nil, fmt.Errorf("%s holds %v; expected ids as integers or strings", a.Name, a.Type)
 		}
 	}
-	want := s.length
 	if len(files) > 1 {
 		want = -1
 	}
-	lists, err := openLists(files, name, func(path string) (fields, error) { return textio.IDs(path, want) })
+	return openLists(files, name, func(path string) (fields, error) { return textio.IDs(path, want) })
+}
+
+// openIDs reads the ids of a source whose length is known from counted.
+func (s *Source) openIDs(path, counted string) error {
+	lists, err := openIDLists(path, s.length)
 	if err != nil {
 		return err
 	}
@@ -125,10 +190,16 @@ func (s *Source) openIDs(path, counted string) error {
 		return err
 	}
 	var advice string
-	if count == s.length+1 && !tensor.Is(files[0]) {
+	if count == s.length+1 && s.firstPlace().Unit == "line" {
 		advice = `; if its first line is a header, change that to "id"`
 	}
 	return fmt.Errorf("%s has %d ids; expected %d, one for each document of %s%s", path, count, s.length, counted, advice)
+}
+
+func (s *Source) firstPlace() textio.Place {
+	ids := pull(s.ids)
+	defer ids.stop()
+	return ids.next().Place
 }
 
 // openClusters checks a list of one cluster number for each of want documents.
@@ -137,9 +208,12 @@ func openClusters(path string, want int64) (iter.Seq2[int64, error], error) {
 	if err != nil {
 		return nil, err
 	}
-	lists, err := openLists(files, name, openNumbers)
+	lists, err := openLists(files, name, numbersUnder(clustersHeading))
 	if err != nil {
 		return nil, err
+	}
+	if without, count, _ := withoutZeroHeaders(lists); without != nil && count == want { // total reports any fault
+		lists = without
 	}
 	clusters := wholeNumbers(joinLists(lists), "cluster number", math.MaxInt64)
 	count, _, err := total(clusters)

@@ -42,7 +42,7 @@ func TestParquetFaults(t *testing.T) {
 	flipped := []byte(whole)
 	flipped[bytes.Index(flipped, view.Bytes(halves(2.75, 4.875)))] ^= 1 // the first CLS values
 	for want, p := range map[string]importer.Parquet{
-		`its columns are "dense" (list of float32), "tokens" (list of list of float32), "key" (int64)`: {Path: parquetDir + "shards"},
+		`its columns are "dense" (list of float32), "tokens" (list of list of float32), "key" (int64)`: {Path: parquetDir + "shards", BOWColumn: "x"},
 
 		`no column is called "x"`:                                 {Path: bad, BOWColumn: "x"},
 		"expected CLS as a list of floats":                        {Path: bad, CLSColumn: "good"},
@@ -55,7 +55,8 @@ func TestParquetFaults(t *testing.T) {
 		`row 1: column "no_id": the value is null`:                {Path: bad, BOWColumn: "good", IDColumn: "no_id"},
 		"cut.parquet: the file is truncated":                      {Path: writeFile(t, "cut.parquet", whole[:len(whole)/2])},
 		"fails its checksum":                                      {Path: writeFile(t, "crc.parquet", string(flipped))},
-		"not a plain Parquet file":                                {Path: clsFile},
+		"this is a NumPy array":                                   {Path: clsFile},
+		"not a plain Parquet file":                                {Path: writeFile(t, "other", "PARE....")},
 	} {
 		t.Run(want, func(t *testing.T) {
 			_, err := drain(importer.OpenParquet(p))

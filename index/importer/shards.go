@@ -13,7 +13,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/gdsembed/gdsembed/internal/tensor"
+	"github.com/gdsembed/gdsembed/index/importer/internal/foreign"
+	"github.com/gdsembed/gdsembed/index/importer/internal/tensor"
 )
 
 // role says which files of a folder can serve as one part of a source.
@@ -23,16 +24,16 @@ type role struct {
 }
 
 var (
-	listExtensions = []string{".json", ".txt", ".tsv", ".csv", ".npy", ".npz", ".safetensors"}
+	listExtensions = []string{".json", ".txt", ".tsv", ".csv", ".npy", ".npz", ".safetensors", ".jsonl"}
 
 	clsRole     = role{tensor.Extensions, word(`cls`)}
 	bowRole     = role{tensor.Extensions, word(`bow`)}
 	lengthsRole = role{listExtensions, word(`(doc)?len(s|gths?)?`)}
 	idsRole     = role{listExtensions, word(`(doc|p|q)?ids?`)}
 	clusterRole = role{listExtensions, word(`clusters?`)}
-	parquetRole = role{[]string{".parquet", ".pq"}, nil}
+	maskRole    = role{tensor.Extensions, word(`masks?`)}
 
-	hintedRoles = []role{clsRole, bowRole, lengthsRole, idsRole, clusterRole}
+	hintedRoles = []role{clsRole, bowRole, lengthsRole, idsRole, clusterRole, maskRole}
 
 	digits = regexp.MustCompile(`\d+`)
 	ofAll  = regexp.MustCompile(`(\d+)[-_]of[-_](\d+)`)
@@ -60,12 +61,19 @@ func resolve(path string, r role) (files []string, name string, err error) {
 		if files, err = r.series(path); err == nil {
 			files, err = inOrder(files, true)
 		}
+		if advice := foreign.Explain(path); err != nil && advice != nil {
+			err = fmt.Errorf("%s: %w", path, advice)
+		}
 	case info.Mode().IsRegular():
 		files = []string{path}
 	default:
-		err = fmt.Errorf("%s is a pipe or a device; save it as a file, since it is read more than once", path)
+		err = errNotAFile(path)
 	}
 	return files, name, err
+}
+
+func errNotAFile(path string) error {
+	return fmt.Errorf("%s is a pipe or a device; save it as a file, since it is read more than once", path)
 }
 
 // cutName splits FILE:NAME. Either side may contain colons itself.
@@ -95,7 +103,7 @@ func (r role) series(dir string) ([]string, error) {
 			best = fit
 			clear(series)
 		}
-		pattern := digits.ReplaceAllString(uuid.ReplaceAllString(entry.Name(), "*"), "*")
+		pattern := seriesOf(entry.Name())
 		series[pattern] = append(series[pattern], filepath.Join(dir, entry.Name()))
 	}
 	patterns := slices.Sorted(maps.Keys(series))
@@ -105,8 +113,17 @@ func (r role) series(dir string) ([]string, error) {
 	case 1:
 		return series[patterns[0]], nil
 	}
-	return nil, fmt.Errorf("%s holds more than one series of files, such as %s and %s; choose one with a quoted pattern like '%s'",
-		dir, patterns[0], patterns[1], filepath.Join(dir, patterns[0]))
+	return nil, errSeries(dir, patterns)
+}
+
+// seriesOf returns a pattern for the names that differ from one only in their numbers.
+func seriesOf(name string) string {
+	return digits.ReplaceAllString(uuid.ReplaceAllString(name, "*"), "*")
+}
+
+func errSeries(dir string, patterns []string) error {
+	return fmt.Errorf("%s holds more than one series of files, such as %s and %s; choose one with a quoted pattern like %s",
+		dir, patterns[0], patterns[1], shellWord(filepath.Join(dir, patterns[0])))
 }
 
 const unfit = 1 << 10
@@ -117,13 +134,15 @@ func (r role) fit(name string) int {
 	switch {
 	case extension < 0 || name[0] == '.':
 		return unfit
-	case r.hint == nil || r.hint.MatchString(name):
+	case r.hint.MatchString(name):
 		return extension
 	case strings.Contains(name, "metadata"), slices.ContainsFunc(hintedRoles, func(o role) bool { return o.hint.MatchString(name) }):
 		return unfit
 	}
 	return len(r.extensions) + extension
 }
+
+var errMissing = errors.New("is missing")
 
 // inOrder sorts shards by number and looks for gaps. A whole folder must also
 // begin at 0 or 1, and end where names like "3-of-8" say.
@@ -136,7 +155,7 @@ func inOrder(files []string, whole bool) ([]string, error) {
 		case numbers[file] == numbers[before]:
 			return nil, fmt.Errorf("%s and %s do not differ in their shard number; number the shards 0, 1, 2 and so on", before, file)
 		case numbers[file] != numbers[before]+1:
-			return nil, fmt.Errorf("shard %d is missing between %s and %s", numbers[before]+1, before, file)
+			return nil, fmt.Errorf("shard %d %w between %s and %s", numbers[before]+1, errMissing, before, file)
 		}
 	}
 	if !whole {

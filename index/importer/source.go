@@ -5,15 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"slices"
 	"strconv"
-	"strings"
+	"sync"
 	"sync/atomic"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/x448/float16"
 
 	"github.com/gdsembed/gdsembed/index"
+	"github.com/gdsembed/gdsembed/internal/docname"
 	"github.com/gdsembed/gdsembed/internal/textio"
 )
 
@@ -35,6 +35,9 @@ type Source struct {
 
 	firstName *textio.Field // the first id that is not a number
 	closed    atomic.Bool
+
+	warningsMu sync.Mutex
+	warnings   []error
 }
 
 // Shape returns the widths of the vectors.
@@ -50,6 +53,23 @@ func (s *Source) HasIDs() bool { return s.ids != nil }
 // store must keep the ids as names. "007" is a name: 7 would not spell it back.
 func (s *Source) Named() bool { return s.firstName != nil }
 
+// Warnings returns the doubts about the input that have come up so far, each with what settles it.
+// Reading the documents can add more.
+func (s *Source) Warnings() []error {
+	s.warningsMu.Lock()
+	defer s.warningsMu.Unlock()
+	return slices.Clone(s.warnings)
+}
+
+// warn keeps an error value once, however often it is given.
+func (s *Source) warn(warning error) {
+	s.warningsMu.Lock()
+	defer s.warningsMu.Unlock()
+	if !slices.Contains(s.warnings, warning) {
+		s.warnings = append(s.warnings, warning)
+	}
+}
+
 // Close makes later reads fail. Files are open only while they are being read.
 func (s *Source) Close() error {
 	s.closed.Store(true)
@@ -62,7 +82,7 @@ func (s *Source) Close() error {
 func (s *Source) Documents() iter.Seq2[index.Document, error] {
 	return func(yield func(index.Document, error) bool) {
 		if s.closed.Load() {
-			yield(index.Document{}, errors.New("the source is closed"))
+			yield(index.Document{}, blameInput(errors.New("the source is closed")))
 			return
 		}
 		ids, cls, bow := pull(s.ids), pull(s.cls), pull(s.bow)
@@ -81,7 +101,7 @@ func (s *Source) Documents() iter.Seq2[index.Document, error] {
 				err = fmt.Errorf("document %s: %w", doc.Name, bad)
 			}
 			if err != nil {
-				yield(index.Document{}, err)
+				yield(index.Document{}, blameInput(err))
 				return
 			}
 			if !yield(doc, nil) {
@@ -89,7 +109,7 @@ func (s *Source) Documents() iter.Seq2[index.Document, error] {
 			}
 		}
 		if err := cmp.Or(ids.end(), cls.end(), bow.end()); err != nil {
-			yield(index.Document{}, err)
+			yield(index.Document{}, blameInput(err))
 		}
 	}
 }
@@ -113,8 +133,8 @@ func (s *Source) setIDs(ids fields) (count int64, err error) {
 		if err != nil {
 			return 0, err
 		}
-		if id.Text == "" || len(id.Text) > index.MaxNameBytes || !utf8.ValidString(id.Text) || strings.ContainsFunc(id.Text, isBlank) {
-			return 0, fmt.Errorf("%v: the id is %.40q; expected 1 to %d bytes of text without spaces or control characters", id.Place, id.Text, index.MaxNameBytes)
+		if err := docname.Check(id.Text); err != nil {
+			return 0, fmt.Errorf("%v: the id is refused: %w", id.Place, err)
 		}
 		if _, ok := parseID(id.Text); !ok && s.firstName == nil {
 			s.firstName = &id
@@ -123,8 +143,6 @@ func (s *Source) setIDs(ids fields) (count int64, err error) {
 	}
 	return count, nil
 }
-
-func isBlank(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }
 
 var errChanged = errors.New("a file changed while it was being read: its count of documents is no longer the same")
 

@@ -3,13 +3,14 @@ package importer
 import (
 	"cmp"
 	"fmt"
+	"path/filepath"
+	"strings"
 
 	"github.com/x448/float16"
 
 	"github.com/gdsembed/gdsembed/index"
+	"github.com/gdsembed/gdsembed/index/importer/internal/tensor"
 	"github.com/gdsembed/gdsembed/internal/seq"
-	"github.com/gdsembed/gdsembed/internal/tensor"
-	"github.com/gdsembed/gdsembed/internal/textio"
 )
 
 const mostEmptyDocuments = 1 << 20
@@ -18,6 +19,8 @@ const mostEmptyDocuments = 1 << 20
 type tokens struct {
 	bow       matrices
 	lengths   []list // nil if padding is told by its zeros
+	masks     []*tensor.Array
+	source    *Source
 	most      int64  // tokens that a document of this shape may have
 	path      string // of whatever gives the count of documents
 	documents int64
@@ -37,9 +40,13 @@ func mostTokens(shape index.Shape) int {
 	return min(index.MaxTokens, (index.MaxRecordBytes/2-shape.CLS)/shape.BOW)
 }
 
-func openTokens(bow matrices, lengthsPath string, shape index.Shape) (*tokens, error) {
-	t := &tokens{bow: bow, most: int64(mostTokens(shape)), path: cmp.Or(lengthsPath, bow.path)}
-	if err := t.openLengths(lengthsPath); err != nil {
+func (s *Source) openTokens(paths Arrays, cls, bow matrices) (*tokens, error) {
+	lengthsPath := paths.Lengths
+	t := &tokens{bow: bow, source: s, most: int64(mostTokens(s.shape)), path: cmp.Or(lengthsPath, bow.path)}
+	if err := cmp.Or(t.openLengths(lengthsPath), t.openMasks(paths.Mask)); err != nil {
+		return nil, err
+	}
+	if err := t.settleHeaders(cls, paths.IDs); err != nil {
 		return nil, err
 	}
 	if bow.width == 0 {
@@ -67,7 +74,7 @@ func openTokens(bow matrices, lengthsPath string, shape index.Shape) (*tokens, e
 	return t, t.checkRows("its token counts add up to", func(c shardCount) int64 { return c.tokens })
 }
 
-func (t *tokens) isPadded() bool { return len(t.bow.shards[0].Shape) == 3 }
+func (t *tokens) isPadded() bool { return t.bow.width > 0 && len(t.bow.shards[0].Shape) == 3 }
 
 func (t *tokens) openLengths(path string) (err error) {
 	var files []string
@@ -78,52 +85,39 @@ func (t *tokens) openLengths(path string) (err error) {
 		files, err = sidecars(t.bow.files)
 	}
 	if err == nil && files != nil {
-		t.lengths, err = openLists(files, name, openNumbers)
+		t.lengths, err = openLists(files, name, numbersUnder(lengthsHeading))
 	}
 	return err
 }
 
-func (t *tokens) checkPadded() error {
-	for _, a := range t.bow.shards {
-		if a.Shape[1] > t.most {
-			return fmt.Errorf("%s has shape %v, so %d tokens a document; expected at most %d at this width", a.Name, a.Shape, a.Shape[1], t.most)
-		}
-		if t.lengths != nil {
-			continue
-		}
-		// Such a file has no bytes against which to check the count that it claims.
-		if a.Shape[1] == 0 && a.Shape[0] > mostEmptyDocuments {
-			return fmt.Errorf("%s has shape %v, with no vectors at all; give lengths to confirm so many empty documents", a.Name, a.Shape)
-		}
-		t.counts = append(t.counts, shardCount{name: a.Name, documents: a.Shape[0]})
-		t.documents += a.Shape[0]
-	}
-	err := t.checkRows("its token counts number", func(c shardCount) int64 { return c.documents })
-	if err != nil || t.lengths == nil {
+// settleHeaders decides whether the 0 that begins each file of lengths is pandas' header or a document
+// without tokens. Another part's count of documents tells.
+func (t *tokens) settleHeaders(cls matrices, idsPath string) error {
+	without, count, err := withoutZeroHeaders(t.lengths)
+	if without == nil || err != nil {
 		return err
 	}
-	lengths := pull(joinLists(t.lengths))
-	defer lengths.stop()
-	for _, a := range t.bow.shards {
-		for range a.Shape[0] {
-			if _, err := paddedLength(lengths, a); err != nil {
-				return err
-			}
-		}
+	known := int64(-1)
+	switch {
+	case cls.width > 0:
+		known = cls.rows
+	case t.isPadded():
+		known = t.bow.rows
+	case idsPath != "":
+		known = countIDs(idsPath, count)
 	}
+	if known == count {
+		t.lengths = without
+	}
+	if known >= 0 {
+		return nil
+	}
+	doubt := fmt.Errorf(`%s: the 0 on line 1 could be pandas' header, or a document without tokens; give --ids, or begin with the header "length"`, t.lengths[0].name)
+	if extension := strings.ToLower(filepath.Ext(t.lengths[0].name)); extension == ".csv" || extension == ".tsv" {
+		return doubt
+	}
+	t.source.warn(doubt)
 	return nil
-}
-
-func paddedLength(lengths *cursor[textio.Field], a *tensor.Array) (int64, error) {
-	length := lengths.next()
-	if lengths.err != nil {
-		return 0, lengths.err
-	}
-	n, err := wholeNumber(length, "token count", a.Shape[1])
-	if err != nil {
-		return 0, fmt.Errorf("%w, the padded length of %s", err, a.Name)
-	}
-	return n, nil
 }
 
 // checkRows compares BOW's rows with those that the lengths call for: file by
@@ -151,24 +145,6 @@ func (t *tokens) vectors() vectors {
 		return seq.From(t.walkPadded)
 	}
 	return seq.From(t.walkPacked)
-}
-
-func (t *tokens) walkPadded(visit func([]float16.Float16) error) error {
-	lengths := pull(joinLists(t.lengths))
-	defer lengths.stop()
-	return t.bow.eachRow(func(r *shardReader) ([]float16.Float16, error) { return t.nextPadded(r, lengths) }, visit)
-}
-
-func (t *tokens) nextPadded(r *shardReader, lengths *cursor[textio.Field]) ([]float16.Float16, error) {
-	if t.lengths == nil {
-		halves, err := r.padded(r.array.Shape[1])
-		return trimPadding(halves, r.width), err
-	}
-	n, err := paddedLength(lengths, r.array)
-	if err != nil {
-		return nil, err
-	}
-	return r.padded(n)
 }
 
 // walkPacked treats the shards as one array, so a document may lie in several.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"time"
 
 	"github.com/gdsembed/gdsembed/index"
 	"github.com/gdsembed/gdsembed/internal/textio"
@@ -15,12 +16,24 @@ import (
 type Options struct {
 	// Order is how Pack lays records out. Put ignores it.
 	Order index.Order
+	// Encoding is how Pack keeps token vectors. Put ignores it, and uses the store's.
+	Encoding index.Encoding
+	// Model names the model that made the vectors. Pack records it, and Put refuses
+	// a store that does not have it.
+	Model string
 	// Clusters is the path of one cluster number for each document, as text,
 	// JSON or an array. Documents of a cluster are stored side by side.
 	Clusters string
+	// Keep, if set, chooses the documents to write, by the text of their ids.
+	Keep func(id string) bool
 	// Progress, if set, is called on the caller's goroutine as documents are
 	// written. The commit follows its last call.
 	Progress func(done, total int64)
+	// Wait is how long Put waits for another transaction to end, before it gives
+	// up with index.ErrLocked.
+	Wait time.Duration
+	// Warn, if set, is told of each fault that did not stop the commit, and of the source's Warnings.
+	Warn func(warning error)
 }
 
 // progressStep documents pass between calls of Options.Progress.
@@ -29,7 +42,7 @@ const progressStep = 256
 // Pack makes a new store at dir. If it fails, there is no store.
 func Pack(ctx context.Context, dir string, src *Source, opts Options) error {
 	return src.write(ctx, opts, func() (*index.Writer, error) {
-		return index.Create(dir, src.shape, index.WriteOptions{Named: src.Named(), Order: opts.Order})
+		return index.Create(dir, src.shape, index.WriteOptions{Named: src.Named(), Order: opts.Order, Encoding: opts.Encoding, Model: opts.Model})
 	})
 }
 
@@ -37,16 +50,18 @@ func Pack(ctx context.Context, dir string, src *Source, opts Options) error {
 // one commit. If it fails, the store is as it was.
 func Put(ctx context.Context, dir string, src *Source, opts Options) error {
 	if !src.HasIDs() {
-		return fmt.Errorf("the new documents have no ids, and counting from 0 would replace documents of %s; give their ids (--ids or --id-column)", dir)
+		return blameInput(fmt.Errorf("the new documents have no ids, and counting from 0 would replace documents of %s; give their ids (--ids or --id-column)", dir))
 	}
-	return src.write(ctx, opts, func() (*index.Writer, error) { return index.Begin(dir) })
+	return src.write(ctx, opts, func() (*index.Writer, error) {
+		return index.BeginWith(ctx, dir, index.BeginOptions{Wait: opts.Wait, Model: opts.Model})
+	})
 }
 
 func (s *Source) write(ctx context.Context, opts Options, begin func() (*index.Writer, error)) (err error) {
 	var clusters iter.Seq2[int64, error]
 	if opts.Clusters != "" {
 		if clusters, err = openClusters(opts.Clusters, s.length); err != nil {
-			return err
+			return blameInput(err)
 		}
 	}
 	w, err := begin()
@@ -56,13 +71,18 @@ func (s *Source) write(ctx context.Context, opts Options, begin func() (*index.W
 	// The failure that leads here matters more than one of cleaning up.
 	defer func() { _ = w.Abort() }()
 	if err := s.fits(w); err != nil {
-		return err
+		return blameInput(err)
 	}
-	if err = s.putAll(ctx, w, clusters, opts.Progress); err == nil {
+	if err = s.putAll(ctx, w, clusters, opts); err == nil {
 		err = w.Commit(ctx)
 	}
+	for _, warning := range append(s.Warnings(), w.Warnings()...) {
+		if opts.Warn != nil {
+			opts.Warn(warning)
+		}
+	}
 	if duplicate, ok := errors.AsType[*index.DuplicateError](err); ok {
-		return s.locate(duplicate)
+		return s.locate(duplicate, opts.Keep)
 	}
 	return err
 }
@@ -78,28 +98,29 @@ func (s *Source) fits(w *index.Writer) error {
 	return nil
 }
 
-func (s *Source) putAll(ctx context.Context, w *index.Writer, clusters iter.Seq2[int64, error], progress func(done, total int64)) error {
+func (s *Source) putAll(ctx context.Context, w *index.Writer, clusters iter.Seq2[int64, error], opts Options) error {
 	cluster := pull(clusters)
 	defer cluster.stop()
 	var done int64
 	for doc, err := range s.Documents() {
 		number := cluster.next()
-		if err := cmp.Or(err, cluster.err, ctx.Err()); err != nil {
+		if err := cmp.Or(err, blameInput(cluster.err), ctx.Err()); err != nil {
 			return err
 		}
+		kept := opts.Keep == nil || opts.Keep(doc.Name)
 		if !w.Named() {
 			doc.Name = ""
 		}
-		if clusters != nil {
+		if kept && clusters != nil {
 			err = w.PutInCluster(doc, number)
-		} else {
+		} else if kept {
 			err = w.Put(doc)
 		}
 		if err != nil {
 			return err
 		}
-		if done++; progress != nil && (done%progressStep == 0 || done == s.length) {
-			progress(done, s.length)
+		if done++; opts.Progress != nil && (done%progressStep == 0 || done == s.length) {
+			opts.Progress(done, s.length)
 		}
 	}
 	return nil
@@ -118,12 +139,16 @@ func (e *duplicateError) Error() string {
 func (e *duplicateError) Unwrap() error { return e.cause }
 
 // locate reads the ids again, which spares keeping the place of every one.
-func (s *Source) locate(cause *index.DuplicateError) error {
+func (s *Source) locate(cause *index.DuplicateError, keep func(id string) bool) error {
 	ids := pull(s.ids)
 	defer ids.stop()
 	e := &duplicateError{cause: cause}
 	for n := range cause.Second + 1 {
-		if e.second = ids.next(); n == cause.First {
+		e.second = ids.next()
+		for keep != nil && e.second.Text != "" && !keep(e.second.Text) {
+			e.second = ids.next()
+		}
+		if n == cause.First {
 			e.first = e.second
 		}
 	}

@@ -27,11 +27,12 @@ var source embed.FS
 type Faults struct {
 	RefuseFiles   bool // with status 5027, as without udev
 	RefuseBuffers bool // with status 5036, as without BAR1 space
-	NvidiaFS      bool // drivers opened from now report nvidia-fs, and cufile.MayDMA is true
+	NvidiaFS      bool // drivers opened from now report nvidia-fs for NVMe, its rules hold, and cufile.MayDMA is true
 	HostMemory    bool // buffers made from now are seen as the host's; otherwise they pass for a GPU's
+	TryAgain      bool // FailSubmit and FailPoll give the statuses that mean "retry later"
 
 	// Each of these strikes once, on the Nth call or read from now. 0 is never.
-	FailSubmit int
+	FailSubmit int // its first read goes on landing until the next Set
 	FailPoll   int
 	FailRead   int // with EIO
 	ShortRead  int // half of the bytes arrive
@@ -45,6 +46,7 @@ type Counts struct {
 	InFlight                int // transfers now
 	PeakInFlight            int // since Install
 	Overdrafts              int // calls since Install that would have hung
+	Violations              int // transfers since Install that broke the rules of nvidia-fs
 }
 
 // Double controls the stand-in.

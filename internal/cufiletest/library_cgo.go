@@ -37,7 +37,7 @@ func (l *library) set(f Faults) {
 	flag := map[bool]C.int{true: 1}
 	C.set_faults(l.handle, C.double_faults{
 		refuse_files: flag[f.RefuseFiles], refuse_buffers: flag[f.RefuseBuffers], nvidia_fs: flag[f.NvidiaFS],
-		host_memory: flag[f.HostMemory],
+		host_memory: flag[f.HostMemory], try_again: flag[f.TryAgain],
 		fail_submit: C.int(f.FailSubmit), fail_poll: C.int(f.FailPoll),
 		fail_read: C.int(f.FailRead), short_read: C.int(f.ShortRead), lose_read: C.int(f.LoseRead),
 	})
@@ -47,7 +47,7 @@ func (l *library) counts() Counts {
 	c := C.get_counts(l.handle)
 	return Counts{
 		Opens: int(c.opens), Files: int(c.files), Buffers: int(c.buffers), Batches: int(c.batches),
-		InFlight: int(c.in_flight), PeakInFlight: int(c.peak_in_flight), Overdrafts: int(c.overdrafts),
+		InFlight: int(c.in_flight), PeakInFlight: int(c.peak_in_flight), Overdrafts: int(c.overdrafts), Violations: int(c.violations),
 	}
 }
 

@@ -1,21 +1,17 @@
-// Package fault is the seam where tests make device and IO calls fail.
-// Outside tests no hook is set, and a check costs one atomic load.
+// Package fault lets a test make the calls of one device or transport fail.
 package fault
 
-import "sync/atomic"
+// Hook returns the error that a test wants from the call named op, or nil. Outside tests it is nil.
+type Hook func(op string) error
 
-var hook atomic.Pointer[func(op string) error]
-
-// At returns the error that a test wants from the call named op, or nil.
-func At(op string) error {
-	if h := hook.Load(); h != nil {
-		return (*h)(op)
+// At asks the hook, if there is one.
+func (h Hook) At(op string) error {
+	if h == nil {
+		return nil
 	}
-	return nil
+	return h(op)
 }
 
-// Inject makes h answer every At in the process until undo is called.
-func Inject(h func(op string) error) (undo func()) {
-	hook.Store(&h)
-	return func() { hook.Store(nil) }
-}
+// Attach gives a *device.Device its hook, before the device is used. Package device sets it, which
+// keeps the hook out of that package's public API.
+var Attach func(device any, hook Hook)

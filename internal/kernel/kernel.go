@@ -1,5 +1,5 @@
-// Package kernel runs our GPU kernels, which all have one form: a block of threads for each row
-// of a table. The table is in pinned memory, where the kernel reads its work and writes its
+// Package kernel runs our GPU kernels, which all have one form: a block of threads, or a warp, for
+// each row of a table. The table is in pinned memory, where the kernel reads its work and writes its
 // results in place, so a run costs one launch and no copy.
 package kernel
 

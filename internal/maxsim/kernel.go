@@ -1,10 +1,9 @@
 package maxsim
 
 import (
-	"encoding/binary"
 	"unsafe"
 
-	"github.com/x448/float16"
+	"github.com/gdsembed/gdsembed/internal/half"
 )
 
 // A kernel is the inner loops for one instruction set.
@@ -12,18 +11,22 @@ type kernel struct {
 	name string
 	// dot multiplies a by the len(a) fp16 values of b.
 	dot func(a []float32, b []byte) float32
-	// widen converts the len(dst) fp16 values of src.
-	widen func(dst []float32, src []byte)
 	// fold raises best[i] to the largest dot product of the panel's token i and
 	// any row. rows holds at least one row. Meanwhile it may prefetch the next
 	// block from ahead, a hint that cannot fault even past the end.
 	fold func(best *[panelTokens]float32, panel, rows []float32, width int, ahead []byte)
+	// foldIntegers is fold for the levels of encoded rows, whose number is a multiple of integerTile,
+	// a power of two.
+	foldIntegers func(best, centreDots *[panelTokens]float32, pairs, rows []int16, scales *blockScales)
+	integerTile  int
+	// foldSigns is fold for at least one row of 1-bit codes, through a table of sums.
+	foldSigns func(best, centreDots *[panelTokens]float32, table []int16, codes, scales []byte)
 }
 
 // kernels lists those that this processor runs, fastest first.
-var kernels = append(vectorKernels(), &kernel{"portable", dotPortable, widenPortable, foldPortable})
+var kernels = append(vectorKernels(), &kernel{"portable", dotPortable, foldPortable, foldIntegersPortable, 1, foldSignsPortable})
 
-// Kernel names the instruction set in use: "avx512", "avx2" or "portable".
+// Kernel names the instruction set in use: "avx512vnni", "avx512", "avx2" or "portable".
 func Kernel() string { return kernels[0].name }
 
 // alignedFloats returns n zeros that start on a cache line, so that no vector
@@ -35,22 +38,12 @@ func alignedFloats(n int) []float32 {
 	return s[skip:][:n]
 }
 
-func half(b []byte, i int) float32 {
-	return float16.Frombits(binary.LittleEndian.Uint16(b[i*halfBytes:])).Float32()
-}
-
 func dotPortable(a []float32, b []byte) float32 {
 	var sum float32
 	for i, v := range a {
-		sum += v * half(b, i)
+		sum += v * half.At(b, i)
 	}
 	return sum
-}
-
-func widenPortable(dst []float32, src []byte) {
-	for i := range dst {
-		dst[i] = half(src, i)
-	}
 }
 
 // foldPortable keeps eight sums in named variables because the compiler holds

@@ -1,42 +1,53 @@
 package maxsim
 
-import "golang.org/x/sys/cpu"
+import (
+	"slices"
 
-// vectorFloats is how many values dotF16C and widenF16C take at a time.
+	"github.com/gdsembed/gdsembed/internal/half"
+	"golang.org/x/sys/cpu"
+)
+
+// vectorFloats is how many values dotF16C takes at a time.
 const vectorFloats = 8
 
 func vectorKernels() []*kernel {
 	// Package cpu does not report F16C, which came before AVX2 on every processor.
-	if !cpu.X86.HasAVX2 || !cpu.X86.HasFMA {
+	if !cpu.X86.HasAVX2 || !cpu.X86.HasFMA || !cpu.X86.HasBMI2 {
 		return nil
 	}
-	// Converting is bound by memory, so only fold gains from AVX-512.
-	avx2 := &kernel{"avx2", dotVector, widenVector, foldAVX2}
-	if cpu.X86.HasAVX512F {
-		return []*kernel{{"avx512", dotVector, widenVector, foldAVX512}, avx2}
+	// A dot product is bound by memory, and look-ups by their addresses, so they gain little from AVX-512.
+	found := []*kernel{{"avx2", dotVector, foldAVX2, foldIntegersAVX2, 2, foldSignsAVX2}}
+	if cpu.X86.HasAVX512BW {
+		found = slices.Insert(found, 0, &kernel{"avx512", dotVector, foldAVX512, foldIntegersAVX512, 4, foldSignsAVX2})
 	}
-	return []*kernel{avx2}
+	if cpu.X86.HasAVX512BW && cpu.X86.HasAVX512VNNI {
+		found = slices.Insert(found, 0, &kernel{"avx512vnni", dotVector, foldAVX512, foldIntegersVNNI, 4, foldSignsAVX2})
+	}
+	return found
 }
 
 func dotVector(a []float32, b []byte) float32 {
 	n := len(a) &^ (vectorFloats - 1)
-	return dotF16C(a[:n], b[:n*halfBytes]) + dotPortable(a[n:], b[n*halfBytes:])
-}
-
-func widenVector(dst []float32, src []byte) {
-	n := len(dst) &^ (vectorFloats - 1)
-	widenF16C(dst[:n], src[:n*halfBytes])
-	widenPortable(dst[n:], src[n*halfBytes:])
+	return dotF16C(a[:n], b[:n*half.Bytes]) + dotPortable(a[n:], b[n*half.Bytes:])
 }
 
 //go:noescape
 func dotF16C(a []float32, b []byte) float32
 
 //go:noescape
-func widenF16C(dst []float32, src []byte)
-
-//go:noescape
 func foldAVX2(best *[panelTokens]float32, panel, rows []float32, width int, ahead []byte)
 
 //go:noescape
 func foldAVX512(best *[panelTokens]float32, panel, rows []float32, width int, ahead []byte)
+
+//go:noescape
+func foldIntegersAVX2(best, centreDots *[panelTokens]float32, pairs, rows []int16, scales *blockScales)
+
+//go:noescape
+func foldIntegersAVX512(best, centreDots *[panelTokens]float32, pairs, rows []int16, scales *blockScales)
+
+//go:noescape
+func foldIntegersVNNI(best, centreDots *[panelTokens]float32, pairs, rows []int16, scales *blockScales)
+
+//go:noescape
+func foldSignsAVX2(best, centreDots *[panelTokens]float32, table []int16, codes, scales []byte)

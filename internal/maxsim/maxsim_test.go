@@ -9,6 +9,8 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/gdsembed/gdsembed/internal/codec"
+	"github.com/gdsembed/gdsembed/internal/half"
 	"github.com/x448/float16"
 	"golang.org/x/sys/unix"
 )
@@ -33,7 +35,7 @@ func randomHalves(rng *rand.Rand, n int) []float32 {
 }
 
 func encode(values []float32) []byte {
-	b := make([]byte, 0, len(values)*halfBytes)
+	b := make([]byte, 0, len(values)*half.Bytes)
 	for _, v := range values {
 		b = binary.LittleEndian.AppendUint16(b, float16.Fromfloat32(v).Bits())
 	}
@@ -84,7 +86,7 @@ func TestMaxSimAgreesWithFloat64(t *testing.T) {
 		var scratch Scratch // shared, so that leftovers of one shape would spoil the next
 		for _, s := range shapes {
 			query, doc := randomHalves(rng, s.tokens*s.width), randomHalves(rng, s.rows*s.width)
-			got := NewQuery(nil, query, s.width).MaxSim(encode(doc), &scratch)
+			got := NewQuery(nil, query, codec.Plain(0, s.width)).MaxSim(encode(doc), &scratch)
 			wantClose(t, fmt.Sprintf("MaxSim of %+v", s), got, maxSim64(query, doc, s.width))
 		}
 	})
@@ -93,7 +95,7 @@ func TestMaxSimAgreesWithFloat64(t *testing.T) {
 func TestEveryRowCanWin(t *testing.T) {
 	const width = 5
 	eachKernel(t, func(t *testing.T) {
-		q := NewQuery(nil, repeat(1, 33*width), width)
+		q := NewQuery(nil, repeat(1, 33*width), codec.Plain(0, width))
 		var scratch Scratch
 		for rows := 1; rows <= 2*blockRows+1; rows++ {
 			for winner := range rows {
@@ -112,7 +114,7 @@ func TestDotAgreesWithFloat64(t *testing.T) {
 		rng := rand.New(rand.NewPCG(3, 4))
 		for _, n := range []int{0, 1, 7, 8, 9, 15, 16, 17, 31, 32, 33, 40, 128, 767, 8192} {
 			a, b := randomHalves(rng, n), randomHalves(rng, n)
-			wantClose(t, fmt.Sprintf("Dot of %d", n), NewQuery(a, nil, 0).Dot(encode(b)), dot64(a, b))
+			wantClose(t, fmt.Sprint("width ", n), NewQuery(a, nil, codec.Plain(n, 0)).Dot(encode(b)), dot64(a, b))
 		}
 	})
 }
@@ -120,25 +122,9 @@ func TestDotAgreesWithFloat64(t *testing.T) {
 func TestSumsExceedFP16(t *testing.T) {
 	eachKernel(t, func(t *testing.T) {
 		v := repeat(100, 128)
-		q := NewQuery(v, v, len(v))
+		q := NewQuery(v, v, codec.Plain(len(v), len(v)))
 		if dot, sim := q.Dot(encode(v)), q.MaxSim(encode(v), new(Scratch)); dot != 1_280_000 || sim != 1_280_000 {
 			t.Errorf("Dot = %v and MaxSim = %v, want 1280000", dot, sim)
-		}
-	})
-}
-
-func TestEveryFiniteHalfWidensExactly(t *testing.T) {
-	var want []float32
-	for bits := range 1 << 16 {
-		if h := float16.Frombits(uint16(bits)); h.IsFinite() {
-			want = append(want, h.Float32())
-		}
-	}
-	eachKernel(t, func(t *testing.T) {
-		got := make([]float32, len(want))
-		kernels[0].widen(got, encode(want))
-		if !slices.Equal(got, want) {
-			t.Error("widened values differ")
 		}
 	})
 }
@@ -146,9 +132,9 @@ func TestEveryFiniteHalfWidensExactly(t *testing.T) {
 func TestNoTokensScoreZero(t *testing.T) {
 	row := repeat(-1, 8)
 	for name, got := range map[string]float32{
-		"empty document": NewQuery(nil, row, 8).MaxSim(nil, new(Scratch)),
-		"empty query":    NewQuery(nil, nil, 8).MaxSim(encode(row), new(Scratch)),
-		"no BOW":         NewQuery(row, nil, 0).MaxSim(nil, new(Scratch)),
+		"empty document": NewQuery(nil, row, codec.Plain(0, 8)).MaxSim(nil, new(Scratch)),
+		"empty query":    NewQuery(nil, nil, codec.Plain(0, 8)).MaxSim(encode(row), new(Scratch)),
+		"no BOW":         NewQuery(row, nil, codec.Plain(0, 0)).MaxSim(nil, new(Scratch)),
 	} {
 		if got != 0 {
 			t.Errorf("%s scores %v, want 0", name, got)
@@ -178,8 +164,8 @@ func TestReadsStayInsideTheDocument(t *testing.T) {
 		for width := 1; width <= 40; width++ {
 			for _, rows := range []int{1, 2, 5, 25} {
 				cls, tokens := randomHalves(rng, rows*width), randomHalves(rng, 3*width)
-				q, doc := NewQuery(cls, tokens, width), randomHalves(rng, rows*width)
-				size := len(doc) * halfBytes
+				q, doc := NewQuery(cls, tokens, codec.Plain(0, width)), randomHalves(rng, rows*width)
+				size := len(doc) * half.Bytes
 				for _, at := range []int{0, 1, len(page) - size} {
 					record := page[at:][:copy(page[at:], encode(doc))]
 					wantClose(t, "MaxSim", q.MaxSim(record, new(Scratch)), maxSim64(tokens, doc, width))
@@ -192,7 +178,7 @@ func TestReadsStayInsideTheDocument(t *testing.T) {
 
 func TestScoringDoesNotAllocate(t *testing.T) {
 	eachKernel(t, func(t *testing.T) {
-		q, doc := NewQuery(repeat(1, 33), repeat(1, 33*33), 33), encode(repeat(1, 100*33))
+		q, doc := NewQuery(repeat(1, 33), repeat(1, 33*33), codec.Plain(0, 33)), encode(repeat(1, 100*33))
 		var scratch Scratch
 		q.MaxSim(doc[:66], &scratch)
 		before := len(scratch.rows)

@@ -8,11 +8,11 @@ import (
 )
 
 // Store writes documents 0 to documents-1 to a new store in dir.
-func (p Profile) Store(ctx context.Context, dir string, seed uint64, documents int64, order index.Order, progress func(done, total int64)) error {
+func (p Profile) Store(ctx context.Context, dir string, seed uint64, documents int64, options index.WriteOptions, progress func(done, total int64)) error {
 	if documents < 0 || documents > index.MaxDocuments {
 		return fmt.Errorf("cannot generate %d documents: a store holds 0 to %d", documents, index.MaxDocuments)
 	}
-	w, err := index.Create(dir, p.Shape, index.WriteOptions{Order: order})
+	w, err := index.Create(dir, p.Shape, options)
 	if err != nil {
 		return err
 	}

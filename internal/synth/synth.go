@@ -25,6 +25,9 @@ type Profile struct {
 
 	// Topics, if positive, makes each vector the centre of its document's topic plus noise.
 	Topics int
+	// Words, if positive, makes each token the vector of a word plus noise. A word's chance falls
+	// with its rank, as in text. With Topics, every other token draws from its topic's own ranking.
+	Words int64
 }
 
 var profiles = []Profile{
@@ -57,6 +60,8 @@ const (
 	forTopic
 	forCentre
 	forValues
+	forWords
+	forWord
 )
 
 // Tokens returns the number of BOW rows in a document.
@@ -90,8 +95,30 @@ func (p Profile) Document(seed uint64, id int64, reuse *index.Document) index.Do
 	noise := newStream(seed, forValues, id)
 	centre := newStream(seed, forCentre, int64(p.Topic(seed, id)))
 	p.fill(reuse.CLS, p.Shape.CLS, &noise, centre)
-	p.fill(reuse.BOW, p.Shape.BOW, &noise, stream(centre.next()))
+	if p.Words > 0 {
+		p.fillWords(reuse.BOW, seed, id, &noise)
+	} else {
+		p.fill(reuse.BOW, p.Shape.BOW, &noise, stream(centre.next()))
+	}
 	return *reuse
+}
+
+// fillWords takes two thirds of each value from the word, so that two tokens of one word have a
+// cosine of about 0.8.
+func (p Profile) fillWords(rows []float16.Float16, seed uint64, id int64, noise *stream) {
+	const wordBits, noiseBits = 0x7f7f7f7f7f7f7f7f, 0x3f3f3f3f3f3f3f3f
+	levels, choices := levelsFor(p.Shape.BOW, 128, 64), newStream(seed, forWords, id)
+	topicStart := int64(p.Topic(seed, id)) * p.Words / int64(max(p.Topics, 1))
+	for token := 0; len(rows) > 0; token, rows = token+1, rows[p.Shape.BOW:] {
+		rank := int64(math.Pow(float64(p.Words)+1, float64(choices.next()>>11)/(1<<53))) - 1
+		word := newStream(seed, forWord, (rank+int64(token%2)*topicStart)%p.Words)
+		for part := range slices.Chunk(rows[:p.Shape.BOW], 8) {
+			bits := word.next()&wordBits + noise.next()&noiseBits
+			for i := range part {
+				part[i] = levels[byte(bits>>(8*i))]
+			}
+		}
+	}
 }
 
 // fill makes each value from one random byte. With topics, half of it comes from the centre, whose
@@ -100,9 +127,9 @@ func (p Profile) fill(rows []float16.Float16, width int, noise *stream, centre s
 	if len(rows) == 0 {
 		return
 	}
-	levels := levelsFor(width, p.Topics > 0)
+	levels := levelsFor(width, 128, 128)
 	if p.Topics <= 0 {
-		width = len(rows)
+		levels, width = levelsFor(width, 256), len(rows)
 	}
 	for row := range slices.Chunk(rows, width) {
 		for centre := centre; len(row) > 0; {
@@ -125,22 +152,23 @@ func (p Profile) fill(rows []float16.Float16, width int, noise *stream, centre s
 }
 
 type levelsKey struct {
-	width  int
-	summed bool
+	width          int
+	mean, variance float64
 }
 
 var levelsCache sync.Map // levelsKey to *[256]float16.Float16
 
-// levelsFor maps bytes to values with mean 0 and variance 1/width. A byte is uniform, or with
-// summed is the sum of two uniform halves.
-func levelsFor(width int, summed bool) *[256]float16.Float16 {
-	key := levelsKey{width, summed}
+// levelsFor maps bytes to values with mean 0 and variance 1/width. A byte is the sum of uniform
+// numbers, one below each of the limits.
+func levelsFor(width int, limits ...float64) *[256]float16.Float16 {
+	var mean, variance float64
+	for _, limit := range limits {
+		mean += (limit - 1) / 2
+		variance += limit * limit / 12
+	}
+	key := levelsKey{width, mean, variance}
 	if levels, ok := levelsCache.Load(key); ok {
 		return levels.(*[256]float16.Float16)
-	}
-	mean, variance := 127.5, 256.0*256/12
-	if summed {
-		mean, variance = 127, 2*128.0*128/12
 	}
 	levels := new([256]float16.Float16)
 	for i := range levels {

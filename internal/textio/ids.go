@@ -1,10 +1,10 @@
 package textio
 
 import (
+	"cmp"
 	"fmt"
 	"iter"
 	"regexp"
-	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -37,7 +37,7 @@ func NeedsHeader(ids []string) bool {
 }
 
 // ReadIDs reads a file of one id a line, a table whose header names an id
-// column, or a JSON array (in a .json file).
+// column, a JSON array or JSON Lines.
 func ReadIDs(path string) ([]string, error) {
 	var ids []string
 	var s survey
@@ -87,13 +87,12 @@ func IDs(path string, want int64) (iter.Seq2[Field, error], error) {
 // a comma in some lines is part of those ids, but in all of them is a separator.
 type survey struct {
 	started, header bool
-	separator       rune // of a table with a header, else 0
-	column          int
-	trailing        string // characters that close empty columns
+	table           *column // of ids, where a header names several
+	trailing        string  // characters that close empty columns
 
-	first, mangled                       Field
+	first, mangled, spaced               Field
 	count, numbers, withDigit, manglings int64
-	withSeparator                        int64
+	withSeparator, withSpace             int64
 }
 
 func (s *survey) walk(path string, visit func(Field) error) error {
@@ -105,7 +104,7 @@ func (s *survey) walk(path string, visit func(Field) error) error {
 		return visit(id)
 	}
 	if isJSON(path) {
-		return eachElement(path, func(id Field) error { return take(id, true) })
+		return eachElement(path, IsIDHeading, func(id Field) error { return take(id, true) })
 	}
 	err := eachLine(path, func(line Field) error {
 		if !s.started {
@@ -114,20 +113,23 @@ func (s *survey) walk(path string, visit func(Field) error) error {
 				return err
 			}
 		}
+		if s.table != nil {
+			return s.table.read(line, func(id Field) error { return take(id, false) })
+		}
 		id, quoted, err := s.cut(line)
 		if err != nil {
 			return err
 		}
 		return take(Field{id, line.Place}, quoted)
 	})
-	if err != nil {
-		return err
+	if err == nil && s.table != nil {
+		err = s.table.end()
 	}
-	return s.judge()
+	return cmp.Or(err, s.judge())
 }
 
 // readHeader learns the layout from the first line.
-func (s *survey) readHeader(line Field) error {
+func (s *survey) readHeader(line Field) (err error) {
 	text := strings.TrimSpace(line.Text)
 	if text != "" && strings.ContainsAny(text[len(text)-1:], ",;") {
 		s.trailing = text[len(text)-1:]
@@ -136,36 +138,15 @@ func (s *survey) readHeader(line Field) error {
 		s.header = true
 		return nil
 	}
-	for _, separator := range separators {
-		names := split(line.Text, separator)
-		column := slices.IndexFunc(names, IsIDHeading)
-		// "id 7" and "q,id,3" are data: a header names all its columns.
-		if column < 0 || slices.ContainsFunc(names, isNumber) {
-			continue
-		}
-		if slices.ContainsFunc(names[column+1:], IsIDHeading) {
-			return fmt.Errorf("%v: more than one column of %.60q could hold the ids; keep only one", line.Place, text)
-		}
-		s.header, s.separator, s.column = true, separator, column
-		break
-	}
-	return nil
+	s.table, err = findColumn(line, IsIDHeading)
+	s.header = s.table != nil
+	return err
 }
 
 // cut takes the id out of a line.
 func (s *survey) cut(line Field) (id string, quoted bool, err error) {
-	if s.separator != 0 {
-		if endsInsideQuotes(line.Text, s.separator) {
-			return "", false, fmt.Errorf("%v: a quoted cell runs on past the end of the line; keep only the column of ids", line.Place)
-		}
-		columns := split(line.Text, s.separator)
-		if s.column >= len(columns) {
-			return "", false, fmt.Errorf("%v: the header puts ids in column %d, but this line has %d", line.Place, s.column+1, len(columns))
-		}
-		return columns[s.column], false, nil
-	}
 	id, quoted = unquote(strings.TrimSpace(strings.TrimRight(strings.TrimSpace(line.Text), s.trailing)))
-	if !quoted && (strings.Contains(id, "\t") || !s.header && strings.ContainsFunc(id, unicode.IsSpace)) {
+	if !quoted && strings.Contains(id, "\t") {
 		return "", false, errColumns(line)
 	}
 	return id, quoted, nil
@@ -193,11 +174,20 @@ func (s *survey) note(id Field, quoted bool) {
 	if !quoted && strings.ContainsAny(id.Text, ",;") {
 		s.withSeparator++
 	}
+	if !quoted && strings.ContainsFunc(id.Text, unicode.IsSpace) {
+		if s.withSpace++; s.withSpace == 1 {
+			s.spaced = id
+		}
+	}
 }
 
 func (s *survey) judge() error {
 	if !s.header && s.count > 0 && s.withSeparator == s.count {
 		return errColumns(s.first)
+	}
+	// A space is part of a name, such as a file's, only among other names that have none.
+	if !s.header && s.withSpace > 0 && s.withSpace+s.numbers == s.count {
+		return errColumns(s.spaced)
 	}
 	if s.manglings > 0 && s.manglings+s.numbers == s.withDigit {
 		return fmt.Errorf("%v: the id %.40q is a formatted number; write ids as plain digits, or put names in quotes", s.mangled.Place, s.mangled.Text)

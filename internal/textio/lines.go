@@ -9,11 +9,12 @@ package textio
 import (
 	"bufio"
 	"bytes"
-	"encoding/csv"
+	"compress/gzip"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"golang.org/x/text/encoding"
@@ -39,6 +40,8 @@ type Field struct {
 	Place Place
 }
 
+const gzipExtension = ".gz"
+
 // scan passes the text of the file at path to read.
 func scan(path string, read func(io.Reader) error) error {
 	f, err := os.Open(path)
@@ -46,7 +49,13 @@ func scan(path string, read func(io.Reader) error) error {
 		return err
 	}
 	defer f.Close()
-	return read(transform.NewReader(f, unicode.BOMOverride(encoding.UTF8Validator)))
+	var data io.Reader = f
+	if strings.EqualFold(filepath.Ext(path), gzipExtension) {
+		if data, err = gzip.NewReader(f); err != nil {
+			return fmt.Errorf("%s: %w", path, err)
+		}
+	}
+	return read(transform.NewReader(data, unicode.BOMOverride(encoding.UTF8Validator)))
 }
 
 // eachLine visits the lines that hold something other than separators or a
@@ -94,61 +103,3 @@ func lineSplitter() bufio.SplitFunc {
 		return bufio.ScanLines(data, atEOF)
 	}
 }
-
-// separators are tried in this order, since a comma or a space is the most
-// likely to be part of a value.
-var separators = []rune{'\t', ';', ',', '|', ' '}
-
-// split cuts a line into trimmed, unquoted columns. A space stands for any run
-// of white space.
-func split(line string, separator rune) []string {
-	var columns []string
-	if separator == ' ' {
-		columns = strings.Fields(line)
-	} else if quoted, ok := splitQuoted(line, separator); ok {
-		for i := range quoted {
-			quoted[i] = strings.TrimSpace(quoted[i])
-		}
-		return quoted
-	} else {
-		columns = strings.Split(line, string(separator))
-	}
-	for i, column := range columns {
-		columns[i], _ = unquote(strings.TrimSpace(column))
-	}
-	return columns
-}
-
-func splitQuoted(line string, separator rune) ([]string, bool) {
-	if !strings.Contains(line, `"`) {
-		return nil, false
-	}
-	r := csv.NewReader(strings.NewReader(line))
-	r.Comma, r.TrimLeadingSpace = separator, separator != '\t'
-	columns, err := r.Read()
-	return columns, err == nil
-}
-
-// endsInsideQuotes reports whether the next line would continue a cell of this one.
-func endsInsideQuotes(line string, separator rune) bool {
-	if strings.Count(line, `"`)%2 == 0 {
-		return false
-	}
-	_, closes := splitQuoted(line+`"`, separator)
-	return closes
-}
-
-// unquote removes CSV quotes. Text that merely contains quotes, as titles used
-// for ids do, is left alone.
-func unquote(s string) (text string, quoted bool) {
-	if len(s) < 2 || s[0] != '"' || s[len(s)-1] != '"' {
-		return s, false
-	}
-	inner := s[1 : len(s)-1]
-	if strings.Contains(strings.ReplaceAll(inner, `""`, ""), `"`) {
-		return s, false
-	}
-	return strings.ReplaceAll(inner, `""`, `"`), true
-}
-
-func hasDigit(s string) bool { return strings.ContainsAny(s, "0123456789") }

@@ -11,25 +11,39 @@ import (
 )
 
 // Numbers yields the entries of a JSON array (in a .json file), or of text with
-// one column or one row. It skips a header, and leaves parsing to the caller.
-func Numbers(path string) iter.Seq2[Field, error] {
+// one column or one row, or the wanted column of a table. It skips a header, and
+// leaves parsing to the caller.
+func Numbers(path string, wanted func(heading string) bool) iter.Seq2[Field, error] {
 	return seq.From(func(visit func(Field) error) error {
 		if isJSON(path) {
-			return eachElement(path, visit)
+			return eachElement(path, wanted, visit)
 		}
 		lines, widest, first := 0, 0, true
-		return eachLine(path, func(line Field) error {
+		var table *column
+		err := eachLine(path, func(line Field) (err error) {
+			if table != nil {
+				return table.read(line, visit)
+			}
+			if first {
+				if table, err = findColumn(line, wanted); err != nil || table != nil && table.columns > 1 && table.separator != ' ' {
+					return err
+				}
+				table = nil
+			}
 			values := strings.FieldsFunc(line.Text, func(r rune) bool {
 				return unicode.IsSpace(r) || strings.ContainsRune(`,;"[]`, r)
 			})
 			header := first && isCaption(values)
+			if !first && lines == 0 && len(values) > 1 && isCaption(values) {
+				return fmt.Errorf("%v: %.40q is no list of numbers; a table's header must be its first line, and name their column", line.Place, line.Text)
+			}
 			first = false
 			if header || len(values) == 0 {
 				return nil
 			}
 			lines, widest = lines+1, max(widest, len(values))
 			if lines > 1 && widest > 1 {
-				return fmt.Errorf("%v: the file has both rows and columns (%.40q); keep one whole number on each line", line.Place, line.Text)
+				return fmt.Errorf("%v: the file has both rows and columns (%.40q); keep one whole number on each line, or name their column in a header", line.Place, line.Text)
 			}
 			for _, value := range values {
 				if err := visit(Field{value, line.Place}); err != nil {
@@ -38,6 +52,10 @@ func Numbers(path string) iter.Seq2[Field, error] {
 			}
 			return nil
 		})
+		if err == nil && table != nil {
+			return table.end()
+		}
+		return err
 	})
 }
 

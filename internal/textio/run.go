@@ -1,7 +1,6 @@
 package textio
 
 import (
-	"cmp"
 	"fmt"
 	"math"
 	"regexp"
@@ -19,20 +18,27 @@ type Candidates struct {
 
 // ReadRun reads a TREC run ("qid Q0 docid rank score tag"), an MS MARCO or
 // ColBERT ranking ("qid pid rank [score]"), or a table whose header names those
-// columns. Queries come in order of first appearance.
+// columns, or JSON. Queries come in order of first appearance.
 //
 // Documents are ordered as trec_eval orders them, by falling score; ties go by
 // rank and then by line. Where scores only ever rise with rank they are
 // distances, and rank decides.
-func ReadRun(path string) ([]Candidates, error) {
+func ReadRun(path string, warn func(error)) ([]Candidates, error) {
 	r := runReader{hits: map[string]*[]hit{}, judgements: true}
-	if err := eachLine(path, r.readLine); err != nil {
+	read := r.readText
+	if isJSON(path) {
+		read = r.readJSON
+	}
+	if err := read(path); err != nil {
 		return nil, err
 	}
 	if len(r.queries) > 0 && r.judgements {
 		return nil, fmt.Errorf(`%s: these look like relevance judgements ("qid 0 docid grade"); expected a run ("qid Q0 docid rank score tag")`, path)
 	}
-	order := r.order()
+	order, doubt := r.order()
+	if doubt != "" {
+		warn(fmt.Errorf(`%s: its numbers could be ranks or scores, and are taken for %s; a header such as "qid docid score" settles it`, path, doubt))
+	}
 	run := make([]Candidates, len(r.queries))
 	for i, query := range r.queries {
 		hits := *r.hits[query]
@@ -66,27 +72,49 @@ type runReader struct {
 	firstLine  int64 // from which the layout comes
 	queries    []string
 	hits       map[string]*[]hit
-	judgements bool // every line so far could be one of a qrels file
-	fractions  bool // some rank is not a whole number
+	judgements bool    // every line so far could be one of a qrels file
+	decimals   bool    // some rank is written with a point
+	table      records // where there is a header
 }
 
-func (r *runReader) readLine(line Field) error {
+func (r *runReader) readText(path string) error {
+	if err := eachLine(path, r.readLine); err != nil {
+		return err
+	}
+	return r.table.end()
+}
+
+func (r *runReader) readLine(line Field) (err error) {
 	if r.layout.columns == 0 {
 		var header bool
 		r.firstLine = line.Place.Number
 		if r.layout, header = findLayout(line.Text); header {
+			r.table.separator, r.table.columns = r.layout.separator, r.layout.columns
 			return nil
 		}
 	}
 	l := r.layout
-	columns := trimEmpty(split(line.Text, l.separator))
+	var columns []string
+	if !l.named {
+		columns = split(line.Text, l.separator)
+	} else if line, columns, err = r.table.add(line); columns == nil {
+		return err
+	}
+	columns = trimEmpty(columns)
 	short := len(columns) <= max(l.query, l.doc, l.rank, l.score)
 	if short || !l.named && l.columns < trecColumns && len(columns) != l.columns {
+		const advice = `a run begins with its header, or with a line like "qid Q0 docid rank score tag", and has no title above that`
+		if line.Place.Number == r.firstLine {
+			return fmt.Errorf("%v: %.60q has %d columns; %s", line.Place, line.Text, len(columns), advice)
+		}
+		if late, _ := findLayout(line.Text); late.named {
+			return fmt.Errorf("%v: %.60q is a header; %s", line.Place, line.Text, advice)
+		}
 		return fmt.Errorf(`%v: %.60q has %d columns; expected the %d of line %d, as in "qid Q0 docid rank score tag" or "qid docid rank [score]"`,
 			line.Place, line.Text, len(columns), l.columns, r.firstLine)
 	}
 	query, doc := columns[l.query], columns[l.doc]
-	if query == "" || doc == "" || strings.ContainsFunc(query+doc, unicode.IsControl) {
+	if !readable(query) || !readable(doc) {
 		return fmt.Errorf("%v: %.60q lacks a readable query id or document id", line.Place, line.Text)
 	}
 	rank, err := number(line, "rank", columns, l.rank)
@@ -98,15 +126,21 @@ func (r *runReader) readLine(line Field) error {
 		return err
 	}
 	r.judgements = r.judgements && !l.named && len(columns) == 4 && doc == "0" && isNumber(strings.TrimPrefix(columns[3], "-"))
-	r.fractions = r.fractions || rank != math.Trunc(rank)
+	r.decimals = r.decimals || l.rank >= 0 && strings.Contains(columns[l.rank], ".")
+	// The copy lets go of the rest of the line, which is most of a run's size.
+	r.add(query, hit{strings.Clone(doc), rank, score})
+	return nil
+}
+
+func readable(id string) bool { return id != "" && !strings.ContainsFunc(id, unicode.IsControl) }
+
+func (r *runReader) add(query string, h hit) {
 	hits := r.hits[query]
 	if hits == nil {
 		hits = new([]hit)
 		r.hits[query], r.queries = hits, append(r.queries, query)
 	}
-	// The copy lets go of the rest of the line, which is most of a run's size.
-	*hits = append(*hits, hit{strings.Clone(doc), rank, score})
-	return nil
+	*hits = append(*hits, h)
 }
 
 func number(line Field, what string, columns []string, i int) (float64, error) {
@@ -185,24 +219,4 @@ func findLayout(line string) (l runLayout, header bool) {
 		l.rank = 2
 	}
 	return l, l.rank >= 0 && !hasDigit(columns[0]+columns[l.doc]) && isCaption(columns[l.rank:])
-}
-
-func byRank(a, b hit) int  { return cmp.Compare(a.rank, b.rank) }
-func byScore(a, b hit) int { return cmp.Or(cmp.Compare(b.score, a.score), byRank(a, b)) }
-
-// order chooses one ordering for the whole run.
-func (r *runReader) order() func(a, b hit) int {
-	if r.fractions && r.layout.score < 0 {
-		// The only number on a line is a score after all.
-		return func(a, b hit) int { return byRank(b, a) }
-	}
-	for _, hits := range r.hits {
-		ranked := slices.SortedFunc(slices.Values(*hits), byRank)
-		for i := 1; i < len(ranked); i++ {
-			if ranked[i].rank == ranked[i-1].rank || ranked[i].score < ranked[i-1].score {
-				return byScore
-			}
-		}
-	}
-	return byRank
 }

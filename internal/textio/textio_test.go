@@ -1,6 +1,9 @@
 package textio
 
 import (
+	"bytes"
+	"compress/gzip"
+	"errors"
 	"fmt"
 	"iter"
 	"os"
@@ -74,16 +77,24 @@ var idCases = map[string]string{
 	"Paris,_Texas\n\"Heroes\"_(song)":    `Paris,_Texas|"Heroes"_(song)`,
 	"word\n7\n3":                         "word|7|3",
 	"0704.0001\n007":                     "0704.0001|007",
-	`[7, "a b", 9007199254740993]`:       "7|a b|9007199254740993",
+	"a.pdf\nprice list.pdf#3":            "a.pdf|price list.pdf#3",
+	"id,text\n7,\"a\nb\"\n3,c":           "7|3",
+	"id\ttext\n7\t\"a\nb\"\n3\tc":        "7|3",
+	`{"_id": "\u00e9", "n": 1}` + "\r\n\r\n" + `{"_id": 7}`: "é|7",
+	`[{"docid": "a"}, {"docid": "b"}]`:                      "a|b",
+	`[7, "a b", 9007199254740993]`:                          "7|a b|9007199254740993",
 
 	"0\t7\n1\t3":                    "!line 1: \"0\\t7\" has several columns",
 	"7,a\n3,b":                      "!several columns",
 	"7,3,9":                         "!several columns",
 	"7\n3 9":                        "!line 2",
 	"qid,docid\n1,7":                "!more than one column",
-	"n,id\n0,7\n1":                  "!line 3: the header puts ids in column 2",
+	"n,id\n0,7\n1":                  "!line 3: the header calls for column 2",
 	"n,id\n0,7\n1,":                 "!line 3: \"\" is not an id",
-	"id,text\n7,\"a\nb\"\n3,c":      "!line 2: a quoted cell runs on",
+	"id,text\n7,\"a\nb\n3,c":        "!line 2: a quoted cell runs on",
+	"id\ttext\n7\t\"a\n3\tb\"":      "!line 2: a quoted cell runs on",
+	"7 a\n3 b":                      "!several columns",
+	`{"qid": 1, "docid": 7}`:        "!objects with one key",
 	"7.0\n3.0":                      "!formatted number",
 	"7\n1.23457E+11":                "!line 2: the id",
 	"7\n1,234":                      "!formatted number",
@@ -115,45 +126,66 @@ func TestCountSettlesHeaders(t *testing.T) {
 	}, func(path string) (string, error) { return join(IDs(path, 3)) })
 }
 
+func isLength(heading string) bool { return heading == "length" }
+
 var numberCases = map[string]string{
-	"3\n0\n":               "3|0",
-	"length\r\n3\r\n0\r\n": "3|0",
-	"3, 0":                 "3|0",
-	" [3, 0]":              "3|0",
-	"\"3\";\n\"0\";":       "3|0",
-	"[3,\n 0.0]\n":         "3|0.0",
-	"nan\n3":               "nan|3",
-	"0,3\n1,0":             "!line 2: the file has both rows and columns",
-	`{"a": 3}`:             "!expected a JSON array",
-	"[[3], [0]]":           "!one flat JSON array",
-	"[3][0]":               "!more text follows",
+	"Lengths\nid,length\na,1":     "!header must be its first line",
+	"3\n0\n":                      "3|0",
+	"length\r\n3\r\n0\r\n":        "3|0",
+	"3, 0":                        "3|0",
+	" [3, 0]":                     "3|0",
+	"\"3\";\n\"0\";":              "3|0",
+	"[3,\n 0.0]\n":                "3|0.0",
+	"id;length\na;3\nb;0":         "3|0",
+	`{"length": 3} {"length": 0}`: "3|0",
+	"nan\n3":                      "nan|3",
+	"0,3\n1,0":                    "!line 2: the file has both rows and columns",
+	`{"a": 3}`:                    "!expected a JSON array",
+	"[[3], [0]]":                  "!one flat JSON array",
+	"[3][0]":                      "!more text follows",
 }
 
 func TestNumbers(t *testing.T) {
-	table(t, numberCases, func(path string) (string, error) { return join(Numbers(path), nil) })
+	table(t, numberCases, func(path string) (string, error) { return join(Numbers(path, isLength), nil) })
 }
 
 const ordered = "[{2 [a b]} {1 [c]}]"
 
+// A question mark stands for a warning.
 var runCases = map[string]string{
-	"": "[]",
-	"2 Q0 a 1 9 x\n2 Q0 b 2 8 x\n1 Q0 c 1 1 x":                              ordered,
-	"\ufeff2\tQ0\tb\t2\t8\tmy run\r\n\r\n1  0 c 1 1 x\r\n2 Q0 a 1 9\r\n":    ordered,
-	"2 Q0 b 0 -8 x\n2 Q0 a 0 1e1 x\n1 Q0 c 0 1 x":                           ordered, // no ranks
-	"2 Q0 b 10 0 x\n2 Q0 a 9 0 x\n1 Q0 c 1 0 x":                             ordered, // no scores
-	"2 Q0 b 2 0.7 x\n2 Q0 a 1 0.2 x\n1 Q0 c 1 1 x":                          ordered, // distances
-	"2 Q0 a 0 0 x\n2 Q0 b 0 0 x\n1 Q0 c 0 0 x":                              ordered,
-	"2 Q0 c 1 5 x\n2 Q0 a 2 9 x\n2 Q0 b 3 7 x":                              "[{2 [a b c]}]", // stale ranks
-	"2\tb\t2\n2\ta\t1\n1\tc\t1":                                             ordered,
-	"2\tb\t0.5\n2\ta\t2\n1\tc\t1":                                           ordered,
-	"2\tb\t2\t8\n2\ta\t1\t9\n1\tc\t1\t3":                                    ordered,
-	"2 Q0 b 2\n2 Q0 a 1\n1 Q0 c 1":                                          ordered,
-	"2 a\n2 b\n1 c":                                                         ordered,
-	"2, Q0, b, 2, 8, x\n2,Q0,\"a\",1,9,x\n1,Q0,c,1,1,x":                     ordered,
-	"qid Q0 docid rank score tag\n2 Q0 a 1 9 x\n2 Q0 b 2 8 x\n1 Q0 c 1 1 x": ordered,
-	"frage Q0 dok rang wert\n2 Q0 a 1 9 x\n2 Q0 b 2 8 x\n1 Q0 c 1 1 x":      ordered,
-	",qid,docid,docno,score\n0,2,5,b,8\n1,2,6,a,9\n2,1,7,c,1":               ordered,
-	"q Q0 Paris,_Texas 1 9 x":                                               "[{q [Paris,_Texas]}]",
+	"":                              "[]",
+	"My run\nqid,docno,rank\n2,a,1": "!has no title above that",
+	"sep=,\nqid,docno,rank\n2,a,1":  "!has no title above that",
+	"2 Q0 a 1 9 x\n2 Q0 b 2 8 x\n1 Q0 c 1 1 x":                                ordered,
+	"\ufeff2\tQ0\tb\t2\t8\tmy run\r\n\r\n1  0 c 1 1 x\r\n2 Q0 a 1 9\r\n":      ordered,
+	"2 Q0 b 0 -8 x\n2 Q0 a 0 1e1 x\n1 Q0 c 0 1 x":                             ordered, // no ranks
+	"2 Q0 b 10 0 x\n2 Q0 a 9 0 x\n1 Q0 c 1 0 x":                               ordered, // no scores
+	"2 Q0 b 2 0.7 x\n2 Q0 a 1 0.2 x\n1 Q0 c 1 1 x":                            ordered, // distances
+	"2 Q0 a 0 0 x\n2 Q0 b 0 0 x\n1 Q0 c 0 0 x":                                ordered,
+	"2 Q0 c 1 5 x\n2 Q0 a 2 9 x\n2 Q0 b 3 7 x":                                "[{2 [a b c]}]", // stale ranks
+	"2\tb\t2\n2\ta\t1\n1\tc\t1":                                               ordered + "?",
+	"2\ta\t1.0\n2\tb\t2.0\n1\tc\t1.0":                                         ordered,
+	"2\ta\t4\n2\tb\t17\n1\tc\t3":                                              ordered, // filtered ranks
+	"2\tb\t2\n2\ta\t1\n2\tc\t3":                                               "[{2 [a b c]}]",
+	"2\ta\t900.0\n2\tb\t800.0\n1\tc\t1.0":                                     ordered,
+	"2\ta\t900\n2\tb\t-8\n1\tc\t1":                                            ordered,
+	"2\ta\t2.0\n2\tb\t1.0\n1\tc\t1.0":                                         ordered + "?",
+	"2 b 80.0\n2 a 90.0\n2 c 10.0":                                            "[{2 [a b c]}]?",
+	"qid,docno,rank\n2,b,20\n2,a,10\n1,c,1":                                   ordered,
+	"qid,text,docno,score\n2,\"x\n\ny, \"\"z\"\"\",b,8\n2,,a,9\n1,\"\n\",c,1": ordered,
+	`{"2": {"b": 8, "a": 9.5}, "1": {"c": 1}}`:                                ordered,
+	`{"2": ["a", "b"], "3": [], "1": ["c"]}`:                                  ordered,
+	`{"2": {"a": 1`:                                                           "!truncated",
+	`{"qid": "2", "docno": "a"}`:                                              "!expected a run such as",
+	"2\tb\t0.5\n2\ta\t2\n1\tc\t1":                                             ordered,
+	"2\tb\t2\t8\n2\ta\t1\t9\n1\tc\t1\t3":                                      ordered,
+	"2 Q0 b 2\n2 Q0 a 1\n1 Q0 c 1":                                            ordered + "?",
+	"2 a\n2 b\n1 c":                                                           ordered,
+	"2, Q0, b, 2, 8, x\n2,Q0,\"a\",1,9,x\n1,Q0,c,1,1,x":                       ordered,
+	"qid Q0 docid rank score tag\n2 Q0 a 1 9 x\n2 Q0 b 2 8 x\n1 Q0 c 1 1 x":   ordered,
+	"frage Q0 dok rang wert\n2 Q0 a 1 9 x\n2 Q0 b 2 8 x\n1 Q0 c 1 1 x":        ordered,
+	",qid,docid,docno,score\n0,2,5,b,8\n1,2,6,a,9\n2,1,7,c,1":                 ordered,
+	"q Q0 Paris,_Texas 1 9 x":                                                 "[{q [Paris,_Texas]}]",
 
 	"2 0 7 1\n2 0 8 1":             "!relevance judgements",
 	"2 Q0 a 1 9 x\n2 Q0 b":         "!line 2",
@@ -166,9 +198,28 @@ var runCases = map[string]string{
 
 func TestReadRun(t *testing.T) {
 	table(t, runCases, func(path string) (string, error) {
-		run, err := ReadRun(path)
-		return fmt.Sprint(run), err
+		var doubt string
+		run, err := ReadRun(path, func(error) { doubt = "?" })
+		return fmt.Sprint(run) + doubt, err
 	})
+}
+
+func TestGzippedFiles(t *testing.T) {
+	for name, content := range map[string]string{"run.trec.gz": "2 a\n2 b\n1 c", "run.json.GZ": `{"2": ["a", "b"], "1": ["c"]}`} {
+		var packed bytes.Buffer
+		w, path := gzip.NewWriter(&packed), filepath.Join(t.TempDir(), name)
+		_, err := w.Write([]byte(content))
+		if err := errors.Join(err, w.Close()); err != nil {
+			t.Fatal(err)
+		}
+		for _, lost := range []int{0, 4} {
+			err := os.WriteFile(path, packed.Bytes()[:packed.Len()-lost], 0o600)
+			run, readErr := ReadRun(path, func(error) {})
+			if whole := fmt.Sprint(run) == ordered && readErr == nil; err != nil || whole != (lost == 0) {
+				t.Errorf("%s without %d bytes: %v, %v, %v", name, lost, run, readErr, err)
+			}
+		}
+	}
 }
 
 func fuzz(f *testing.F, seeds map[string]string, target func(t *testing.T, path string)) {
@@ -199,7 +250,7 @@ func FuzzIDs(f *testing.F) {
 func FuzzNumbers(f *testing.F) {
 	fuzz(f, numberCases, func(t *testing.T, path string) {
 		var last int64
-		for field, err := range Numbers(path) {
+		for field, err := range Numbers(path, isLength) {
 			if err == nil && field.Place.Number < last {
 				t.Errorf("%v comes after %d", field.Place, last)
 			}
@@ -210,7 +261,7 @@ func FuzzNumbers(f *testing.F) {
 
 func FuzzRun(f *testing.F) {
 	fuzz(f, runCases, func(t *testing.T, path string) {
-		run, _ := ReadRun(path)
+		run, _ := ReadRun(path, func(error) {})
 		seen := map[string]bool{"": true}
 		for _, c := range run {
 			if seen[c.Query] || len(c.Docs) == 0 || slices.Contains(c.Docs, "") {

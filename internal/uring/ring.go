@@ -18,8 +18,8 @@ const (
 	kernelWorkers = 8
 )
 
-// Ring must be made, used and closed on one locked thread: the kernel runs completions on it, and
-// cancels its reads if it exits.
+// Ring serves one goroutine at a time. The kernel completes a read on the thread that submitted it,
+// and cancels the read if that thread exits.
 type Ring struct {
 	fd             int
 	rings, entries []byte
@@ -38,8 +38,29 @@ type Ring struct {
 }
 
 // New returns a ring for up to depth reads in flight into memory, which is outside the Go heap.
+// It must be made, used and closed on one locked thread, which lets the kernel do less work.
 func New(depth int, memory []byte) (*Ring, error) {
-	fd, p, err := setup(depth, setupSubmitAll|setupSingleIssuer|setupDeferTaskrun)
+	r, err := open(depth, memory, setupSubmitAll|setupSingleIssuer|setupDeferTaskrun)
+	if err != nil {
+		return nil, err
+	}
+	// Registered memory is pinned once instead of for each read. It counts against the
+	// locked-memory limit, and plain reads give the same bytes.
+	whole := unix.Iovec{Base: unsafe.SliceData(memory)}
+	whole.SetLen(len(memory))
+	if len(memory) > 0 && r.register(registerBuffers, unsafe.Pointer(&whole), 1) {
+		r.opcode = opReadFixed
+	}
+	return r, nil
+}
+
+// NewMovable is New for a ring that passes from thread to thread.
+func NewMovable(depth int, memory []byte) (*Ring, error) {
+	return open(depth, memory, setupSubmitAll|setupCoopTaskrun)
+}
+
+func open(depth int, memory []byte, flags uint32) (*Ring, error) {
+	fd, p, err := setup(depth, flags)
 	if errors.Is(err, unix.EINVAL) { // before Linux 6.1
 		fd, p, err = setup(depth, 0)
 	}
@@ -48,17 +69,10 @@ func New(depth int, memory []byte) (*Ring, error) {
 	}
 	r := &Ring{fd: fd, memory: uintptr(unsafe.Pointer(unsafe.SliceData(memory))), opcode: opRead}
 	if p.features&featureExtArg == 0 {
-		return nil, errors.Join(errors.New("io_uring has no timed waits before Linux 5.11"), r.Close())
+		return nil, errors.Join(fmt.Errorf("io_uring has no timed waits before Linux 5.11: %w", errors.ErrUnsupported), r.Close())
 	}
 	if err := r.mapRings(p); err != nil {
 		return nil, errors.Join(fmt.Errorf("mapping an io_uring: %w", err), r.Close())
-	}
-	// Registered memory is pinned once instead of for each read. It counts against the
-	// locked-memory limit, and plain reads give the same bytes.
-	whole := unix.Iovec{Base: unsafe.SliceData(memory)}
-	whole.SetLen(len(memory))
-	if len(memory) > 0 && r.register(registerBuffers, unsafe.Pointer(&whole), 1) {
-		r.opcode = opReadFixed
 	}
 	r.register(registerMaxWorkers, unsafe.Pointer(&[2]uint32{kernelWorkers, kernelWorkers}), 2)
 	return r, nil
@@ -136,10 +150,15 @@ func (r *Ring) Next() (tag uint32, result int32, ok bool) {
 	return uint32(c.tag), c.result, true
 }
 
-// Close frees the ring. Reads still in flight may yet land.
+// Pending is the number of queued reads that Next has yet to report.
+func (r *Ring) Pending() int { return int(r.queued - r.taken) }
+
+// Close frees the ring without waiting. Pending reads may yet land.
 func (r *Ring) Close() error {
-	if r.opcode == opReadFixed {
-		r.register(unregisterBuffers, nil, 0) // closing alone would unpin the memory only later
+	// Closing alone would unpin the memory only later. But on Linux 6.1 and 6.12, unregistering waits
+	// for the reads in flight, which is for ever if one is stuck.
+	if r.opcode == opReadFixed && r.Pending() == 0 {
+		r.register(unregisterBuffers, nil, 0)
 	}
 	err := unix.Close(r.fd)
 	for _, mapping := range [][]byte{r.rings, r.entries} {

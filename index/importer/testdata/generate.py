@@ -1,16 +1,20 @@
 """Write the files in this folder with the libraries that users write theirs with.
 
-Run it from here, with numpy, pyarrow, polars, safetensors and ml_dtypes. Nearly
-every file holds the same seven documents, which want.json spells out.
+Run it from here, with numpy, pyarrow, polars, pandas, duckdb, datasets, safetensors
+and ml_dtypes. Nearly every file holds the same seven documents, which want.json spells out.
 """
 
 import json
 import pickle
+import uuid
 from pathlib import Path
 from typing import Any
 
+import datasets
+import duckdb
 import ml_dtypes
 import numpy as np
+import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -115,8 +119,53 @@ def write_parquet() -> None:
     pq.write_table(pa.table(bad), "parquet/bad.parquet", store_schema=False)
 
 
+def write_padding() -> None:
+    """Unlike the seven documents, these have no zero vector of their own."""
+    mask = np.arange(4) >= 4 - np.array([[1], [4], [0], [2]])
+    values = np.arange(1, 17, dtype="f4").reshape(4, 4, 1)
+    zeros = values * mask[..., None]
+    parts: dict[str, Any] = {
+        "raw": values,
+        "zeros": zeros,
+        "both": np.pad(zeros, ((0, 0), (0, 1), (0, 0))),
+        "mask": mask,
+        "ints": mask.astype("i8"),
+        "lengths": mask.sum(axis=1),
+    }
+    np.savez("archives/left.npz", **parts)
+
+
+def write_others() -> None:
+    keyed: dict[str, Any] = dict(zip(NAMES, DOCS, strict=True))
+    np.savez("archives/keyed.npz", **keyed)
+    np.savez("archives/unnamed.npz", *DOCS)
+    save_file({f"{i}": d for i, d in enumerate(DOCS)}, "archives/keyed.safetensors")
+    slashes: dict[str, Any] = {"/emb/bow": BOW}
+    np.savez("archives/slashes.npz", **slashes)
+
+    bow = [d.tolist() for d in DOCS]
+    table = pa.table({"id": NAMES, "cls": CLS.tolist(), "tokens": bow})
+    with pa.ipc.new_file("arrow/batches.arrow", table.schema) as file:
+        file.write_table(table, max_chunksize=3)
+    coded = table.set_column(0, "id", table["id"].dictionary_encode())
+    lz4 = pa.ipc.IpcWriteOptions(compression="lz4")
+    with pa.ipc.new_stream("arrow/lz4.arrows", coded.schema, options=lz4) as stream:
+        stream.write_table(coded)
+    pl.DataFrame(table).write_ipc("arrow/polars.arrow")
+    datasets.Dataset(table).save_to_disk("arrow/saved", num_shards=2)
+    odd = "interval 1 day, {a: 1}, map {1: 2}, 1.5, now(), time '1:00', '1'::json, null"
+    duckdb.sql(f"copy (select {odd}, * from \"table\") to 'parquet/duckdb.parquet'")
+
+    frame = pd.DataFrame({"bow": bow}, pd.RangeIndex(10, -4, -2, name="docno"))
+    frame.to_parquet("parquet/range-index.parquet")
+    cube = np.arange(12, dtype="f4").reshape(2, 3, 2)
+    keys = pa.array([uuid.UUID(int=k).bytes for k in (1, 2)], pa.uuid())
+    tensors = {"id": keys, "bow": pa.FixedShapeTensorArray.from_numpy_ndarray(cube)}
+    pq.write_table(pa.table(tensors), "parquet/tensor.parquet")
+
+
 def main() -> None:
-    for folder in ["npy", "archives", "parquet/shards"]:
+    for folder in ["npy", "archives", "parquet/shards", "arrow"]:
         Path(folder).mkdir(parents=True, exist_ok=True)
     want = [
         {"id": id_, "name": name, "cls": cls.tolist(), "bow": bow.ravel().tolist()}
@@ -126,6 +175,8 @@ def main() -> None:
     write_npy()
     write_archives()
     write_parquet()
+    write_padding()
+    write_others()
 
 
 if __name__ == "__main__":

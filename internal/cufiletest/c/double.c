@@ -1,4 +1,4 @@
-// A stand-in for libcufile 1.15 in compatibility mode, and for the CUDA calls that
+// A stand-in for libcufile 1.15, with or without nvidia-fs, and for the CUDA calls that
 // its users make. "GPU" memory is host memory. Where the real library would hang or
 // misbehave, this one fails the call.
 
@@ -14,30 +14,32 @@
 
 #include "control.h"
 
-enum { MAX_BATCH = 128, MAX_POOLS = 8 };
+enum { MAX_BATCH = 128, MAX_POOLS = 8, GPU_PAGE = 64 << 10, BOUNCE_KIB = 1024, NVME = 1 << 4 };
 enum { COMPLETE = 0x10, FAILED = 0x40 };
 enum {
 	MAPPING_RANGE = 5017, FILE_TYPE = 5018, INVALID = 5022, REGISTERED = 5023, NOT_REGISTERED = 5024,
 	ALREADY_OPEN = 5026, NO_UDEV = 5027, INTERNAL = 5030, SUBMIT_FAILED = 5035, PINNING_FAILED = 5036,
-	BATCH_FULL = 5037, POLL_FAILED = 5041, NO_CONTEXT = 5047,
+	BATCH_FULL = 5037, SUBMIT_AGAIN = 5040, POLL_AGAIN = 5041, NO_CONTEXT = 5047,
 };
 
 typedef struct { int code, cuda; } status;
 typedef struct { int type; union { int fd; void *handle; }; void *ops; } descriptor;
 typedef struct { int mode; char *base; off_t file_offset, base_offset; size_t size; int *file; int write; void *cookie; } params;
 typedef struct { void *cookie; int status; ssize_t result; } event;
-typedef struct { unsigned major, minor; size_t sizes[2]; unsigned flags[6], max_batch, timeout; } properties;
+typedef struct { unsigned major, minor; size_t sizes[2]; unsigned storage, flags[3], bounce_kib, pinned_kib, max_batch, timeout; } properties;
 
 typedef enum { SOUND, FAILS, SHORT, LOST } fate;
 // An entry points at the caller's parameters, which must outlive the transfer.
-typedef struct { const params *params; fate fate; } entry;
+typedef struct { const params *params; fate fate; struct buffer *mapping; } entry;
 typedef struct { unsigned capacity, n; entry entries[MAX_BATCH]; } batch;
-typedef struct buffer { char *base; size_t size; struct buffer *next; } buffer;
+typedef struct buffer { char *base; size_t size; int reading; struct buffer *next; } buffer;
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static double_faults faults;
 static double_counts counts;
 static buffer *buffers;
+// The read that the last failed submit left running. It lands again at every poll, as late as can be.
+static struct { int fd; char *at; size_t size; off_t offset; } stray;
 static unsigned seed = 1;
 static int pools = 3;
 static size_t pool_kib[MAX_POOLS] = {4, 1024, 16384}, pool_count[MAX_POOLS] = {128, 64, 64}, pool_used[MAX_POOLS];
@@ -51,9 +53,14 @@ static void unlock(int *unused) { (void)unused; pthread_mutex_unlock(&mutex); }
 static status reply(int code) { return (status){code, 0}; }
 static int strikes(int *countdown) { return *countdown > 0 && --*countdown == 0; }
 
-void double_set(double_faults f) { LOCK; faults = f; }
+static void end_stray(void) {
+	if (stray.at) close(stray.fd);
+	stray.at = NULL;
+}
+
+void double_set(double_faults f) { LOCK; faults = f; end_stray(); }
 double_counts double_get(void) { LOCK; return counts; }
-void double_restart(void) { LOCK; counts.overdrafts = 0; counts.peak_in_flight = counts.in_flight; }
+void double_restart(void) { LOCK; counts.overdrafts = counts.violations = 0; counts.peak_in_flight = counts.in_flight; }
 
 int cuInit(unsigned flags) { return flags != 0; }
 int cuDeviceGet(int *device, int ordinal) { *device = ordinal; return ordinal == 0 ? 0 : 101; }
@@ -75,7 +82,8 @@ status cuFileDriverOpen(void) {
 
 status cuFileDriverGetProperties(properties *p) {
 	ENTER;
-	*p = (properties){.major = faults.nvidia_fs ? 2 : 0, .minor = faults.nvidia_fs ? 25 : 0, .max_batch = MAX_BATCH};
+	*p = (properties){.bounce_kib = BOUNCE_KIB, .max_batch = MAX_BATCH};
+	if (faults.nvidia_fs) p->major = 2, p->minor = 25, p->storage = NVME;
 	return reply(0);
 }
 
@@ -131,7 +139,7 @@ status cuFileBufRegister(char *base, size_t size, int flags) {
 	if (faults.refuse_buffers) return reply(PINNING_FAILED);
 	if (*link) return reply(REGISTERED);
 	*link = malloc(sizeof(buffer));
-	**link = (buffer){base, size, NULL};
+	**link = (buffer){base, size, 0, NULL};
 	counts.buffers++;
 	return reply(0);
 }
@@ -152,19 +160,30 @@ static int pool_for(size_t size) {
 	return i;
 }
 
+// breaks_dma_rules says whether nvidia-fs would refuse a transfer into a registered buffer.
+static int breaks_dma_rules(const buffer *mapping, const params *p) {
+	size_t within_page = (size_t)(p->base + p->base_offset) % GPU_PAGE;
+	return mapping->reading || (within_page && within_page + p->size > GPU_PAGE) || p->size > BOUNCE_KIB << 10;
+}
+
 // start takes a bounce buffer and settles how the transfer will end.
 static int start(entry *e, const params *p) {
-	const buffer *registered = *find_buffer(p->base);
+	buffer *registered = *find_buffer(p->base);
 	int pool = pool_for(p->size);
 	if (p->mode != 1 || p->size == 0) return INVALID;
 	if (registered && p->base_offset + p->size > registered->size) return MAPPING_RANGE;
+	if (registered && faults.nvidia_fs && breaks_dma_rules(registered, p)) {
+		counts.violations++;
+		return INTERNAL;
+	}
 	if (pool_used[pool] == pool_count[pool]) {
 		counts.overdrafts++;
 		return INTERNAL;
 	}
 	pool_used[pool]++;
 	if (++counts.in_flight > counts.peak_in_flight) counts.peak_in_flight = counts.in_flight;
-	*e = (entry){p, SOUND};
+	if (registered) registered->reading++;
+	*e = (entry){p, SOUND, registered};
 	if (p->write) return 0;
 	if (strikes(&faults.short_read)) e->fate = SHORT;
 	if (strikes(&faults.fail_read)) e->fate = FAILS;
@@ -173,6 +192,7 @@ static int start(entry *e, const params *p) {
 }
 
 static void finish(entry e) {
+	if (e.mapping) e.mapping->reading--;
 	pool_used[pool_for(e.params->size)]--;
 	counts.in_flight--;
 }
@@ -229,7 +249,11 @@ status cuFileBatchIOSubmit(batch *b, unsigned n, const params *p, unsigned flags
 	ENTER;
 	if (flags || n < 1 || n > b->capacity) return reply(INVALID);
 	if (b->n) return reply(BATCH_FULL);
-	if (strikes(&faults.fail_submit)) return reply(SUBMIT_FAILED);
+	if (strikes(&faults.fail_submit)) {
+		end_stray();
+		stray = (typeof(stray)){dup(*p->file), p->base + p->base_offset, p->size, p->file_offset};
+		return reply(faults.try_again ? SUBMIT_AGAIN : SUBMIT_FAILED);
+	}
 	for (; b->n < n; b->n++) {
 		int code = start(&b->entries[b->n], &p[b->n]);
 		if (code) {
@@ -245,7 +269,7 @@ status cuFileBatchIOSubmit(batch *b, unsigned n, const params *p, unsigned flags
 static status complete(batch *b, unsigned least, unsigned *n, event *events) {
 	ENTER;
 	if (least > *n) return reply(INVALID);
-	if (strikes(&faults.fail_poll)) return reply(POLL_FAILED);
+	if (strikes(&faults.fail_poll)) return reply(faults.try_again ? POLL_AGAIN : INTERNAL);
 	unsigned want = least + rand_r(&seed) % (*n - least + 1);
 	*n = 0;
 	for (unsigned unseen = b->n; unseen && *n < want; unseen--) {
@@ -259,6 +283,7 @@ static status complete(batch *b, unsigned least, unsigned *n, event *events) {
 		events[(*n)++] = (event){e.params->cookie, result < 0 ? FAILED : COMPLETE, result};
 		finish(e);
 	}
+	if (stray.at && pread(stray.fd, stray.at, stray.size, stray.offset) < 0) end_stray();
 	return reply(0);
 }
 

@@ -1,0 +1,98 @@
+package cache
+
+import "runtime"
+
+// Eviction is S3-FIFO. A new record enters a small queue, and leaves the cache from there unless
+// it is used again, so a scan displaces only that queue. Ids that left it recently are remembered
+// as ghosts, and return straight to the main queue, where each use buys one more lap.
+const (
+	small = 0
+	main  = 1
+
+	smallShare = 10 // the small queue's target is this fraction of the capacity
+	maxUses    = 3
+	// A miss may evict so many times its own size to find a gap, which stops one long document
+	// from emptying a cache of short ones.
+	evictionLimit = 64
+	// maxPinnedSkips ends a search in a cache that is mostly pinned, where it would be long and find little.
+	maxPinnedSkips = 4096
+)
+
+// search is what the evictions for one call have passed over, so that the next need not start again.
+type search struct {
+	passed [2]int64 // bytes of pinned records in each queue
+	skips  int
+}
+
+// evict drops one record that nobody pins, and returns its size, or 0 if it finds none. A long
+// search lets go of the lock now and then.
+func (d *directory) evict(s *search) int64 {
+	passed := &s.passed
+	for s.skips < maxPinnedSkips {
+		d.steps++
+		if d.steps%lockedSteps == 0 {
+			d.entriesMu.Unlock()
+			runtime.Gosched()
+			d.entriesMu.Lock()
+		}
+		queue := uint8(main)
+		if passed[small] < d.queued[small] && (d.queued[small] > d.capacity/smallShare || passed[main] >= d.queued[main]) {
+			queue = small
+		}
+		if passed[queue] >= d.queued[queue] {
+			return 0
+		}
+		n := d.entries[queue].younger // the head is younger than the youngest, and older than the oldest
+		e := &d.entries[n]
+		if e.uses == 0 && e.pins == 0 {
+			if queue == small {
+				d.addGhost(e.id)
+			}
+			d.evictions++
+			d.drop(n)
+			return int64(e.size)
+		}
+		d.dequeue(n)
+		if e.uses == 0 {
+			passed[queue] += int64(e.size)
+			s.skips++
+		} else {
+			e.uses--
+			queue, passed[main] = main, 0
+		}
+		d.enqueue(n, queue)
+	}
+	return 0
+}
+
+func (d *directory) enqueue(n int32, queue uint8) {
+	e, head := &d.entries[n], &d.entries[queue]
+	e.queue, e.older, e.younger = queue, head.older, int32(queue)
+	d.entries[head.older].younger, head.older = n, n
+	d.queued[queue] += int64(e.size)
+}
+
+func (d *directory) dequeue(n int32) {
+	e := &d.entries[n]
+	d.entries[e.older].younger, d.entries[e.younger].older = e.younger, e.older
+	d.queued[e.queue] -= int64(e.size)
+}
+
+// addGhost remembers an id. Ghosts are forgotten in two halves, and number about as many as records.
+func (d *directory) addGhost(id int64) {
+	if len(d.ghosts[0]) > d.index.count/2 {
+		d.ghosts[0], d.ghosts[1] = d.ghosts[1], d.ghosts[0]
+		clear(d.ghosts[0])
+	}
+	d.ghosts[0][id] = struct{}{}
+}
+
+func (d *directory) forgetGhost(id int64) bool {
+	for _, half := range d.ghosts {
+		if _, found := half[id]; found {
+			delete(half, id)
+			return true
+		}
+	}
+	return false
+}

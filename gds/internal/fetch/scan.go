@@ -1,0 +1,91 @@
+package fetch
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/gdsembed/gdsembed/gds/internal/cache"
+	"github.com/gdsembed/gdsembed/gds/internal/radix"
+	"github.com/gdsembed/gdsembed/internal/score"
+	"github.com/gdsembed/gdsembed/internal/storeparts"
+)
+
+const (
+	// A data file is scanned in parts of about partDocuments, so that only those are listed at a time.
+	// Listing a part takes a pass over the whole table, which is why there are at most mostParts.
+	partDocuments = 1 << 18
+	mostParts     = 64
+)
+
+// Found receives the results of some pairs, whose Tag is a position in ids. Several may run at once.
+type Found func(pairs []score.Pair, ids []int64)
+
+// Scan scores every live document that allows accepts against every query. It reads the data files
+// from start to end, and evicts nothing from the cache. progress is told of the documents so far.
+func (r *Request) Scan(queries []score.Query, allows func(id int64) bool, found Found, progress func(documents int)) error {
+	sink := &allPairs{scoring: newScoring(queries, r.Snapshot.Codec), found: found}
+	var sorter radix.Sorter
+	var listed []int64
+	done := 0
+	scanPart := func(segment, part, parts int) error {
+		sorter.Reset(0)
+		listed = listed[:0]
+		err := storeparts.Of(r.Snapshot.Store).VisitLive(r.Ctx, segment, part, parts, func(id, offset int64) {
+			if allows(id) {
+				sorter.Add(uint64(offset), len(listed))
+				listed = append(listed, id)
+			}
+		})
+		if err != nil {
+			return err
+		}
+		items, err := sorter.SortLong(r.Ctx)
+		for first := 0; first < len(items) && err == nil; first += Window {
+			sink.ids = sink.ids[:0]
+			for _, item := range items[first:min(first+Window, len(items))] {
+				sink.ids = append(sink.ids, listed[item.Index])
+			}
+			documents := r.Select(sink.ids, Options{Admission: cache.IfRoom, Quiet: true})
+			err = documents.Fetch(sink)
+			documents.Close()
+			done += len(sink.ids)
+			progress(done)
+		}
+		return err
+	}
+	var err error
+	for i, segment := range r.Snapshot.Store.Segments() {
+		parts := int(min(segment.Entries/partDocuments+1, mostParts))
+		for part := 0; part < parts && err == nil; part++ {
+			err = scanPart(i, part, parts)
+		}
+	}
+	return cmp.Or(err, sink.Close())
+}
+
+// allPairs is the sink of a scan. Each query is one use of every document.
+type allPairs struct {
+	scoring
+	ids   []int64
+	found Found
+}
+
+func (a *allPairs) Uses(int) int { return len(a.queries) }
+
+func (a *allPairs) Take(w *Workspace, p *Piece) error {
+	queries := cmp.Or(p.endUse, len(a.queries)) - p.firstUse
+	pairs := slices.Grow(w.pairs[:0], queries*len(p.records))
+	for _, r := range p.records {
+		pair := score.Pair{CLS: r.At, BOW: r.At + int64(a.codec.CLSBytes()), Tokens: p.tokens(r), Tag: int32(p.doc(r))}
+		for query := range queries {
+			pair.Query = int32(p.firstUse + query)
+			pairs = append(pairs, pair)
+		}
+	}
+	w.pairs = pairs
+	if err := a.score(w, p.source, p.source, func() error { return p.Verify(w, nil) }); err != nil {
+		return err
+	}
+	a.found(pairs, a.ids)
+	return nil
+}

@@ -1,0 +1,312 @@
+// Package ranking follows the candidates of one or more queries from ids to hits.
+package ranking
+
+import (
+	"context"
+	"errors"
+	"math"
+	"runtime"
+	"slices"
+	"sync"
+
+	"github.com/gdsembed/gdsembed/gds/internal/radix"
+	"github.com/gdsembed/gdsembed/gds/internal/scratch"
+)
+
+// Filler is the id that FAISS returns where it has too few results.
+const Filler = -1
+
+// step is how many candidates are handled between looks at the context.
+const step = 1 << 14
+
+type state uint8
+
+const (
+	dropped state = iota // filler, repeated or missing
+	beyond               // past the depth
+	wanted
+	scored
+)
+
+type candidate struct {
+	score float32
+	query int32
+	state state
+}
+
+// Ranking knows a candidate by its position in all the lists together, and a document by its
+// position in Documents. Scores of different candidates may be set concurrently.
+type Ranking struct {
+	ctx       context.Context
+	lists     [][]int64
+	clsWeight float32
+
+	candidates []candidate
+	documents  []int64 // ascending
+	grouped    []int32 // the wanted candidates, grouped by document
+	ends       []int32 // for each document, where its group ends
+	sorter     radix.Sorter
+	space      scratch.Space
+}
+
+var pool = sync.Pool{New: func() any { return new(Ranking) }}
+
+// New finds the distinct documents among the lists, and which candidates want each. Its methods
+// stop with the context's cause when that ends.
+func New(ctx context.Context, lists [][]int64, clsWeight float32) (*Ranking, error) {
+	k := pool.Get().(*Ranking)
+	k.ctx, k.lists, k.clsWeight = ctx, lists, clsWeight
+	if err := k.collect(); err != nil {
+		k.Close()
+		return nil, err
+	}
+	return k, nil
+}
+
+// Distinct returns the ids of a list, each once, in ascending order. Negative ones come last.
+func Distinct(ctx context.Context, list []int64) ([]int64, error) {
+	k, err := New(ctx, [][]int64{list}, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer k.Close()
+	return slices.Clone(k.documents), nil
+}
+
+// Close frees a large ranking's memory, and keeps a small one's for the next.
+func (k *Ranking) Close() {
+	if !k.space.Free() {
+		k.ctx, k.lists = nil, nil
+		pool.Put(k)
+	}
+}
+
+// pause is called for each of many items. Now and then it lets other goroutines run, and looks at
+// the context.
+func (k *Ranking) pause(item int) error {
+	if item%step != step-1 {
+		return nil
+	}
+	runtime.Gosched()
+	return context.Cause(k.ctx)
+}
+
+func (k *Ranking) collect() error {
+	total := 0
+	for _, list := range k.lists {
+		total += len(list)
+	}
+	err := errors.Join(k.sorter.Reserve(&k.space, total), scratch.Reserve(&k.space, &k.candidates, total),
+		scratch.Reserve(&k.space, &k.documents, total), scratch.Reserve(&k.space, &k.grouped, total), scratch.Reserve(&k.space, &k.ends, total))
+	if err != nil {
+		return err
+	}
+	for query, list := range k.lists {
+		for _, id := range list {
+			if err := k.pause(len(k.candidates)); err != nil {
+				return err
+			}
+			if id != Filler {
+				k.sorter.Add(uint64(id), len(k.candidates))
+			}
+			k.candidates = append(k.candidates, candidate{query: int32(query)})
+		}
+	}
+	items, err := k.sorter.SortLong(k.ctx)
+	if err != nil {
+		return err
+	}
+	var lastQuery int32
+	for i, item := range items {
+		if err := k.pause(i); err != nil {
+			return err
+		}
+		c := &k.candidates[item.Index]
+		if i == 0 || item.Key != items[i-1].Key {
+			k.documents, k.ends = append(k.documents, int64(item.Key)), append(k.ends, 0)
+		} else if c.query == lastQuery {
+			continue
+		}
+		c.state, lastQuery = wanted, c.query
+		k.grouped = append(k.grouped, item.Index)
+		k.ends[len(k.ends)-1] = int32(len(k.grouped))
+	}
+	return nil
+}
+
+// Documents returns the ids that need scores, in ascending order.
+func (k *Ranking) Documents() []int64 { return k.documents }
+
+// CandidatesOf returns the candidates that want a document.
+func (k *Ranking) CandidatesOf(doc int) []int32 {
+	if doc == 0 {
+		return k.grouped[:k.ends[0]]
+	}
+	return k.grouped[k.ends[doc-1]:k.ends[doc]]
+}
+
+// QueryOf returns the list that a candidate is in.
+func (k *Ranking) QueryOf(candidate int32) int32 { return k.candidates[candidate].query }
+
+// SetScore gives a candidate the weighted sum of its two parts.
+func (k *Ranking) SetScore(candidate int32, dot, maxSim float32) {
+	k.Restore(candidate, Combine(k.clsWeight, dot, maxSim))
+}
+
+// Combine returns a score. Its conversions keep the compiler from fusing operations, so that it rounds
+// alike wherever it is inlined.
+func Combine(clsWeight, dot, maxSim float32) float32 {
+	return float32(clsWeight*dot) + float32((1-clsWeight)*maxSim)
+}
+
+// Restore gives a candidate a score that another ranking found.
+func (k *Ranking) Restore(candidate int32, score float32) {
+	c := &k.candidates[candidate]
+	c.score, c.state = score, scored
+}
+
+// Score returns a candidate's score, if it has one.
+func (k *Ranking) Score(candidate int32) (float32, bool) {
+	c := k.candidates[candidate]
+	return c.score, c.state == scored
+}
+
+// Drop leaves out a document that the store lacks. So does never scoring it, but then it counts
+// towards the depth.
+func (k *Ranking) Drop(doc int) {
+	for _, candidate := range k.CandidatesOf(doc) {
+		k.candidates[candidate].state = dropped
+	}
+}
+
+// Cut leaves each query's candidates after the first depth unscored, and narrows. A depth of 0 cuts none.
+func (k *Ranking) Cut(depth int) error {
+	query, count := int32(0), 0
+	for i := 0; i < len(k.candidates) && depth > 0; i++ {
+		if err := k.pause(i); err != nil {
+			return err
+		}
+		c := &k.candidates[i]
+		if c.query != query {
+			query, count = c.query, 0
+		}
+		if c.state == dropped {
+			continue
+		}
+		count++
+		if count > depth {
+			c.state = beyond
+		}
+	}
+	return k.Narrow()
+}
+
+// Choose gives pick the ids that each query wants, in ascending order. It drops all but those that
+// pick returns, in the same order, and narrows.
+func (k *Ranking) Choose(pick func(query int, ids []int64) ([]int64, error)) error {
+	ids, candidates := make([][]int64, len(k.lists)), make([][]int32, len(k.lists))
+	for doc, id := range k.documents {
+		if err := k.pause(doc); err != nil {
+			return err
+		}
+		for _, candidate := range k.CandidatesOf(doc) {
+			query := k.QueryOf(candidate)
+			ids[query], candidates[query] = append(ids[query], id), append(candidates[query], candidate)
+		}
+	}
+	for query := range k.lists {
+		kept, err := pick(query, ids[query])
+		if err != nil {
+			return err
+		}
+		for i, id := range ids[query] {
+			if len(kept) > 0 && kept[0] == id {
+				kept = kept[1:]
+			} else {
+				k.candidates[candidates[query][i]].state = dropped
+			}
+		}
+	}
+	return k.Narrow()
+}
+
+// Narrow forgets the documents that no candidate wants any more, which changes the others' positions.
+func (k *Ranking) Narrow() error {
+	documents, grouped, start := 0, 0, int32(0)
+	for doc, end := range k.ends {
+		before := grouped
+		for i := start; i < end; i++ {
+			if err := k.pause(int(i)); err != nil {
+				return err
+			}
+			if candidate := k.grouped[i]; k.candidates[candidate].state == wanted {
+				k.grouped[grouped] = candidate
+				grouped++
+			}
+		}
+		start = end
+		if grouped > before {
+			k.documents[documents], k.ends[documents] = k.documents[doc], int32(grouped)
+			documents++
+		}
+	}
+	k.documents, k.grouped, k.ends = k.documents[:documents], k.grouped[:grouped], k.ends[:documents]
+	return nil
+}
+
+// Hits returns the best top hits of each list, or all for 0. newHit makes one from a candidate's
+// list and position there. A hit beyond the depth has a score just 1 less than the hit above.
+func Hits[Hit any](k *Ranking, top int, newHit func(query, position int, score float32, isScored bool) Hit) ([][]Hit, error) {
+	all, first := make([][]Hit, len(k.lists)), 0
+	for query, list := range k.lists {
+		order, err := k.order(first, len(list))
+		if err != nil {
+			return nil, err
+		}
+		if top > 0 {
+			order = order[:min(top, len(order))]
+		}
+		all[query] = make([]Hit, len(order))
+		var score float32
+		for i, item := range order {
+			if err := k.pause(i); err != nil {
+				return nil, err
+			}
+			c := k.candidates[first+int(item.Index)]
+			if c.state == scored {
+				score = c.score
+			} else {
+				score = min(score-1, math.Nextafter32(score, -math.MaxFloat32))
+			}
+			all[query][i] = newHit(query, int(item.Index), score, c.state == scored)
+		}
+		first += len(list)
+	}
+	return all, nil
+}
+
+// order sorts a list's scored candidates best first, with those beyond the depth after them.
+func (k *Ranking) order(first, count int) ([]radix.Item, error) {
+	k.sorter.Reset(count)
+	for i, c := range k.candidates[first:][:count] {
+		if err := k.pause(first + i); err != nil {
+			return nil, err
+		}
+		switch c.state {
+		case scored:
+			k.sorter.Add(descending(c.score), i)
+		case beyond:
+			k.sorter.Add(math.MaxUint32, i)
+		}
+	}
+	return k.sorter.SortLong(k.ctx)
+}
+
+// descending maps scores to keys that sort the highest first, and -0 with 0.
+func descending(score float32) uint64 {
+	bits := math.Float32bits(score)
+	if score < 0 {
+		return uint64(bits)
+	}
+	return uint64(^bits & math.MaxInt32)
+}

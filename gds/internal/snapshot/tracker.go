@@ -1,0 +1,128 @@
+package snapshot
+
+import (
+	"log/slog"
+	"os"
+	"slices"
+	"sync"
+
+	"github.com/gdsembed/gdsembed/gds/internal/transport"
+	"github.com/gdsembed/gdsembed/index"
+	"github.com/gdsembed/gdsembed/internal/storeparts"
+)
+
+// Tracker follows a store's commits. It is safe for concurrent use.
+type Tracker struct {
+	transport *transport.Transport
+	log       *slog.Logger
+	open      sync.WaitGroup // snapshots that are not closed yet
+
+	refreshMu sync.Mutex // held for a whole refresh, which no request waits for; taken before currentMu
+	serials   uint64
+
+	currentMu sync.Mutex // held only to take a reference to current, or to replace it
+	current   *Snapshot
+}
+
+// Sample returns the store's largest data file, which says most about its disk, or nil.
+func Sample(store *index.Store) (sample *os.File) {
+	var largest int64
+	for i, segment := range store.Segments() {
+		if file := storeparts.Of(store).DataFile(i); file != nil && segment.Bytes > largest {
+			sample, largest = file, segment.Bytes
+		}
+	}
+	return sample
+}
+
+// NewTracker starts at a store's commit, as version 0. It takes the store over, even if it fails.
+func NewTracker(store *index.Store, t *transport.Transport, log *slog.Logger) (*Tracker, error) {
+	tracker := &Tracker{transport: t, log: log}
+	first, err := tracker.newSnapshot(store, nil)
+	if err != nil {
+		return nil, err
+	}
+	tracker.current = first
+	return tracker, nil
+}
+
+// Pin returns the current snapshot, which stays open until its Release.
+func (t *Tracker) Pin() *Snapshot {
+	t.currentMu.Lock()
+	defer t.currentMu.Unlock()
+	return t.current.Retain()
+}
+
+// Peek returns the current snapshot for its description alone. It works after Close too.
+func (t *Tracker) Peek() *Snapshot {
+	t.currentMu.Lock()
+	defer t.currentMu.Unlock()
+	return t.current
+}
+
+// Refresh moves on to the store's latest commit, if there is a new one. prepare runs before any
+// request can pin that.
+func (t *Tracker) Refresh(prepare func(old, next *Snapshot)) error {
+	t.refreshMu.Lock()
+	defer t.refreshMu.Unlock()
+	old := t.Peek()
+	store, err := old.Store.Latest()
+	if err != nil {
+		return err
+	}
+	// The files differ if they have been restored from a copy.
+	if store.Info() == old.Info && storeparts.Of(store).SharesAllFiles(storeparts.Of(old.Store)) {
+		return store.Close()
+	}
+	next, err := t.newSnapshot(store, old)
+	if err != nil {
+		return err
+	}
+	prepare(old, next)
+	t.currentMu.Lock()
+	t.current = next
+	t.currentMu.Unlock()
+	old.Release()
+	t.log.Debug("refreshed", "generation", next.Info.Generation, "documents", next.Info.Documents)
+	return nil
+}
+
+// newSnapshot takes over store, and opens those of its data files that previous, if any, lacks.
+func (t *Tracker) newSnapshot(store *index.Store, previous *Snapshot) (*Snapshot, error) {
+	s := &Snapshot{Store: store, Info: store.Info(), Codec: storeparts.Of(store).Codec(), tracker: t}
+	var known []*File
+	if previous != nil {
+		s.Version, known = previous.Version+1, previous.Files
+	}
+	for i, segment := range store.Segments() {
+		f, err := t.openFile(segment, storeparts.Of(store).DataFile(i), known)
+		if err != nil {
+			_ = s.close() // the first error is the one to report
+			return nil, err
+		}
+		f.users.Add(1)
+		s.Files = append(s.Files, f)
+	}
+	t.open.Add(1)
+	return s.Retain(), nil
+}
+
+// openFile reopens the file that the store has open, and never a path, which may by now be another
+// store's. A missing file fails only its own documents.
+func (t *Tracker) openFile(segment index.Segment, original *os.File, known []*File) (f *File, err error) {
+	if i := slices.IndexFunc(known, func(f *File) bool { return f.original == original }); i >= 0 && original != nil {
+		return known[i], nil
+	}
+	t.serials++
+	f = &File{Path: segment.Path, Serial: t.serials, original: original}
+	if original != nil && segment.Bytes > 0 {
+		f.File, err = t.transport.OpenFile(original)
+	}
+	return f, err
+}
+
+// Close waits until every snapshot has been released and closed. No refresh may be running.
+func (t *Tracker) Close() {
+	t.current.Release()
+	t.open.Wait()
+}

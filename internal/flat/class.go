@@ -1,0 +1,64 @@
+package flat
+
+import (
+	"context"
+	"errors"
+	"syscall"
+
+	"github.com/gdsembed/gdsembed/device"
+	"github.com/gdsembed/gdsembed/gds"
+	"github.com/gdsembed/gdsembed/index"
+)
+
+// Class is the kind of an error, by a name that clients in other languages can act on.
+type Class string
+
+// The classes.
+const (
+	Invalid     Class = "invalid"
+	NotFound    Class = "not_found"
+	NotCached   Class = "not_cached"
+	Corrupt     Class = "corrupt"
+	Closed      Class = "closed"
+	Timeout     Class = "timeout"
+	Cancelled   Class = "cancelled"
+	Locked      Class = "locked"
+	Exists      Class = "exists"
+	NotStore    Class = "not_store"
+	Replaced    Class = "replaced"
+	WrongModel  Class = "wrong_model"
+	Version     Class = "version"
+	NoGPU       Class = "no_gpu"
+	OutOfMemory Class = "out_of_memory"
+	Device      Class = "device"
+	System      Class = "system"
+	Other       Class = "other"
+)
+
+// causes has the more particular first, since an error may wrap several.
+var causes = []struct {
+	err   error
+	class Class
+}{
+	{index.ErrWrongModel, WrongModel}, {index.ErrReplaced, Replaced}, {index.ErrCorrupt, Corrupt},
+	{index.ErrNotFound, NotFound}, {gds.ErrNotCached, NotCached}, {index.ErrLocked, Locked},
+	{index.ErrExists, Exists}, {index.ErrNotStore, NotStore}, {index.ErrVersion, Version},
+	{gds.ErrClosed, Closed}, {index.ErrClosed, Closed}, {device.ErrClosed, Closed},
+	{gds.ErrTimeout, Timeout}, {context.DeadlineExceeded, Timeout}, {context.Canceled, Cancelled},
+	{device.ErrNoGPU, NoGPU}, {device.ErrOutOfMemory, OutOfMemory}, {index.ErrInvalid, Invalid},
+	{device.ErrFailed, Device},
+}
+
+// Classify returns an error's class, and the operating system's number for it if it has one.
+func Classify(err error) (Class, syscall.Errno) {
+	errno, fromSystem := errors.AsType[syscall.Errno](err)
+	for _, cause := range causes {
+		if errors.Is(err, cause.err) {
+			return cause.class, errno
+		}
+	}
+	if fromSystem {
+		return System, errno
+	}
+	return Other, 0
+}

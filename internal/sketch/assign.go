@@ -1,0 +1,91 @@
+package sketch
+
+import (
+	"math"
+	"slices"
+
+	"github.com/gdsembed/gdsembed/internal/sketch/internal/kernels"
+)
+
+// match is a centroid, and a vector's squared distance from it.
+type match struct {
+	centroid uint32
+	distance float32
+}
+
+// assigner finds nearest centroids. One goroutine may use it at a time, and the zero value is ready.
+type assigner struct {
+	panel    panel
+	room     products
+	everyone []int32   // 0, 1, 2 and so on
+	visitors [][]int32 // of each cell
+}
+
+// keys are a panel's nearest rows, nearest first. A missing one is all ones.
+type keys [kernels.Kept][Lanes]uint32
+
+func splitKey(key uint32) match {
+	const rowMask = maxCellRows - 1
+	return match{key & rowMask, math.Float32frombits(key &^ rowMask)}
+}
+
+// assign returns each token's nearest centroid within the few cells that are nearest to it. So its
+// cost grows with the square root of the number of centroids. The tokens that look in one cell do so
+// together, which multiplies matrices instead of vectors.
+func (a *assigner) assign(b *Codebook, tokens *vectors) []match {
+	a.visitors = slices.Grow(a.visitors[:0], b.heads.count())[:b.heads.count()]
+	for cell := range a.visitors {
+		a.visitors[cell] = a.visitors[cell][:0]
+	}
+	a.compare(tokens, a.all(tokens), &b.heads, 0, b.heads.count(), func(token int32, nearest *keys, lane int) {
+		for rank := range min(len(nearest), len(a.visitors)) {
+			if cell := int(splitKey(nearest[rank][lane]).centroid); cell < len(a.visitors) {
+				a.visitors[cell] = append(a.visitors[cell], token)
+			}
+		}
+	})
+	matches := slices.Repeat([]match{{distance: math.MaxFloat32}}, tokens.count())
+	for cell, visitors := range a.visitors {
+		first, end := b.cell(cell)
+		a.compare(tokens, visitors, &b.centroids, first, end, func(token int32, nearest *keys, lane int) {
+			if m := splitKey(nearest[0][lane]); m.distance < matches[token].distance {
+				matches[token] = match{uint32(first) + m.centroid, m.distance}
+			}
+		})
+	}
+	return matches
+}
+
+func (a *assigner) all(v *vectors) []int32 {
+	for len(a.everyone) < v.count() {
+		a.everyone = append(a.everyone, int32(len(a.everyone)))
+	}
+	return a.everyone[:v.count()]
+}
+
+// compare calls visit for each of some vectors, with the lane that has its nearest rows from first up
+// to end. Those are counted from first.
+func (a *assigner) compare(v *vectors, which []int32, rows *vectors, first, end int, visit func(vector int32, nearest *keys, lane int)) {
+	var nearest keys
+	for group := range slices.Chunk(which, Lanes) {
+		a.panel.reset(v.width)
+		for lane, i := range group {
+			a.panel.set(lane, v, int(i))
+		}
+		nearest = noKeys
+		for row := first; row < end; row += chunkRows {
+			dots := a.panel.multiply(rows, row, end, &a.room)
+			kernels.Best.Nearest((*[kernels.Kept][Lanes]uint32)(&nearest), dots, rows.terms[row:], &a.panel.terms, row-first)
+		}
+		for lane, i := range group {
+			visit(i, &nearest, lane)
+		}
+	}
+}
+
+var noKeys = func() (none keys) {
+	for rank := range none {
+		none[rank] = [Lanes]uint32(slices.Repeat([]uint32{math.MaxUint32}, Lanes))
+	}
+	return none
+}()

@@ -1,0 +1,44 @@
+package kernels
+
+import "golang.org/x/sys/cpu"
+
+func vectorSets() []*Set {
+	if !cpu.X86.HasAVX2 {
+		return nil
+	}
+	avx2 := Set{"avx2", subtractAVX2, roundAVX2, dotsAVX2, scoresAVX2, nearestAVX2, peaksAVX2, nextAboveAVX2, maxSumAVX2}
+	if !cpu.X86.HasAVX512VNNI {
+		return []*Set{&avx2}
+	}
+	// The dot products are nearly all of the work, so only they have a wider form.
+	vnni := avx2
+	vnni.Name, vnni.Dots = "avx512vnni", dotsVNNI
+	return []*Set{&vnni, &avx2}
+}
+
+//go:noescape
+func subtractAVX2(values, centre []float32) float32
+
+//go:noescape
+func roundAVX2(bytes []int8, values []float32, factor float32) (sum, squares int32)
+
+//go:noescape
+func dotsAVX2(out [][Lanes]int32, panel []uint8, rows []int8)
+
+//go:noescape
+func dotsVNNI(out [][Lanes]int32, panel []uint8, rows []int8)
+
+//go:noescape
+func scoresAVX2(out [][Lanes]uint8, dots [][Lanes]int32, terms []Term, factors *[Lanes]float32)
+
+//go:noescape
+func nearestAVX2(keys *[Kept][Lanes]uint32, dots [][Lanes]int32, terms []Term, lanes *LaneTerms, first int)
+
+//go:noescape
+func peaksAVX2(out *[Lanes]uint8, scores [][Lanes]uint8)
+
+//go:noescape
+func nextAboveAVX2(scores [][Lanes]uint8, floors *[Lanes]uint8) (row int, lanes uint32)
+
+//go:noescape
+func maxSumAVX2(scores [][Lanes]uint8, codes []byte, codeBytes int) int

@@ -1,0 +1,274 @@
+#include "textflag.h"
+
+// REDUCE combines the eight values of a register into its first, through X15.
+#define REDUCE(operation, wide, narrow) \
+	VEXTRACTI128 $1, wide, X15;       \
+	operation    X15, narrow, narrow; \
+	VPSHUFD      $0x4E, narrow, X15;  \
+	operation    X15, narrow, narrow; \
+	VPSHUFD      $0xB1, narrow, X15;  \
+	operation    X15, narrow, narrow
+
+// func subtractAVX2(values, centre []float32) float32
+TEXT ·subtractAVX2(SB), NOSPLIT, $0-52
+	MOVQ     values_base+0(FP), DI
+	MOVQ     values_len+8(FP), CX
+	MOVQ     centre_base+24(FP), SI
+	VPCMPEQD Y2, Y2, Y2
+	VPSRLD   $1, Y2, Y2 // all but the sign bit
+	VPXOR    Y0, Y0, Y0
+	XORQ     AX, AX
+
+eight:
+	VMOVUPS (DI)(AX*4), Y1
+	VSUBPS  (SI)(AX*4), Y1, Y1
+	VMOVUPS Y1, (DI)(AX*4)
+	VPAND   Y2, Y1, Y1
+	VPMAXUD Y1, Y0, Y0 // the bits of magnitudes are in their order
+	ADDQ    $8, AX
+	CMPQ    AX, CX
+	JB      eight
+
+	REDUCE(VPMAXUD, Y0, X0)
+	VMOVSS X0, ret+48(FP)
+	VZEROUPPER
+	RET
+
+// func roundAVX2(bytes []int8, values []float32, factor float32) (sum, squares int32)
+TEXT ·roundAVX2(SB), NOSPLIT, $0-64
+	MOVQ         bytes_base+0(FP), DI
+	MOVQ         values_base+24(FP), SI
+	MOVQ         values_len+32(FP), CX
+	VBROADCASTSS factor+48(FP), Y4
+	VPXOR        Y0, Y0, Y0
+	VPXOR        Y1, Y1, Y1
+	XORQ         AX, AX
+
+eight:
+	VMULPS       (SI)(AX*4), Y4, Y2
+	VCVTPS2DQ    Y2, Y2
+	VPADDD       Y2, Y0, Y0
+	VPMULLD      Y2, Y2, Y3
+	VPADDD       Y3, Y1, Y1
+	VEXTRACTI128 $1, Y2, X3
+	VPACKSSDW    X3, X2, X2
+	VPACKSSWB    X2, X2, X2
+	VMOVQ        X2, (DI)(AX*1)
+	ADDQ         $8, AX
+	CMPQ         AX, CX
+	JB           eight
+
+	REDUCE(VPADDD, Y0, X0)
+	REDUCE(VPADDD, Y1, X1)
+	VMOVSS X0, sum+56(FP)
+	VMOVSS X1, squares+60(FP)
+	VZEROUPPER
+	RET
+
+// TERM loads the offset and the scale of the row at DX into Y8 and Y9.
+#define TERM \
+	VPBROADCASTD (DX), Y8; \
+	VBROADCASTSS 4(DX), Y9
+
+// PRODUCT turns eight dot products at an offset from SI into their real values, times factors.
+#define PRODUCT(offset, factors, result) \
+	VMOVDQU   offset(SI), result;  \
+	VPSUBD    Y8, result, result;  \
+	VCVTDQ2PS result, result;      \
+	VMULPS    Y9, result, result;  \
+	VMULPS    factors, result, result
+
+#define SCORE(offset, factors, result) \
+	PRODUCT(offset, factors, result); \
+	VCVTPS2DQ result, result
+
+// func scoresAVX2(out [][32]uint8, dots [][32]int32, terms []Term, factors *[32]float32)
+TEXT ·scoresAVX2(SB), NOSPLIT, $0-80
+	MOVQ         out_base+0(FP), DI
+	MOVQ         out_len+8(FP), CX
+	MOVQ         dots_base+24(FP), SI
+	MOVQ         terms_base+48(FP), DX
+	MOVQ         factors+72(FP), BX
+	MOVQ         $0x0703060205010400, AX // the order that undoes two packings within halves
+	VMOVQ        AX, X10
+	VPMOVZXBD    X10, Y10
+	MOVQ         $0x80, AX
+	VMOVQ        AX, X11
+	VPBROADCASTB X11, Y11
+
+row:
+	TERM
+	SCORE(0, (BX), Y0)
+	SCORE(32, 32(BX), Y1)
+	SCORE(64, 64(BX), Y2)
+	SCORE(96, 96(BX), Y3)
+	VPACKSSDW Y1, Y0, Y0
+	VPACKSSDW Y3, Y2, Y2
+	VPACKSSWB Y2, Y0, Y0
+	VPERMD    Y0, Y10, Y0
+	VPXOR     Y11, Y0, Y0
+	VMOVDQU   Y0, (DI)
+	ADDQ      $32, DI
+	ADDQ      $128, SI
+	ADDQ      $12, DX
+	DECQ      CX
+	JNZ       row
+	VZEROUPPER
+	RET
+
+// KEEP leaves the lesser of two keys in kept, and passes the greater on.
+#define KEEP(kept, key, next) \
+	VPMAXUD kept, key, next; \
+	VPMINUD kept, key, kept
+
+// func nearestAVX2(keys *[4][32]uint32, dots [][32]int32, terms []Term, lanes *LaneTerms, first int)
+//
+// It takes eight lanes at a time through all the rows. Their keys are in Y0 to Y3, and the row's
+// number is in Y6.
+TEXT ·nearestAVX2(SB), NOSPLIT, $0-72
+	MOVQ     keys+0(FP), DI
+	MOVQ     dots_base+8(FP), R8
+	MOVQ     lanes+56(FP), BX
+	MOVQ     $4, R9
+	VPCMPEQD Y12, Y12, Y12 // -1
+	VPSLLD   $12, Y12, Y13 // all but the bits of the row's number
+	VPXOR    Y14, Y14, Y14
+
+eightLanes:
+	MOVQ         R8, SI
+	MOVQ         dots_len+16(FP), CX
+	MOVQ         terms_base+32(FP), DX
+	MOVQ         first+64(FP), AX
+	VMOVQ        AX, X6
+	VPBROADCASTD X6, Y6
+	VMOVDQU      (DI), Y0
+	VMOVDQU      128(DI), Y1
+	VMOVDQU      256(DI), Y2
+	VMOVDQU      384(DI), Y3
+	VMOVUPS      (BX), Y4
+	VMOVUPS      128(BX), Y5
+
+row:
+	TERM
+	PRODUCT(0, Y4, Y10)
+	VBROADCASTSS 8(DX), Y11
+	VADDPS       Y5, Y11, Y11
+	VSUBPS       Y10, Y11, Y10
+	VMAXPS       Y14, Y10, Y10
+	VPAND        Y13, Y10, Y10
+	VPOR         Y6, Y10, Y10
+	KEEP(Y0, Y10, Y11)
+	KEEP(Y1, Y11, Y10)
+	KEEP(Y2, Y10, Y11)
+	VPMINUD      Y3, Y11, Y3
+	VPSUBD       Y12, Y6, Y6
+	ADDQ         $128, SI
+	ADDQ         $12, DX
+	DECQ         CX
+	JNZ          row
+
+	VMOVDQU Y0, (DI)
+	VMOVDQU Y1, 128(DI)
+	VMOVDQU Y2, 256(DI)
+	VMOVDQU Y3, 384(DI)
+	ADDQ    $32, DI
+	ADDQ    $32, R8
+	ADDQ    $32, BX
+	DECQ    R9
+	JNZ     eightLanes
+	VZEROUPPER
+	RET
+
+// func peaksAVX2(out *[32]uint8, scores [][32]uint8)
+TEXT ·peaksAVX2(SB), NOSPLIT, $0-32
+	MOVQ  out+0(FP), DI
+	MOVQ  scores_base+8(FP), SI
+	MOVQ  scores_len+16(FP), CX
+	VPXOR Y0, Y0, Y0
+
+row:
+	VPMAXUB (SI), Y0, Y0
+	ADDQ    $32, SI
+	DECQ    CX
+	JNZ     row
+
+	VMOVDQU Y0, (DI)
+	VZEROUPPER
+	RET
+
+// func nextAboveAVX2(scores [][32]uint8, floors *[32]uint8) (row int, lanes uint32)
+TEXT ·nextAboveAVX2(SB), NOSPLIT, $0-44
+	MOVQ    scores_base+0(FP), SI
+	MOVQ    scores_len+8(FP), CX
+	MOVQ    floors+24(FP), BX
+	VMOVDQU (BX), Y0
+	XORQ    AX, AX
+	XORL    DX, DX
+	JMP     more
+
+row:
+	VPMAXUB   (SI), Y0, Y1
+	VPCMPEQB  Y0, Y1, Y1
+	VPMOVMSKB Y1, DX
+	XORL      $-1, DX
+	JNZ       done
+	ADDQ      $32, SI
+	INCQ      AX
+
+more:
+	CMPQ AX, CX
+	JB   row
+
+done:
+	MOVQ AX, row+32(FP)
+	MOVL DX, lanes+40(FP)
+	VZEROUPPER
+	RET
+
+// RAISE takes the row that AX names, or the last one, DX, into the maxima in Y0.
+#define RAISE \
+	CMPQ    AX, DX; \
+	CMOVQHI DX, AX; \
+	SHLQ    $5, AX; \
+	VPMAXUB (DI)(AX*1), Y0, Y0
+
+// func maxSumAVX2(scores [][32]uint8, codes []byte, codeBytes int) int
+TEXT ·maxSumAVX2(SB), NOSPLIT, $0-64
+	MOVQ  scores_base+0(FP), DI
+	MOVQ  scores_len+8(FP), DX
+	DECQ  DX
+	MOVQ  codes_base+24(FP), SI
+	MOVQ  codes_len+32(FP), CX
+	MOVQ  codeBytes+48(FP), BX
+	VPXOR Y0, Y0, Y0
+	SUBQ  BX, CX
+	JB    sum
+	CMPQ  BX, $2
+	JA    threeBytes
+
+twoBytes:
+	MOVWLZX (SI), AX
+	RAISE
+	ADDQ    $2, SI
+	SUBQ    $2, CX
+	JAE     twoBytes
+	JMP     sum
+
+threeBytes:
+	MOVBLZX 2(SI), AX
+	SHLL    $16, AX
+	MOVWLZX (SI), BX
+	ORL     BX, AX
+	RAISE
+	ADDQ    $3, SI
+	SUBQ    $3, CX
+	JAE     threeBytes
+
+sum:
+	VPXOR   Y1, Y1, Y1
+	VPSADBW Y1, Y0, Y0
+	REDUCE(VPADDD, Y0, X0)
+	VMOVD   X0, AX
+	MOVQ    AX, ret+56(FP)
+	VZEROUPPER
+	RET

@@ -1,0 +1,90 @@
+package kernels
+
+import (
+	"math"
+	"math/rand/v2"
+	"reflect"
+	"slices"
+	"testing"
+)
+
+func fill[T any](n int, value func() T) []T {
+	values := make([]T, n)
+	for i := range values {
+		values[i] = value()
+	}
+	return values
+}
+
+// results runs every loop of a set on the random data of a seed, with poisoned outputs.
+func results(set *Set, seed uint64) map[string]any {
+	r := rand.New(rand.NewPCG(seed, 1))
+	normal := func() float32 { return float32(r.NormFloat64()) }
+	width, count := Step*(1+r.IntN(40)), Tile*(1+r.IntN(9))
+	values, bytes := fill(width, normal), slices.Repeat([]int8{-128}, width+1)
+	largest := set.Subtract(values, fill(width, normal))
+	sum, squares := set.Round(bytes[:width], values, math.MaxInt8/largest)
+
+	// Every other seed has only the extremes, which would overflow a narrow sum.
+	panel := fill(width*Lanes, func() uint8 { return max(uint8(1+r.IntN(127)), uint8(seed%2*127)) })
+	rows := fill(width*count, func() int8 { return max(int8(r.IntN(255)-127), int8(int(seed%2)*254-127)) })
+	products := slices.Repeat([][Lanes]int32{{-1, -2, -3}}, count+1)
+	set.Dots(products[:count], panel, rows)
+
+	used := 1 + r.IntN(count)
+	terms := fill(used, func() Term { return Term{int32(r.IntN(1e5) - 5e4), r.Float32() / 1e3, 100 * r.Float32()} })
+	lanes := LaneTerms{[Lanes]float32(fill(Lanes, r.Float32)), [Lanes]float32(fill(Lanes, r.Float32))}
+	table := slices.Repeat([][Lanes]uint8{{7, 7}}, used+1)
+	set.Scores(table[:used], products, terms, &lanes.Factors)
+	var keys [Kept][Lanes]uint32
+	for rank := range keys {
+		copy(keys[rank][:], slices.Repeat([]uint32{math.MaxUint32}, Lanes))
+	}
+	set.Nearest(&keys, products[:used], terms, &lanes, r.IntN(4000))
+
+	floors := [Lanes]uint8(fill(Lanes, func() uint8 { return uint8(255 - r.IntN(32)/31*r.IntN(200)) }))
+	row, above := set.NextAbove(table[:r.IntN(used+1)], &floors)
+	greatest := [Lanes]uint8{255, 255}
+	set.Peaks(&greatest, table[:used])
+	var sums []int
+	for _, codeBytes := range []int{2, 3} {
+		codes := make([]byte, r.IntN(20)*codeBytes)
+		for i := 0; i < len(codes); i += codeBytes {
+			codes[i], codes[i+codeBytes-1] = byte(r.IntN(used)), byte(r.IntN(20)/19) // some are past the end
+		}
+		sums = append(sums, set.MaxSum(table[:used], codes, codeBytes))
+	}
+	return map[string]any{
+		"Subtract": []any{values, largest}, "Round": []any{bytes, sum, squares}, "Dots": products, "Scores": table,
+		"Nearest": keys, "Peaks": greatest, "NextAbove": []any{row, above}, "MaxSum": sums,
+	}
+}
+
+func TestVectorLoopsGiveTheBitsOfThePlainOnes(t *testing.T) {
+	if len(All) == 1 {
+		t.Skip("this processor has no vector loops")
+	}
+	for seed := range uint64(300) {
+		want := results(All[len(All)-1], seed)
+		for _, set := range All[:len(All)-1] {
+			for loop, got := range results(set, seed) {
+				if !reflect.DeepEqual(got, want[loop]) {
+					t.Fatalf("%s of %s, seed %d:\n got %v\nwant %v", loop, set.Name, seed, got, want[loop])
+				}
+			}
+		}
+	}
+}
+
+func BenchmarkDots(b *testing.B) {
+	const width, count = 128, 64
+	out, panel, rows := make([][Lanes]int32, count), make([]uint8, width*Lanes), make([]int8, width*count)
+	for _, set := range All {
+		b.Run(set.Name, func(b *testing.B) {
+			for b.Loop() {
+				set.Dots(out, panel, rows)
+			}
+			b.ReportMetric(float64(b.N)*width*count*Lanes/float64(b.Elapsed()), "products/ns")
+		})
+	}
+}

@@ -1,0 +1,248 @@
+package sketch
+
+import (
+	"context"
+	"math"
+	"slices"
+
+	"github.com/gdsembed/gdsembed/internal/half"
+	"github.com/gdsembed/gdsembed/internal/sketch/internal/kernels"
+	"github.com/gdsembed/gdsembed/internal/view"
+	"github.com/x448/float16"
+)
+
+const (
+	// tokensPerCentroid is how many tokens a pass samples for each centroid.
+	tokensPerCentroid = 32
+	// centreDocuments is how many documents the centres are the means of.
+	centreDocuments = 1024
+)
+
+// growth is the share of the centroids that exists after each pass.
+var growth = []float64{1. / 8, 1. / 4, 1. / 2, 3. / 4, 1, 1, 1}
+
+// MaxCentroids is the most centroids for tokens of a width. It keeps training's sums within 128 MiB.
+func MaxCentroids(width int) int {
+	if width == 0 {
+		return 0
+	}
+	return min(1<<18, 1<<25/roundUp(width, kernels.Step))
+}
+
+// DefaultCentroids grows with the square root of the tokens, which balances the time to score the
+// centroids against the time to follow their lists.
+func DefaultCentroids(tokens int64, width int) int {
+	return min(max(min(int(32*math.Sqrt(float64(tokens))), int(tokens/8)), 1), MaxCentroids(width))
+}
+
+// Corpus is what a codebook is trained on.
+type Corpus struct {
+	CLS, Width        int
+	Documents, Tokens int64
+	// Sample returns each document with a chance, which may exceed 1. Another seed gives another sample.
+	Sample func(chance float64, seed uint64) Batches
+}
+
+// Train runs k-means for up to so many centroids. Each pass streams a fresh sample, so memory follows
+// the centroids and not the corpus.
+//
+// The early passes are cheap, since they have few centroids and add the rest at evenly spaced tokens.
+// Favouring tokens that are far from every centroid, as k-means++ does, lowers the recall.
+func Train(ctx context.Context, c Corpus, centroids int, progress func(done, total int64)) (*Codebook, error) {
+	b := newCodebook(c.CLS, c.Width)
+	if err := b.findCentres(ctx, c.Sample(centreDocuments/float64(c.Documents), 0)); err != nil || c.Width == 0 {
+		return b, err
+	}
+	first := vectors{width: len(b.centre)}
+	first.add(slices.Clone(b.centre), b.centre)
+	b.setCentroids(&first)
+	var sampled []int64
+	var done, total int64
+	for _, share := range growth {
+		sampled = append(sampled, min(int64(share*tokensPerCentroid*float64(centroids)), c.Tokens))
+		total += sampled[len(sampled)-1]
+	}
+	sums := make([]float32, 0, centroids*len(b.centre))
+	for i, share := range growth {
+		p := newPass(b, sums, sampled[i], int(share*float64(centroids))-b.Centroids())
+		if i == len(growth)-1 {
+			p.wanted = 0 // no pass would be left to move them
+		}
+		err := process(ctx, c.Sample(float64(sampled[i])/float64(c.Tokens), uint64(i+1)), p.work, func(w *worker) error {
+			p.use(w)
+			progress(done+min(p.seen, sampled[i]), total)
+			return nil
+		})
+		if err != nil {
+			return nil, err
+		}
+		if p.seen > 0 {
+			b.setCentroids(p.centroids())
+		}
+		done += sampled[i]
+	}
+	return b, nil
+}
+
+func (b *Codebook) findCentres(ctx context.Context, sample Batches) error {
+	cls, tokens := newMean(b.clsWidth), newMean(b.width)
+	err := process(ctx, sample, func(*worker) {}, func(w *worker) error {
+		for _, doc := range w.documents {
+			cls.add(doc.CLS)
+			tokens.add(doc.BOW)
+		}
+		return nil
+	})
+	cls.store(b.clsCentre)
+	tokens.store(b.centre)
+	return err
+}
+
+// mean averages fp16 vectors.
+type mean struct {
+	sums  []float64
+	row   []float32
+	count float64
+}
+
+func newMean(width int) *mean {
+	return &mean{sums: make([]float64, width), row: make([]float32, width)}
+}
+
+func (m *mean) add(rows []float16.Float16) {
+	for ; len(rows) > 0; rows = rows[len(m.row):] {
+		half.Widen(m.row, view.Bytes(rows))
+		for i, value := range m.row {
+			m.sums[i] += float64(value)
+		}
+		m.count++
+	}
+}
+
+func (m *mean) store(into []float32) {
+	for i, sum := range m.sums {
+		into[i] = float32(sum / max(m.count, 1))
+	}
+}
+
+// pass is one iteration of k-means.
+type pass struct {
+	book *Codebook
+	// For each centroid: the sum of its tokens, the sum of their lengths, and their number.
+	sums    []float32
+	lengths []float32
+	counts  []int32
+
+	expected, seen int64 // tokens
+	apart          int64 // of those seen, the ones that could be seeds
+	wanted         int   // new centroids
+	seeds          vectors
+	due            float64 // the fraction of a seed that the tokens since the last one have earned
+}
+
+func newPass(b *Codebook, room []float32, expected int64, wanted int) *pass {
+	sums := room[:b.Centroids()*len(b.centre)]
+	clear(sums)
+	return &pass{
+		book: b, sums: sums, lengths: make([]float32, b.Centroids()), counts: make([]int32, b.Centroids()),
+		expected: expected, wanted: wanted, seeds: vectors{width: len(b.centre)},
+	}
+}
+
+func (p *pass) work(w *worker) {
+	w.match(p.book)
+	w.lengths = w.lengths[:0]
+	row := make([]float32, p.book.width)
+	for _, doc := range w.documents {
+		for token := range slices.Chunk(doc.BOW, len(row)) {
+			half.Widen(row, view.Bytes(token))
+			w.lengths = append(w.lengths, length(row))
+		}
+	}
+}
+
+func length(vector []float32) float32 {
+	var squares float32
+	for _, value := range vector {
+		squares += float32(value * value)
+	}
+	return root(squares)
+}
+
+func (p *pass) use(w *worker) {
+	for i, m := range w.matches {
+		w.tokens.addTo(p.sums[int(m.centroid)*w.tokens.width:], i)
+		p.lengths[m.centroid] += w.lengths[i]
+		p.counts[m.centroid]++
+		if w.standsApart(i) {
+			p.apart++
+		}
+	}
+	p.seen += int64(len(w.matches))
+	if p.apart == 0 {
+		return
+	}
+	expectedApart := float64(p.expected) * float64(p.apart) / float64(p.seen)
+	for i := range w.matches {
+		if !w.standsApart(i) {
+			continue
+		}
+		p.due += float64(p.wanted) / expectedApart
+		if p.due >= 1 && p.seeds.count() < p.wanted {
+			p.seeds.copyRow(&w.tokens, i)
+			p.due--
+		}
+	}
+}
+
+// standsApart reports whether a token differs from its centroid by more than rounding to 7 bits
+// explains. A seed at any other would only repeat that centroid.
+func (w *worker) standsApart(token int) bool {
+	const rounding = 1. / 32 // of the token's length
+	limit := rounding * w.lengths[token]
+	return w.matches[token].distance > limit*limit
+}
+
+// centroids returns the seeds, and the mean of each centroid that has tokens. A mean is stretched to
+// their length: it would otherwise be shorter the more they differ, and so score too low.
+func (p *pass) centroids() *vectors {
+	next, centre := &p.seeds, p.book.centre
+	for i, count := range p.counts {
+		if count == 0 {
+			continue
+		}
+		mean := p.sums[i*len(centre):][:len(centre)]
+		for k := range mean {
+			mean[k] = mean[k]/float32(count) + centre[k]
+		}
+		stretch := p.lengths[i] / float32(count) / max(length(mean), negligible)
+		for k := range mean {
+			mean[k] *= stretch
+		}
+		next.add(mean, centre)
+	}
+	return next
+}
+
+// Error returns the mean squared distance of tokens from their centroids.
+func (b *Codebook) Error(ctx context.Context, documents Batches) (mean float64, err error) {
+	var fit Fit
+	err = process(ctx, documents, func(w *worker) { w.match(b) }, func(w *worker) error {
+		fit.add(w.matches)
+		return nil
+	})
+	return fit.Distances / float64(max(fit.Tokens, 1)), err
+}
+
+// Fit says how near some tokens are to their centroids.
+type Fit struct {
+	Tokens    int64
+	Distances float64 // the sum of their squares
+}
+
+func (f *Fit) add(matches []match) {
+	f.Tokens += int64(len(matches))
+	for _, m := range matches {
+		f.Distances += float64(m.distance)
+	}
+}
