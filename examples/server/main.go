@@ -1,4 +1,4 @@
-// Command server is a small re-ranking service on a gdsembed store.
+// Command server shows package server in a program of your own. It only reads: gdsserve is the full service.
 //
 //	go run ./examples/server -store STORE
 //	curl localhost:8080/rerank -d '{"cls": [...], "bow": [[...]], "candidates": ["doc1", 7], "top_k": 10}'
@@ -13,20 +13,12 @@ import (
 	"flag"
 	"log/slog"
 	"net"
-	"net/http"
 	"os"
 	"os/signal"
 	"syscall"
-	"time"
 
 	"github.com/gdsembed/gdsembed/gds"
-	"golang.org/x/sync/errgroup"
-)
-
-const (
-	requestTimeout  = 10 * time.Second
-	shutdownTimeout = 2 * requestTimeout
-	refreshEvery    = time.Second
+	"github.com/gdsembed/gdsembed/server"
 )
 
 func main() {
@@ -50,44 +42,14 @@ func main() {
 
 // run serves until ctx ends, and then lets the requests in progress finish.
 func run(ctx context.Context, store, address string, options gds.Options) (err error) {
-	engine, err := gds.Open(store, options)
+	service, err := server.Open(store, server.Options{Engine: options, ReadOnly: true, AllowAnonymous: true})
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, engine.Close()) }()
+	defer func() { err = errors.Join(err, service.Close()) }()
 	listener, err := net.Listen("tcp", address)
 	if err != nil {
 		return err
 	}
-	slog.Info("listening", "address", listener.Addr())
-	server := &http.Server{Handler: newHandler(engine), ReadTimeout: requestTimeout, WriteTimeout: shutdownTimeout}
-
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error {
-		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-			return err
-		}
-		return nil
-	})
-	group.Go(func() error {
-		followCommits(ctx, engine)
-		patience, cancel := context.WithTimeout(context.Background(), shutdownTimeout)
-		defer cancel()
-		return server.Shutdown(patience)
-	})
-	return group.Wait()
-}
-
-// followCommits serves what "gdsbench put" and other writers commit, until ctx ends.
-func followCommits(ctx context.Context, engine *gds.Engine) {
-	for ticks := time.Tick(refreshEvery); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticks:
-			if err := engine.Refresh(); err != nil {
-				slog.Warn("still serving an earlier commit", "cause", err)
-			}
-		}
-	}
+	return service.Serve(ctx, listener)
 }

@@ -54,8 +54,9 @@ func TestServeAndShutDown(t *testing.T) {
 		{"POST", "/rerank", `{"bow": [[1, 1, 1]], "candidates": [7]}`, 400, "width 3"},
 		{"POST", "/rerank", `{"bow": [[1, 1]], "candidates": ["b"]}`, 404, `\"b\"`},
 		{"POST", "/rerank", `{"topk": 1}`, 400, "topk"},
-		{"POST", "/rerank", `{"candidates": [` + strings.Repeat("7,", maxCandidates) + `7]}`, 400, "limit"},
-		{"POST", "/rerank", strings.Repeat(" ", maxBodyBytes+1), 413, "too large"},
+		{"POST", "/rerank", `{"candidates": [` + strings.Repeat("7,", 10_000) + `7]}`, 400, "limit"},
+		{"POST", "/rerank", strings.Repeat(" ", 4<<20+1), 413, "too large"},
+		{"POST", "/delete", `{"ids": [7]}`, 403, "read-only"},
 		{"GET", "/healthz", "", 200, `"documents":2`},
 		{"GET", "/metrics", "", 200, `gdsembed_request_seconds_count{code="200"} 1`},
 	} {

@@ -1,0 +1,316 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/gdsembed/gdsembed/index"
+	dt "github.com/gdsembed/gdsembed/internal/devicetest"
+	"github.com/gdsembed/gdsembed/internal/shard"
+	"github.com/gdsembed/gdsembed/internal/view"
+	"github.com/gdsembed/gdsembed/server"
+	"github.com/gdsembed/gdsembed/server/pb"
+)
+
+var natsBinary = sync.OnceValues(func() (string, error) {
+	if built := os.Getenv("NATS_SERVER"); built != "" { // for a machine without Go
+		return built, nil
+	}
+	path, err := exec.Command("go", "tool", "-n", "nats-server").Output()
+	return strings.TrimSpace(string(path)), err
+})
+
+// freeAddress is below the kernel's own range of ports, so nothing takes it while its server is down.
+func freeAddress() string {
+	for {
+		if listener, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", 10_000+lastPort.Add(1)%20_000)); err == nil {
+			defer listener.Close()
+			return listener.Addr().String()
+		}
+	}
+}
+
+var lastPort atomic.Uint32
+
+func init() { lastPort.Store(rand.Uint32N(20_000)) }
+
+// link forwards connections, and can be cut as a cable is: in silence.
+type link struct {
+	address string
+	cut     atomic.Bool
+}
+
+func newLink(tb testing.TB, to string) *link {
+	listener, err := net.Listen("tcp", freeAddress())
+	dt.Check(tb, err)
+	tb.Cleanup(func() { listener.Close() })
+	l := &link{address: listener.Addr().String()}
+	go func() {
+		for {
+			near, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			far, err := net.Dial("tcp", to)
+			if err != nil {
+				near.Close()
+				continue
+			}
+			go l.forward(near, far)
+			go l.forward(far, near)
+		}
+	}()
+	return l
+}
+
+func (l *link) forward(to, from net.Conn) {
+	defer to.Close()
+	for buffer := make([]byte, 64<<10); ; {
+		n, err := from.Read(buffer)
+		for l.cut.Load() {
+			time.Sleep(10 * time.Millisecond)
+		}
+		if _, writeErr := to.Write(buffer[:n]); err != nil || writeErr != nil {
+			return
+		}
+	}
+}
+
+// natsServer can be killed and started again.
+type natsServer struct {
+	process
+	address   string
+	arguments []string
+	links     []*link // all that lead to or from it
+}
+
+func (s *natsServer) start(tb testing.TB) {
+	binary, err := natsBinary()
+	dt.Check(tb, err)
+	s.Cmd = exec.Command(binary, s.arguments...)
+	s.Env = append(os.Environ(), "NATS_PASSWORD=secret")
+	dt.Check(tb, s.Start())
+	eventually(tb, func() error {
+		connection, err := net.Dial("tcp", s.address)
+		if err != nil {
+			return err
+		}
+		return connection.Close()
+	})
+}
+
+func (s *natsServer) restartWith(tb testing.TB, settingsFile string) {
+	s.kill()
+	s.arguments[0] = "--config=" + settingsFile
+	s.start(tb)
+}
+
+// node is a replica that can be killed and started again.
+type node struct {
+	atomic.Pointer[process]
+	dir       string
+	arguments []string
+	links     []*link
+}
+
+func (n *node) start(tb testing.TB) { n.Store(start(tb, n.arguments...)) }
+
+func (n *node) client() pb.EngineClient { return n.Load().client }
+
+// testCluster is real processes on the loopback interface, with the NATS settings that we ship.
+type testCluster struct {
+	server.Cluster
+	tb      testing.TB
+	servers []*natsServer
+	nodes   []*node
+	// cuttable puts a link into every connection.
+	cuttable bool
+}
+
+func newCluster(tb testing.TB, servers int, cuttable bool) *testCluster {
+	c := &testCluster{tb: tb, cuttable: cuttable}
+	var routes, urls []string
+	for i := range servers {
+		s := &natsServer{address: freeAddress()}
+		_, port, _ := net.SplitHostPort(s.address)
+		s.arguments = []string{"--config=../../deploy/nats.conf", "--addr=127.0.0.1", "--port=" + port, "--store_dir=" + tb.TempDir(), fmt.Sprint("--name=nats", i)}
+		c.servers, routes, urls = append(c.servers, s), append(routes, freeAddress()), append(urls, natsURL(s.address))
+	}
+	c.Cluster = server.Cluster{NATS: strings.Join(urls, ","), Name: "test"}
+	for i, s := range c.servers {
+		var peers []string
+		for j, peer := range c.servers {
+			if i != j {
+				peers = append(peers, "nats://"+c.connect(routes[j], &s.links, &peer.links))
+			}
+		}
+		if servers > 1 {
+			s.arguments = append(s.arguments, "--cluster_name=test", "--cluster=nats://"+routes[i], "--routes="+strings.Join(peers, ","))
+		}
+		if cuttable { // or they would learn of ways around the links
+			s.arguments = append(s.arguments, "--no_advertise", "--cluster_advertise="+freeAddress())
+		}
+		s.start(tb)
+		tb.Cleanup(func() { s.kill() })
+	}
+	return c
+}
+
+func natsURL(address string) string { return "nats://gdsembed:secret@" + address }
+
+// connect returns the way to an address, and gives both ends its link, if it has one.
+func (c *testCluster) connect(address string, near, far *[]*link) string {
+	if !c.cuttable {
+		return address
+	}
+	l := newLink(c.tb, address)
+	*near, *far = append(*near, l), append(*far, l)
+	return l.address
+}
+
+func (c *testCluster) arguments(dir string, own shard.Shard, flags ...string) []string {
+	return append([]string{dir, "--nats=" + c.NATS, "--cluster=" + c.Name, "--shard=" + own.String()}, flags...)
+}
+
+// add starts a node. With no dir, it has no store of its own.
+func (c *testCluster) add(dir string, own shard.Shard, flags ...string) *node {
+	if dir == "" {
+		dir = filepath.Join(c.tb.TempDir(), "store")
+	}
+	n := &node{dir: dir}
+	var urls []string
+	for _, s := range c.servers {
+		urls = append(urls, natsURL(c.connect(s.address, &n.links, &s.links)))
+	}
+	n.arguments = append(c.arguments(dir, own, flags...), "--nats="+strings.Join(urls, ","))
+	n.start(c.tb)
+	c.nodes = append(c.nodes, n)
+	return n
+}
+
+// fill starts every replica of every shard, in the order of the shards. All but the first copy their stores.
+func (c *testCluster) fill(stores []string, replicas int, flags ...string) *testCluster {
+	for number, dir := range stores {
+		for range replicas {
+			c.add(dir, shard.Shard{Number: number, Count: len(stores)}, flags...)
+			dir = ""
+		}
+	}
+	c.awaitCaughtUp()
+	return c
+}
+
+// awaitCaughtUp returns once every node is ready, and has applied all that was written before the call.
+func (c *testCluster) awaitCaughtUp() {
+	c.tb.Helper()
+	var first server.Status
+	eventually(c.tb, func() error {
+		ctx, cancel := context.WithTimeout(c.tb.Context(), 3*time.Second)
+		defer cancel()
+		status, err := c.Status(ctx)
+		if err != nil || len(status.Warnings) > 0 {
+			return fmt.Errorf("%v: %w", status.Warnings, err)
+		}
+		if first.Shards == nil {
+			first = status
+		}
+		ready := 0
+		for number, s := range status.Shards {
+			for _, r := range s.Replicas {
+				if r.Ready && s.Head-r.Lag >= first.Shards[number].Head {
+					ready++
+				}
+			}
+		}
+		if ready != len(c.nodes) {
+			return fmt.Errorf("not all have caught up: %+v", status)
+		}
+		return nil
+	})
+}
+
+func eventually(tb testing.TB, check func() error) {
+	tb.Helper()
+	err := check()
+	for deadline := time.Now().Add(time.Minute); err != nil && time.Now().Before(deadline); err = check() {
+		time.Sleep(50 * time.Millisecond)
+	}
+	dt.Check(tb, err)
+}
+
+// refusal returns what a gdsserve says that does not start.
+func refusal(tb testing.TB, arguments ...string) string {
+	ctx, cancel := context.WithTimeout(tb.Context(), time.Minute)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, os.Args[0], append([]string{"--listen=127.0.0.1:0"}, arguments...)...)
+	cmd.Env = append(os.Environ(), "BE_THE_SERVER=1")
+	output, err := cmd.CombinedOutput()
+	if err == nil || ctx.Err() != nil {
+		tb.Errorf("gdsserve %v was not refused", arguments)
+	}
+	return string(output)
+}
+
+const testWidth = 8
+
+// testTokens gives each version of each document tokens of its own, which fp16 holds exactly.
+func testTokens(id, version int64) []float32 {
+	random := rand.New(rand.NewPCG(uint64(id), uint64(version)))
+	values := make([]float32, testWidth*(1+random.IntN(5)))
+	for i := range values {
+		values[i] = float32(random.IntN(2048)-1024) / 1024
+	}
+	return values
+}
+
+func testVectors(version int64, ids ...int64) *pb.Vectors {
+	v := &pb.Vectors{Bow: &pb.Matrix{Width: testWidth}}
+	for _, id := range ids {
+		values := testTokens(id, version)
+		v.Bow.Values, v.Lengths = append(v.Bow.Values, view.Bytes(values)...), append(v.Lengths, int32(len(values)/testWidth))
+	}
+	return v
+}
+
+func numbers(ids ...int64) *pb.Ids { return &pb.Ids{Numbers: ids} }
+
+func firstIDs(count int64) (ids []int64) {
+	for i := range count {
+		ids = append(ids, i)
+	}
+	return ids
+}
+
+// shardStores makes a store for each shard, with version 0 of its part of some documents.
+func shardStores(tb testing.TB, shards int, options index.WriteOptions, ids []int64) (dirs []string) {
+	for number := range shards {
+		dir := filepath.Join(tb.TempDir(), "store")
+		w, err := index.Create(dir, index.Shape{BOW: testWidth}, options)
+		dt.Check(tb, err)
+		others := func(id int64) bool { return shard.Of(strconv.FormatInt(id, 10), shards) != number }
+		for _, id := range slices.DeleteFunc(slices.Clone(ids), others) {
+			doc := index.Document{ID: id}
+			if options.Named {
+				doc.Name = strconv.FormatInt(id, 10)
+			}
+			doc.BOW, err = index.Halves(nil, testTokens(id, 0))
+			dt.Check(tb, errors.Join(err, w.Put(doc)))
+		}
+		dt.Check(tb, w.Commit(tb.Context()))
+		dirs = append(dirs, dir)
+	}
+	return dirs
+}

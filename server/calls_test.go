@@ -1,0 +1,212 @@
+package server
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/gdsembed/gdsembed/server/internal/check"
+
+	"connectrpc.com/connect"
+	"connectrpc.com/grpcreflect"
+	"github.com/gdsembed/gdsembed/index"
+	dt "github.com/gdsembed/gdsembed/internal/devicetest"
+	"github.com/gdsembed/gdsembed/server/pb"
+	"google.golang.org/protobuf/proto"
+)
+
+func TestJSONRoutes(t *testing.T) {
+	r := newRig(t, Options{})
+	r.expect("POST /search", `{"bow": [[1, 0], [0, 2]], "top_k": 2}`, 200, `{"hits":[{"doc":"d9","score":11},{"doc":"d8","score":10}]}`)
+	r.expect("POST /search", `{"bow": [[1, 0]], "only": ["d1", "d2", "x"], "exclude": ["d2"]}`, 200, `{"hits":[{"doc":"d1","score":1}]}`)
+	r.expect("POST /search", `{"bow": [[1, 0]], "only": []}`, 200, `{"hits":[]}`)
+	r.expect("POST /put", `{"documents": [{"id": 7, "bow": [[50, 0], [0, 0]]}, {"id": "<empty>", "bow": []}]}`, 200, `{"put":2}`)
+	r.expect("POST /search", topQuery, 200, `{"doc":"7","score":50}`)
+	r.expect("POST /rerank", `{"bow": [[1, 0]], "candidates": ["<empty>", "x", 7], "skip_missing": true}`, 200, `[{"doc":"7","score":50},{"doc":"\u003cempty\u003e","score":0}]`)
+	r.expect("POST /delete", `{"ids": [7, "x"], "skip_missing": true}`, 200, `{"present":[true,false]}`)
+	r.expect("POST /put", `{"documents": [{"id": "d0", "bow": []}]}`, 200, "")
+	r.expect("POST /put", `{"documents": []}`, 200, "")
+	r.expect("POST /search", topQuery, 200, `"d9"`)
+	r.expect("GET /info", "", 200, `"documents":11`)
+	for _, want := range []string{
+		`gdsembed_call_seconds_count{call="put",code="200"} 3`, `gdsembed_request_seconds_count{code="200"} 1`, "gdsembed_generation 4",
+		"gdsembed_segments ", `gdsembed_stage_seconds_count{stage="io"}`, "gdsembed_search_recall 0", "gdsembed_refresh_failures_total 0",
+	} {
+		r.await("GET /metrics", "", 200, want)
+	}
+}
+
+func TestABadRequestNamesItsFieldAndChangesNothing(t *testing.T) {
+	r := newRig(t, Options{})
+	good := `{"id": "new", "bow": [[1, 1]]}, `
+	for _, c := range []struct {
+		route, body string
+		status      int
+		want        string
+	}{
+		{"/search", ``, 400, "body"},
+		{"/search", `{}`, 400, "bow"},
+		{"/search", `{"cls": [1]}`, 400, "bow"},
+		{"/search", `{"bow": [[1, 0]]} {}`, 400, "more than one"},
+		{"/search", `{"bow": [1, 0]}`, 400, "bow"},
+		{"/search", `{"bow": [[1, null]]}`, 400, "bow"},
+		{"/search", `{"bow": [[1, 1e9]]}`, 400, "bow"},
+		{"/search", `{"bow": [[1, 1e99]]}`, 400, "bow"},
+		{"/search", `{"bow": [[1, 0, 0]]}`, 400, "bow has width 3"},
+		{"/search", `{"bow": [[1, 0], [1], [1, 0, 0]]}`, 400, "bow"},
+		{"/search", `{"bow": [` + strings.Repeat("[1,0],", 1024) + `[1,0]]}`, 400, "bow"},
+		{"/search", `{"bow": [[1, 0]], "top_k": -1}`, 400, "top_k"},
+		{"/search", `{"bow": [[1, 0]], "top_k": 9223372036854775807}`, 400, "top_k"},
+		{"/search", `{"bow": [[1, 0]], "top_k": "3"}`, 400, "top_k"},
+		{"/search", `{"bow": [[1, 0]], "shortlist": 1000000}`, 400, "shortlist"},
+		{"/search", `{"bow": [[1, 0]], "cls_weight": 2}`, 400, "cls_weight"},
+		{"/search", `{"bow": [[1, 0]], "only": [true]}`, 400, "only"},
+		{"/search", `{"bow": [[1, 0]], "filter": []}`, 400, "filter"},
+		{"/search", `{"bow": [` + strings.Repeat("[],", maxItems) + `[]]}`, 413, "limit"},
+		{"/rerank", `{"bow": [[1, 0]], "candidates": ["d1", "x"]}`, 404, "candidates"},
+		{"/rerank", `{"bow": [[1, 0]], "candidates": ["d1"], "depth": -1}`, 400, "depth"},
+		{"/rerank", `{"bow": [[1, 0]], "candidates": ["d1"], "shortlist": 5}`, 400, "top_k"},
+		{"/put", `{}`, 400, "documents"},
+		{"/put", `{"documents": [` + good + `{"bow": [[1, 1]]}]}`, 400, "documents[1]: invalid input: id"},
+		{"/put", `{"documents": [` + good + `{"id": "a"}]}`, 400, "documents[1]"},
+		{"/put", `{"documents": [` + good + `{"id": "a", "bow": [[1]]}]}`, 400, "documents[1]"},
+		{"/put", `{"documents": [` + good + `{"id": "a", "bow": [[1, 1e6]]}]}`, 400, "bow"},
+		{"/put", `{"documents": [` + good + `{"id": "a\n", "bow": []}]}`, 400, "id"},
+		{"/put", `{"documents": [` + good + `{"id": "new", "bow": []}]}`, 400, "twice"},
+		{"/put", `{"documents": [{"id": "a", "cls": [1], "bow": [[1, 1]]}]}`, 400, "cls"},
+		{"/put", strings.Repeat(" ", maxJSONPutBytes+1), 413, "16 MiB"},
+		{"/delete", `{}`, 400, "ids"},
+		{"/delete", `{"ids": ["d1", "x"]}`, 404, "ids"},
+		{pb.EngineSearchProcedure, `{"queries": {"bow": {"values": "AAAA", "width": 2}}}`, 400, "bow has 3 bytes"},
+		{pb.EngineSearchProcedure, `{"queries": {"bow": {"width": -2}}}`, 400, "bow"},
+		{pb.EngineSearchProcedure, `{"queries": {"bow": {"width": 2}, "lengths": [1]}}`, 400, "length"},
+		{pb.EngineSearchProcedure, `{"filter": {}}`, 400, "filter"},
+		{pb.EngineGetProcedure, `{"ids": {"numbers": [1], "names": ["d1"]}}`, 400, "ids"},
+		{pb.EngineSnapshotProcedure, `{}`, 403, "no folder"},
+		{pb.EngineSnapshotProcedure, `{"path": "/tmp/x"}`, 400, "path"},
+	} {
+		r.expect("POST "+c.route, c.body, c.status, c.want)
+	}
+	r.expect("GET /info", "", 200, `"generation":1,`)
+}
+
+func TestGRPCWithHealthAndReflection(t *testing.T) {
+	snapshots := filepath.Join(t.TempDir(), "snapshots")
+	r := newRig(t, Options{SnapshotDir: snapshots})
+	transport := &http.Transport{Protocols: new(http.Protocols)}
+	transport.Protocols.SetUnencryptedHTTP2(true)
+	defer transport.CloseIdleConnections()
+	r.web = &http.Client{Transport: transport}
+	client := pb.NewEngineClient(r.web, r.url(""), connect.WithGRPC())
+
+	queries := tokens(2, 1, 0, -1, 0)
+	queries.Lengths = []int32{1, 1}
+	hits, err := client.Search(t.Context(), &pb.SearchRequest{Queries: queries, TopK: 2})
+	dt.Check(t, err)
+	if want := (&pb.Hits{Ids: &pb.Ids{Names: []string{"d9", "d8", "d0", "d1"}}, Scores: []float32{9, 8, 0, -1}, Lengths: []int32{2, 2}}); !proto.Equal(hits, want) {
+		t.Errorf("got %v", hits)
+	}
+	_, err = client.Get(t.Context(), &pb.GetRequest{Ids: &pb.Ids{Names: []string{"x"}}})
+	if failure, ok := errors.AsType[*connect.Error](err); !ok || failure.Code() != connect.CodeNotFound || failure.Meta().Get(classHeader) != "not_found" {
+		t.Errorf("an unknown id: %v", err)
+	}
+	_, err = client.Get(t.Context(), &pb.GetRequest{Ids: &pb.Ids{Names: make([]string, 8*check.MaxIDs)}})
+	if connect.CodeOf(err) != connect.CodeInvalidArgument {
+		t.Errorf("too many ids: %v", err)
+	}
+	snapshot, err := client.Snapshot(t.Context(), new(pb.SnapshotRequest))
+	dt.Check(t, err)
+	copied, err := index.Open(filepath.Join(snapshots, snapshot.Name))
+	dt.Check(t, errors.Join(err, copied.Close()))
+
+	r.expect("POST /grpc.health.v1.Health/Check", "{}", 200, "SERVING")
+	stream := grpcreflect.NewClient(r.web, r.url(""), connect.WithGRPC()).NewStream(t.Context())
+	services, err := stream.ListServices()
+	_, fileErr := stream.FileContainingSymbol(pb.EngineName)
+	_, closeErr := stream.Close()
+	if err = errors.Join(err, fileErr, closeErr); err != nil || !slices.Contains(services, pb.EngineName) {
+		t.Errorf("reflection gives %v, %v", services, err)
+	}
+}
+
+func TestTokens(t *testing.T) {
+	r := newRig(t, Options{ReadTokens: []string{"reader"}, WriteTokens: []string{"writer"}})
+	for _, c := range []struct {
+		route, body                string
+		stranger, reader, byWriter int
+	}{
+		{"POST /search", topQuery, 401, 200, 200},
+		{"GET /info", "", 401, 200, 200},
+		{"GET /metrics", "", 401, 200, 200},
+		{"POST " + pb.EngineGetProcedure, "{}", 401, 200, 200},
+		{"POST /put", putBody("a", 1), 401, 403, 200},
+		{"POST /delete", `{"ids": ["a"]}`, 401, 403, 200},
+		{"POST " + pb.EnginePutProcedure, "{}", 401, 403, 200},
+		{"POST " + pb.EngineDeleteProcedure, "{}", 401, 403, 200},
+		{"POST " + pb.EngineCompactProcedure, "{}", 401, 403, 200},
+		{"GET /readyz", "", 200, 200, 200},
+	} {
+		for header, status := range map[string]int{"": c.stranger, "Bearer ": c.stranger, "Bearer write": c.stranger, "Basic writer": c.stranger, "bearer reader": c.reader} {
+			r.expect(c.route, c.body, status, "", "Authorization", header)
+		}
+		r.expect(c.route, c.body, c.byWriter, "", "Authorization", "Bearer writer")
+	}
+	r.expect("GET /healthz", "", 200, "{}")
+	newRig(t, Options{}).expect("POST /put", putBody("a", 1), 403, "another origin", "Sec-Fetch-Site", "cross-site")
+}
+
+// exposed is a listener on the loopback interface that claims to be on every interface.
+type exposed struct{ net.Listener }
+
+func (exposed) Addr() net.Addr { return &net.TCPAddr{IP: net.IPv4zero} }
+
+func TestItRefusesToBeOpenToOtherMachines(t *testing.T) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	dt.Check(t, err)
+	if err := newRig(t, Options{}).Serve(t.Context(), exposed{listener}); !errors.Is(err, index.ErrInvalid) {
+		t.Errorf("without tokens: %v", err)
+	}
+	for _, options := range []Options{{AllowAnonymous: true}, {ReadTokens: []string{"t"}}} {
+		dt.Check(t, newRig(t, options).checkExposure(exposed{}.Addr()))
+	}
+}
+
+// FuzzRequests holds that no body gives a panic or a server error, or keeps any of the server's memory.
+func FuzzRequests(f *testing.F) {
+	routes := []string{"/search", "/rerank", "/put", "/delete", pb.EngineSearchProcedure, pb.EngineRerankProcedure,
+		pb.EnginePutProcedure, pb.EngineDeleteProcedure, pb.EngineGetProcedure, pb.EngineExplainProcedure}
+	query, ids := tokens(2, 1, 0), &pb.Ids{Names: []string{"d1"}}
+	seeds := [][]byte{[]byte(topQuery), []byte(`{"bow": [[1, 0]], "candidates": ["d1", 2]}`), []byte(putBody("a", 1)), []byte(`{"ids": ["a"]}`)}
+	for _, message := range []proto.Message{
+		&pb.SearchRequest{Queries: query, Only: ids, TopK: 3}, &pb.RerankRequest{Queries: query, Candidates: ids, Lengths: []int32{1}},
+		&pb.PutRequest{Ids: ids, Documents: query}, &pb.DeleteRequest{Ids: &pb.Ids{Numbers: []int64{3}}}, &pb.GetRequest{Ids: ids}, &pb.ExplainRequest{Query: query, Id: ids},
+	} {
+		encoded, err := proto.Marshal(message)
+		dt.Check(f, err)
+		seeds = append(seeds, encoded)
+	}
+	for route, seed := range seeds {
+		f.Add(uint8(route), seed)
+	}
+	r := newRig(f, Options{})
+	handler := r.routes()
+	f.Fuzz(func(t *testing.T, route uint8, body []byte) {
+		request := httptest.NewRequest(http.MethodPost, routes[int(route)%len(routes)], bytes.NewReader(body))
+		request.Header.Set("Content-Type", "application/proto")
+		if bytes.HasPrefix(body, []byte("{")) {
+			request.Header.Set("Content-Type", "application/json")
+		}
+		answer := httptest.NewRecorder()
+		handler.ServeHTTP(answer, request)
+		if held := r.admission.smallMemory.taken.Load() + r.admission.otherMemory.taken.Load(); answer.Code >= 500 || held != 0 {
+			t.Error(fmt.Sprint(answer.Code, " ", answer.Body), held)
+		}
+	})
+}

@@ -1,0 +1,169 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/gdsembed/gdsembed/internal/flat"
+	"github.com/gdsembed/gdsembed/internal/invalid"
+	"github.com/gdsembed/gdsembed/internal/shard"
+	"github.com/gdsembed/gdsembed/server/internal/cluster"
+	"github.com/gdsembed/gdsembed/server/internal/failure"
+	"github.com/nats-io/nats.go"
+)
+
+// Cluster says how to reach a cluster.
+type Cluster struct {
+	// NATS is the URLs of its NATS servers, between commas. They may hold a user and a password, or a token.
+	NATS string
+	// Name tells it from other clusters on those servers.
+	Name string
+	// CredentialsFile has a NATS user's JWT and seed.
+	CredentialsFile string
+	// CAFile has the certificates to trust, and CertificateFile and KeyFile the client's own.
+	CAFile, CertificateFile, KeyFile string
+}
+
+func (c Cluster) natsOptions() []nats.Option {
+	var options []nats.Option
+	if c.CredentialsFile != "" {
+		options = append(options, nats.UserCredentials(c.CredentialsFile))
+	}
+	if c.CAFile != "" {
+		options = append(options, nats.RootCAs(c.CAFile))
+	}
+	if c.CertificateFile != "" {
+		options = append(options, nats.ClientCert(c.CertificateFile, c.KeyFile))
+	}
+	return options
+}
+
+// Replica says which part of a cluster a server is.
+type Replica struct {
+	Cluster
+	// Shard is one of Shards, counting from 0.
+	Shard, Shards int
+	// LogCopies is the number of NATS servers that keep a new log: 3 by default, or 1 on a lone server.
+	LogCopies int
+	// KeepLog is the least time that a write stays in the log: an hour by default. A replica that is away
+	// for longer may have to copy a peer's store.
+	KeepLog time.Duration
+	// Address names the server in the cluster's status.
+	Address string
+}
+
+// Join is [Open] for a replica of a cluster. It waits up to a minute for NATS to listen. If there is no
+// store in dir, it waits for a peer and copies that one's. The server takes any request at once, and is
+// ready when it has caught up with the log.
+func Join(ctx context.Context, dir string, options Options, replica Replica) (_ *Server, err error) {
+	if options, err = options.withDefaults(); err != nil {
+		return nil, err
+	}
+	if replica.KeepLog < 0 || replica.LogCopies < 0 || replica.LogCopies > 5 {
+		return nil, invalid.Errorf("a log is kept on 1 to 5 servers, and for no negative time")
+	}
+	connection, err := cluster.Await(ctx, replica.NATS, replica.Name, options.Engine.Logger, replica.natsOptions()...)
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			connection.Close()
+		}
+	}()
+	node, err := connection.Join(ctx, cluster.Config{
+		Dir: dir, Shard: shard.Shard{Number: replica.Shard, Count: replica.Shards},
+		LogCopies: replica.LogCopies, KeepLog: cmp.Or(replica.KeepLog, time.Hour), Address: replica.Address,
+	})
+	if err != nil {
+		return nil, err
+	}
+	s, err := Open(dir, options)
+	if err != nil {
+		return nil, err
+	}
+	if s.calls, err = node.Start(host{&service{s}}); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	s.node = node
+	return s, nil
+}
+
+// host is a server as its node sees it.
+type host struct{ *service }
+
+func (h host) Engine() (*flat.Engine, func()) {
+	e := h.store.use()
+	return e.Engine, e.done
+}
+
+func (h host) Refresh() error { return h.store.refresh() }
+
+func (h host) Health() error { return h.store.health() }
+
+func (h host) Branch(ctx context.Context) (context.Context, func()) {
+	t := &ticket{admission: h.admission}
+	return context.WithValue(ctx, ticketKey{}, t), t.end
+}
+
+func (h host) Admit(ctx context.Context, size int64) (context.Context, func(), error) {
+	ctx, leave := h.Branch(ctx)
+	t := ticketOf(ctx)
+	if !h.admission.forPeers.take(1) {
+		return nil, nil, fmt.Errorf("%w: it has %d calls of other nodes in progress", failure.ErrBusy, h.admission.forPeers.limit)
+	}
+	t.place = &h.admission.forPeers
+	if err := t.reserve(binaryGrowth * size); err != nil {
+		leave()
+		return nil, nil, err
+	}
+	return ctx, leave, nil
+}
+
+func (host) Reserve(ctx context.Context, bytes int64) error { return ticketOf(ctx).reserve(bytes) }
+
+// Status describes a cluster.
+type Status struct {
+	Shards   []ShardStatus `json:"shards"`
+	Warnings []string      `json:"warnings"`
+}
+
+// ShardStatus describes a shard, and those of its replicas that answer.
+type ShardStatus struct {
+	Head     uint64          `json:"head"` // the sequence number of its log's latest entry
+	Replicas []ReplicaStatus `json:"replicas"`
+}
+
+// ReplicaStatus describes a server.
+type ReplicaStatus struct {
+	Address   string `json:"address"`
+	Ready     bool   `json:"ready"`
+	Cause     string `json:"cause,omitempty"` // why it is not
+	Documents int64  `json:"documents"`
+	Lag       uint64 `json:"lag"` // entries of the log that it has yet to apply
+}
+
+// Status asks the cluster's nodes how they are.
+func (c Cluster) Status(ctx context.Context) (Status, error) {
+	connection, err := cluster.Connect(c.NATS, c.Name, slog.New(slog.DiscardHandler), c.natsOptions()...)
+	if err != nil {
+		return Status{}, err
+	}
+	defer connection.Close()
+	reports, heads, warnings, err := connection.Status(ctx)
+	status := Status{Warnings: append([]string{}, warnings...)}
+	for number, head := range heads {
+		s := ShardStatus{Head: head, Replicas: []ReplicaStatus{}}
+		for _, r := range reports {
+			if r.Shard == number {
+				s.Replicas = append(s.Replicas, ReplicaStatus{r.Address, r.Ready, r.Cause, r.Documents, head - min(r.Position, head)})
+			}
+		}
+		status.Shards = append(status.Shards, s)
+	}
+	return status, err
+}

@@ -1,0 +1,155 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/gdsembed/gdsembed/index"
+	"github.com/gdsembed/gdsembed/internal/flat"
+)
+
+// swapPause is how long a write waits before it tries again, while stores are being swapped.
+const swapPause = 20 * time.Millisecond
+
+// change is one request's part of a transaction. It may be applied again, in a later one.
+type change func(*index.Writer) error
+
+// write is a request that waits for its commit.
+type write struct {
+	ctx    context.Context
+	engine *servedEngine // that it was checked against
+	ids    []string
+	apply  change
+	result chan error
+}
+
+// committer makes one commit of all the writes that arrived during the last, so they share its syncs.
+type committer struct {
+	store *followedStore
+	queue chan *write
+	count atomic.Int64
+}
+
+func newCommitter(store *followedStore, o Options) *committer {
+	return &committer{store: store, queue: make(chan *write, writesEach*o.MaxRequests)}
+}
+
+// commit returns once a change to some documents is durable and visible. prepare checks the request
+// against a store. If ctx ends first, the change may still be made.
+func (c *committer) commit(ctx context.Context, ids flat.IDs, prepare func(*flat.Engine) (change, error)) error {
+	for {
+		err := c.attempt(ctx, ids, prepare)
+		if !errors.Is(err, errSwapping) {
+			return err
+		}
+		if c.store.refresh() == nil {
+			continue
+		}
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(swapPause):
+		}
+	}
+}
+
+var errSwapping = errors.New("the store has left its path")
+
+func (c *committer) attempt(ctx context.Context, ids flat.IDs, prepare func(*flat.Engine) (change, error)) (err error) {
+	w := &write{ctx: ctx, engine: c.store.use(), ids: ids.Strings(), result: make(chan error, 1)}
+	defer w.engine.done()
+	if w.apply, err = prepare(w.engine.Engine); err != nil {
+		return err
+	}
+	select {
+	case c.queue <- w:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	select {
+	case err := <-w.result:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (c *committer) run(ctx context.Context) {
+	var waiting []*write
+	for {
+		for len(waiting) == 0 || len(c.queue) > 0 {
+			select {
+			case w := <-c.queue:
+				waiting = append(waiting, w)
+			case <-ctx.Done():
+				return
+			}
+		}
+		var group []*write
+		group, waiting = nextGroup(waiting)
+		c.commitGroup(ctx, group)
+	}
+}
+
+// nextGroup takes the writes that can share a commit, which cannot change a document twice. Those that
+// it leaves come first next time, so none starves.
+func nextGroup(waiting []*write) (group, left []*write) {
+	taken := map[string]bool{}
+	// In a store of numeric ids, 007 is 7. In any other, taking them for one only delays a write.
+	key := func(id string) string { return strings.TrimLeft(id, "0") }
+	for _, w := range waiting {
+		if w.engine != waiting[0].engine || slices.ContainsFunc(w.ids, func(id string) bool { return taken[key(id)] }) {
+			left = append(left, w)
+		} else {
+			group = append(group, w)
+		}
+		for _, id := range w.ids {
+			taken[key(id)] = true
+		}
+	}
+	return group, left
+}
+
+// commitGroup answers every write. If one is refused, the transaction starts again without it, so that
+// it changes nothing.
+func (c *committer) commitGroup(ctx context.Context, group []*write) {
+	for {
+		group = slices.DeleteFunc(group, func(w *write) bool { return w.ctx.Err() != nil })
+		if len(group) == 0 {
+			return
+		}
+		refused := -1
+		err := group[0].engine.Update(ctx, func(writer *index.Writer) error {
+			for i, w := range group {
+				if err := cmp.Or(w.ctx.Err(), w.apply(writer)); err != nil {
+					refused = i
+					return err
+				}
+			}
+			return nil
+		})
+		if refused < 0 {
+			c.answer(group, err)
+			return
+		}
+		group[refused].result <- err
+		group = slices.Delete(group, refused, refused+1)
+	}
+}
+
+func (c *committer) answer(group []*write, err error) {
+	switch {
+	case err == nil:
+		c.count.Add(1)
+	case errors.Is(err, index.ErrReplaced) || errors.Is(err, index.ErrNotStore):
+		err = errors.Join(errSwapping, err)
+	}
+	for _, w := range group {
+		w.result <- err
+	}
+}

@@ -1,0 +1,83 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/gdsembed/gdsembed/index"
+)
+
+// The store is compacted when its dead entries (replaced documents, deleted ones and their deletions)
+// reach a share of the live documents, or when it has too many segments for a lookup to stay fast.
+const (
+	deadShare        = 0.25
+	leastDeadEntries = 256
+	mostSegments     = 64
+	// failurePause follows a failed compaction, whose cause is likely to last.
+	failurePause = 10 * time.Minute
+)
+
+// compactionPolicy compacts the store when that is due. One goroutine uses it.
+type compactionPolicy struct {
+	server    *Server
+	looked    index.Info // the commit that was last looked at
+	notBefore time.Time
+	// lasting is the dead entries that a compaction could not remove, which are those of an adopted file.
+	lasting int64
+}
+
+func (p *compactionPolicy) compactIfDue(ctx context.Context) {
+	s := p.server
+	e := s.store.use()
+	info := e.Info().Store
+	e.done()
+	if info == p.looked || time.Now().Before(p.notBefore) {
+		return
+	}
+	if info.UUID != p.looked.UUID {
+		p.lasting = 0
+	}
+	dead, adopted, err := deadEntries(s.store.dir)
+	if err != nil { // the refresh reports it
+		return
+	}
+	p.looked = info
+	if dead-p.lasting < max(int64(deadShare*float64(info.Documents)), leastDeadEntries) && info.Segments <= mostSegments {
+		return
+	}
+	switch err := s.compact(ctx, index.OrderGiven); {
+	case err == nil && adopted:
+		p.lasting, _, _ = deadEntries(s.store.dir) // with 0, it only compacts once more
+	case errors.Is(err, index.ErrLocked):
+		p.looked.Generation = 0
+	case err != nil && ctx.Err() == nil:
+		p.looked.Generation, p.notBefore = 0, time.Now().Add(failurePause)
+	}
+}
+
+func deadEntries(dir string) (dead int64, adopted bool, err error) {
+	store, err := index.Open(dir)
+	if err != nil {
+		return 0, false, err
+	}
+	for _, segment := range store.Segments() {
+		dead, adopted = dead+segment.Entries, adopted || segment.Adopted
+	}
+	return dead - store.Info().Documents, adopted, store.Close()
+}
+
+func (s *Server) compact(ctx context.Context, order index.Order) error {
+	e := s.store.use()
+	e.done() // a store that is replaced need not stay open for this
+	start := time.Now()
+	s.log.Info("compacting", "segments", e.Info().Store.Segments)
+	if err := e.Compact(ctx, index.CompactOptions{Order: order, BytesPerSecond: s.options.CompactionRate}); err != nil {
+		s.metrics.compactions.WithLabelValues("failed").Inc()
+		s.log.Warn("the compaction failed", "cause", err)
+		return err
+	}
+	s.metrics.compactions.WithLabelValues("done").Inc()
+	s.log.Info("compacted", "seconds", time.Since(start).Seconds())
+	return nil
+}

@@ -1,0 +1,31 @@
+package server
+
+import (
+	"net/http"
+
+	"github.com/gdsembed/gdsembed/server/internal/failure"
+
+	"connectrpc.com/connect"
+)
+
+// classHeader names an error's class, which is finer than its code.
+const classHeader = "Gdsembed-Error"
+
+func connectError(err error) error {
+	o := failure.OutcomeOf(err)
+	wire := connect.NewError(o.Code, err)
+	wire.Meta().Set(classHeader, string(o.Class))
+	return wire
+}
+
+func replyError(w http.ResponseWriter, _ *http.Request, err error) {
+	o := failure.OutcomeOf(err)
+	w.Header().Set(classHeader, string(o.Class))
+	switch o.Status {
+	case http.StatusTooManyRequests, http.StatusServiceUnavailable:
+		w.Header().Set("Retry-After", "1")
+	case http.StatusUnauthorized:
+		w.Header().Set("WWW-Authenticate", "Bearer")
+	}
+	reply(w, o.Status, map[string]string{"error": err.Error()})
+}

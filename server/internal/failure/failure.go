@@ -1,0 +1,87 @@
+// Package failure gives errors their codes and statuses.
+package failure
+
+import (
+	"errors"
+	"net/http"
+
+	"connectrpc.com/connect"
+	"github.com/gdsembed/gdsembed/internal/flat"
+)
+
+// The service's own causes.
+var (
+	ErrBusy            = errors.New("the server is busy")
+	ErrUnavailable     = errors.New("unavailable")
+	ErrTooLarge        = errors.New("the request is too large")
+	ErrSlow            = errors.New("the request did not arrive in time")
+	ErrUnauthenticated = errors.New("no valid token")
+	ErrForbidden       = errors.New("not allowed")
+)
+
+// Outcome is how an error looks on the wire.
+type Outcome struct {
+	Class  flat.Class
+	Code   connect.Code
+	Status int // of the JSON routes, and in the metrics
+}
+
+var ownOutcomes = []struct {
+	err error
+	Outcome
+}{
+	{ErrBusy, Outcome{"busy", connect.CodeResourceExhausted, http.StatusTooManyRequests}},
+	{ErrUnavailable, Outcome{"busy", connect.CodeUnavailable, http.StatusServiceUnavailable}},
+	{ErrTooLarge, Outcome{flat.Invalid, connect.CodeInvalidArgument, http.StatusRequestEntityTooLarge}},
+	{ErrSlow, Outcome{flat.Timeout, connect.CodeDeadlineExceeded, http.StatusRequestTimeout}},
+	{ErrUnauthenticated, Outcome{"access", connect.CodeUnauthenticated, http.StatusUnauthorized}},
+	{ErrForbidden, Outcome{"access", connect.CodePermissionDenied, http.StatusForbidden}},
+}
+
+// clientGone is nginx's status for a client that did not wait for its answer.
+const clientGone = 499
+
+// Relayed is an error from another node.
+type Relayed struct {
+	Outcome
+	Message string
+}
+
+func (r *Relayed) Error() string { return r.Message }
+
+// OutcomeOf returns how an error, or nil, looks on the wire.
+func OutcomeOf(err error) Outcome {
+	if err == nil {
+		return Outcome{Status: http.StatusOK}
+	}
+	if relayed, ok := errors.AsType[*Relayed](err); ok {
+		return relayed.Outcome
+	}
+	for _, own := range ownOutcomes {
+		if errors.Is(err, own.err) {
+			return own.Outcome
+		}
+	}
+	switch class, _ := flat.Classify(err); class {
+	case flat.Invalid, flat.WrongModel:
+		return Outcome{class, connect.CodeInvalidArgument, http.StatusBadRequest}
+	case flat.NotFound:
+		return Outcome{class, connect.CodeNotFound, http.StatusNotFound}
+	case flat.Timeout:
+		return Outcome{class, connect.CodeDeadlineExceeded, http.StatusGatewayTimeout}
+	case flat.Cancelled:
+		return Outcome{class, connect.CodeCanceled, clientGone}
+	case flat.Locked, flat.Replaced, flat.NotStore, flat.Closed, flat.OutOfMemory:
+		return Outcome{class, connect.CodeUnavailable, http.StatusServiceUnavailable}
+	case flat.Corrupt:
+		return Outcome{class, connect.CodeDataLoss, http.StatusInternalServerError}
+	default:
+		return Outcome{class, connect.CodeInternal, http.StatusInternalServerError}
+	}
+}
+
+// Final reports whether an error is the request's own fault, so that another replica would give it too.
+func Final(err error) bool {
+	code := OutcomeOf(err).Code
+	return code == connect.CodeInvalidArgument || code == connect.CodeNotFound
+}

@@ -1,0 +1,83 @@
+package server
+
+import (
+	"context"
+	"net/http"
+	"path"
+	"strings"
+
+	"github.com/gdsembed/gdsembed/server/internal/check"
+
+	"connectrpc.com/connect"
+	"connectrpc.com/grpchealth"
+	"connectrpc.com/grpcreflect"
+	"github.com/gdsembed/gdsembed/server/pb"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+)
+
+// route is how the requests of one path are let in.
+type route struct {
+	call    string // its name in the metrics
+	writes  bool
+	long    bool // only the client's deadline applies
+	maxBody int64
+	refuse  func(http.ResponseWriter, *http.Request, error)
+}
+
+func (s *Server) routes() http.Handler {
+	mux, calls := http.NewServeMux(), s.calls
+	plain := func(pattern string, rt route, handler http.Handler) {
+		rt.call, rt.refuse = path.Base(pattern), replyError
+		mux.Handle(pattern, s.admit(rt, handler))
+	}
+	plain("POST /search", route{maxBody: maxJSONQueryBytes}, jsonHandler(calls, searchJSON))
+	plain("POST /rerank", route{maxBody: maxJSONQueryBytes}, jsonHandler(calls, rerankJSON))
+	plain("POST /put", route{maxBody: maxJSONPutBytes, writes: true}, jsonHandler(calls, putJSON))
+	plain("POST /delete", route{maxBody: maxJSONQueryBytes, writes: true}, jsonHandler(calls, deleteJSON))
+	plain("GET /info", route{}, infoHandler(calls))
+
+	// A compressed request could take far more memory than was set aside for its size.
+	uncompressed := connect.WithCompression("gzip", nil, nil)
+	_, engine := pb.NewEngineHandler(calls, uncompressed, codecs(), connect.WithInterceptors(connect.UnaryInterceptorFunc(finishCall)))
+	errorWriter := connect.NewErrorWriter()
+	refuseCall := func(w http.ResponseWriter, r *http.Request, err error) {
+		_ = errorWriter.Write(w, r, connectError(err)) // fails only if the client has gone
+	}
+	for procedure, rt := range map[string]route{
+		pb.EngineSearchProcedure: {}, pb.EngineRerankProcedure: {}, pb.EngineExplainProcedure: {},
+		pb.EngineGetProcedure: {}, pb.EngineInfoProcedure: {},
+		pb.EnginePutProcedure: {writes: true}, pb.EngineDeleteProcedure: {writes: true},
+		pb.EngineCompactProcedure: {writes: true, long: true}, pb.EngineSnapshotProcedure: {writes: true, long: true},
+	} {
+		rt.call, rt.maxBody, rt.refuse = strings.ToLower(path.Base(procedure)), check.MaxMessageBytes, refuseCall
+		mux.Handle("POST "+procedure, s.admit(rt, engine))
+	}
+
+	// The rest skip admission, so that they answer under overload.
+	small := connect.WithHandlerOptions(uncompressed, connect.WithReadMaxBytes(maxHeaderBytes))
+	mux.Handle(grpchealth.NewHandler(healthChecker{s}, small))
+	mux.HandleFunc("GET /livez", s.healthHandler(s.live))
+	mux.HandleFunc("GET /readyz", s.healthHandler(s.ready))
+	mux.HandleFunc("GET /healthz", s.healthHandler(s.ready))
+	mux.Handle("GET /metrics", s.access.forReaders(promhttp.HandlerFor(s.metrics.registry, promhttp.HandlerOpts{}), replyError))
+	reflector := grpcreflect.NewStaticReflector(pb.EngineName, grpchealth.HealthV1ServiceName)
+	reflect := func(pattern string, handler http.Handler) {
+		mux.Handle(pattern, s.access.forReaders(handler, refuseCall))
+	}
+	reflect(grpcreflect.NewHandlerV1(reflector, small))
+	reflect(grpcreflect.NewHandlerV1Alpha(reflector, small))
+	return mux
+}
+
+// finishCall gives up a call's place before its answer is sent, and gives its error a code.
+func finishCall(call connect.UnaryFunc) connect.UnaryFunc {
+	return func(ctx context.Context, request connect.AnyRequest) (connect.AnyResponse, error) {
+		defer ticketOf(ctx).leavePlace()
+		response, err := call(ctx, request)
+		ticketOf(ctx).failure = err
+		if err != nil {
+			return nil, connectError(err)
+		}
+		return response, nil
+	}
+}
