@@ -1,33 +1,45 @@
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
-VERSION := $(shell sed -n 's/^const version = "\(.*\)"/\1/p' cmd/gdsbench/main.go)
+VERSION := $(shell sed -n 's/^const Version = "\(.*\)"/\1/p' cmd/internal/cli/cli.go)
 
 # CUDA=1 builds for the GPU and CUDA=0 for the host. The default is 1 where there is both a
 # toolkit to build with and a driver to run on.
 CUDA ?= $(shell scripts/cuda-env.sh >/dev/null 2>&1 && /sbin/ldconfig -p | grep 'libcuda\.so\.1' >/dev/null && echo 1 || echo 0)
 DIST ?= dist
+PYTHON ?= python3
 WITH_CUDA := flags=$$(scripts/cuda-env.sh) && eval "$$flags" &&
-GPU_TESTED := cufile device gds parse internal/score internal/maxsim cmd/gdsbench
+GPU_TESTED := cufile device gds gds/internal/cache gds/internal/decode parse internal/score internal/maxsim cmd/gdsbench server
 
-.PHONY: run build test test-gpu gpu-binaries lint ptx dist
+.PHONY: run build test test-gpu gpu-binaries wheel lint ptx proto dist
 
 run: build
 	@bin/gdsbench
 
 build:
 ifeq ($(CUDA),1)
-	@echo "building bin/gdsbench for the GPU" >&2
-	@$(WITH_CUDA) go build -tags cuda -o bin/gdsbench ./cmd/gdsbench
+	@echo "building bin/gdsbench and bin/gdsserve for the GPU" >&2
+	@$(WITH_CUDA) go build -tags cuda -o bin/ ./cmd/gdsbench ./cmd/gdsserve
 else
-	@echo "building bin/gdsbench for the host (the GPU build needs a CUDA toolkit and NVIDIA's driver)" >&2
-	@go build -o bin/gdsbench ./cmd/gdsbench
+	@echo "building bin/gdsbench and bin/gdsserve for the host (the GPU build needs a CUDA toolkit and NVIDIA's driver)" >&2
+	@go build -o bin/ ./cmd/gdsbench ./cmd/gdsserve
 endif
 
-test:
+test: wheel
 	go test ./...
+	bin/venv/bin/pip install -q --force-reinstall --no-deps bin/gdsembed-*.whl
+	bin/venv/bin/pytest
 
-test-gpu: gpu-binaries
+wheel: bin/venv/bin/pytest
+	rm -f bin/gdsembed-*.whl
+	bin/venv/bin/pip wheel -q --no-deps -w bin .
+
+bin/venv/bin/pytest:
+	$(PYTHON) -m venv bin/venv
+	bin/venv/bin/pip install -q numpy pytest
+
+test-gpu: gpu-binaries wheel
 	scripts/test-gpu.sh bin/gpu
+	scripts/test-wheel-gpu.sh bin/gdsembed-*.whl
 
 # These need no Go where they run, so they can be built on one machine and run on another.
 gpu-binaries:
@@ -41,6 +53,9 @@ lint:
 
 ptx:
 	scripts/ptx.sh
+
+proto:
+	cd server/pb && buf generate
 
 dist:
 	mkdir -p $(DIST)

@@ -1,0 +1,134 @@
+package main
+
+// #include "private.h"
+import "C"
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+
+	"github.com/gdsembed/gdsembed/gds"
+	"github.com/gdsembed/gdsembed/internal/flat"
+)
+
+type engine struct {
+	*flat.Engine
+	log *warningLog
+}
+
+// warningLog is a slog.Handler. It keeps the latest faults that did not stop an engine's commits, until
+// a call that writes can report them.
+type warningLog struct {
+	slog.Handler
+	linesMu sync.Mutex
+	lines   []string
+}
+
+func (*warningLog) Enabled(_ context.Context, level slog.Level) bool { return level >= slog.LevelWarn }
+
+func (l *warningLog) Handle(_ context.Context, record slog.Record) error {
+	const kept = 16
+	l.linesMu.Lock()
+	defer l.linesMu.Unlock()
+	for attribute := range record.Attrs {
+		if attribute.Key == "warning" {
+			l.lines = append(l.lines[max(len(l.lines)+1-kept, 0):], attribute.Value.String())
+		}
+	}
+	return nil
+}
+
+func (l *warningLog) take() []string {
+	l.linesMu.Lock()
+	defer l.linesMu.Unlock()
+	lines := l.lines
+	l.lines = nil
+	return lines
+}
+
+//export gds_open
+func gds_open(out *C.gds_call, path, options *C.text_in) C.gds_status {
+	return start(out, func(c *call) error {
+		var o struct {
+			Device           string  `json:"device"`
+			IO               string  `json:"io"`
+			Model            string  `json:"model"`
+			Buffered         bool    `json:"buffered"`
+			SkipChecksums    bool    `json:"skip_checksums"`
+			CacheBytes       int64   `json:"cache_bytes"`
+			ArenaBytes       int64   `json:"arena_bytes"`
+			PoolBytes        *int64  `json:"pool_bytes"`
+			MergeGap         *int64  `json:"merge_gap"`
+			Depth            int     `json:"io_depth"`
+			Queues           int     `json:"queues"`
+			ReadTimeout      seconds `json:"read_timeout"`
+			WriteWait        seconds `json:"write_wait"`
+			ManualRetraining bool    `json:"manual_retraining"`
+			Workers          int     `json:"workers"`
+			CPUs             []int   `json:"cpus"`
+		}
+		if err := parseOptions(options, &o); err != nil {
+			return err
+		}
+		home, err := homeOn(o.Device)
+		if err != nil {
+			return err
+		}
+		e := &engine{log: &warningLog{Handler: slog.DiscardHandler}}
+		e.Engine, err = flat.Open(C.GoString(path), gds.Options{
+			SharedDevice: home.Device, IO: o.IO, Model: o.Model, Buffered: o.Buffered, SkipChecksums: o.SkipChecksums,
+			CacheBytes: o.CacheBytes, ArenaBytes: o.ArenaBytes, PoolBytes: o.PoolBytes, MergeGap: o.MergeGap,
+			Depth: o.Depth, Queues: o.Queues, ReadTimeout: o.ReadTimeout.duration(), WriteWait: o.WriteWait.duration(),
+			ManualRetraining: o.ManualRetraining, Workers: o.Workers, CPUs: o.CPUs,
+			Logger: slog.New(e.log),
+		})
+		if err == nil {
+			c.handle = register(e)
+		}
+		return err
+	})
+}
+
+// onEngine starts a call on an engine.
+func onEngine(out *C.gds_call, handle C.gds_handle, work func(*call, *engine) error) C.gds_status {
+	return start(out, func(c *call) error {
+		e, err := lookup[*engine](handle, "engine")
+		if err != nil {
+			return err
+		}
+		return work(c, e)
+	})
+}
+
+// onIDs starts a call on some of an engine's documents.
+func onIDs(out *C.gds_call, handle C.gds_handle, given *C.ids_in, work func(*call, *engine, flat.IDs) error) C.gds_status {
+	return onEngine(out, handle, func(c *call, e *engine) error {
+		ids, err := idsOf(given)
+		if err != nil {
+			return err
+		}
+		return work(c, e, ids)
+	})
+}
+
+// onKnown is onIDs with the engine's own numbers, for documents that must exist.
+func onKnown(out *C.gds_call, handle C.gds_handle, given *C.ids_in, work func(*call, *engine, []int64) error) C.gds_status {
+	return onIDs(out, handle, given, func(c *call, e *engine, ids flat.IDs) error {
+		numbers, err := e.KnownNumbers(ids)
+		if err != nil {
+			return err
+		}
+		return work(c, e, numbers)
+	})
+}
+
+//export gds_info
+func gds_info(out *C.gds_call, handle C.gds_handle) C.gds_status {
+	return onEngine(out, handle, func(c *call, e *engine) error { return c.setJSON(e.Info()) })
+}
+
+//export gds_stats
+func gds_stats(out *C.gds_call, handle C.gds_handle) C.gds_status {
+	return onEngine(out, handle, func(c *call, e *engine) error { return c.setJSON(e.Stats()) })
+}

@@ -1,0 +1,102 @@
+package main
+
+// #include "private.h"
+import "C"
+
+import (
+	"cmp"
+	"errors"
+
+	"github.com/gdsembed/gdsembed/gds"
+	"github.com/gdsembed/gdsembed/internal/flat"
+	"github.com/gdsembed/gdsembed/internal/half"
+	"github.com/gdsembed/gdsembed/internal/invalid"
+)
+
+//export gds_read
+func gds_read(out *C.gds_call, handle C.gds_handle, given *C.ids_in, how C.int32_t) C.gds_status {
+	if how == C.GDS_READ_CACHE_QUERY {
+		return onIDs(out, handle, given, (*call).readCached)
+	}
+	return onKnown(out, handle, given, func(c *call, e *engine, ids []int64) error {
+		read := e.Read
+		switch how {
+		case C.GDS_READ_PACKED:
+		case C.GDS_READ_PADDED:
+			read = e.ReadPadded
+		case C.GDS_READ_NO_EVICT:
+			read = e.Cache().ReadNoEvict
+		case C.GDS_READ_CACHE_LOOKUP:
+			read = e.Cache().Lookup
+		default:
+			return invalid.Errorf("%d is no way to read", how)
+		}
+		batch, err := read(c.ctx, ids)
+		if err != nil {
+			return err
+		}
+		return c.setBatch(e, batch, how == C.GDS_READ_PADDED)
+	})
+}
+
+func (c *call) readCached(e *engine, ids flat.IDs) error {
+	numbers, err := e.Numbers(ids)
+	if err != nil {
+		return err
+	}
+	batch, _, err := e.Cache().Query(c.ctx, numbers)
+	if err != nil {
+		return err
+	}
+	cached := batch.IDs // in the order of numbers
+	for _, number := range numbers {
+		hit := len(cached) > 0 && cached[0] == number
+		if hit {
+			cached = cached[1:]
+		}
+		c.flags = append(c.flags, hit)
+	}
+	return c.setBatch(e, batch, false)
+}
+
+// setBatch makes tensors that own the batch's memory.
+func (r *result) setBatch(e *engine, batch *gds.Batch, padded bool) error {
+	r.lengths = batch.Lengths
+	documents, width := int64(len(batch.Lengths)), int64(e.Shape.BOW)
+	var clsErr, bowErr error
+	if e.Shape.CLS > 0 {
+		r.cls, clsErr = export(e.Device(), batch.CLS, fp16, documents, int64(e.Shape.CLS))
+	}
+	if width > 0 && padded {
+		r.bow, bowErr = export(e.Device(), batch.BOW, fp16, documents, int64(batch.PadTo), width)
+	} else if width > 0 {
+		r.bow, bowErr = export(e.Device(), batch.BOW, fp16, batch.BOW.Size()/half.Bytes/width, width)
+	}
+	return errors.Join(clsErr, bowErr)
+}
+
+//export gds_lengths
+func gds_lengths(out *C.gds_call, handle C.gds_handle, given *C.ids_in) C.gds_status {
+	return onKnown(out, handle, given, func(c *call, e *engine, ids []int64) (err error) {
+		c.lengths, err = e.Lengths(ids)
+		return err
+	})
+}
+
+//export gds_read_into
+func gds_read_into(out *C.gds_call, handle C.gds_handle, given *C.ids_in, clsTensor, bowTensor *C.tensor_in) C.gds_status {
+	return onKnown(out, handle, given, func(c *call, e *engine, ids []int64) error {
+		cls, clsErr := borrowRows(clsTensor, "cls", e.Shape.CLS, fp16)
+		bow, bowErr := borrowRows(bowTensor, "bow", e.Shape.BOW, fp16)
+		if err := cmp.Or(clsErr, bowErr); err != nil {
+			return err
+		}
+		into := gds.Matrices{CLS: cls.Data, BOW: bow.Data}
+		if len(bow.Shape) == 3 {
+			into.PadTo = int(bow.Shape[1])
+		}
+		err := e.ReadInto(c.ctx, ids, &into)
+		c.lengths = into.Lengths
+		return err
+	})
+}

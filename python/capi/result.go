@@ -1,0 +1,93 @@
+package main
+
+// #include "private.h"
+import "C"
+
+import (
+	"encoding/json"
+	"strings"
+	"unsafe"
+
+	"github.com/gdsembed/gdsembed/internal/flat"
+	"github.com/gdsembed/gdsembed/internal/view"
+)
+
+// result is what a call gives back, before it is copied to C's memory.
+type result struct {
+	ids      flat.IDs
+	lengths  []int32
+	scores   []float32
+	flags    []bool
+	handle   C.gds_handle
+	json     []byte
+	cls, bow *C.gds_tensor
+	warnings []string
+}
+
+func (r *result) setHits(h flat.Hits, err error) error {
+	r.ids, r.lengths, r.scores, r.flags = h.IDs, h.Lengths, h.Scores, h.Scored
+	return err
+}
+
+func (r *result) setJSON(value any) (err error) {
+	r.json, err = json.Marshal(value)
+	return err
+}
+
+func (r *result) warn(warning error) { r.warnings = append(r.warnings, warning.Error()) }
+
+var statuses = map[flat.Class]C.gds_status{
+	flat.Invalid: C.GDS_INVALID, flat.NotFound: C.GDS_NOT_FOUND, flat.NotCached: C.GDS_NOT_CACHED,
+	flat.Corrupt: C.GDS_CORRUPT, flat.Closed: C.GDS_CLOSED, flat.Timeout: C.GDS_TIMEOUT,
+	flat.Cancelled: C.GDS_CANCELLED, flat.Locked: C.GDS_LOCKED, flat.Exists: C.GDS_EXISTS,
+	flat.NotStore: C.GDS_NOT_STORE, flat.Replaced: C.GDS_REPLACED, flat.WrongModel: C.GDS_WRONG_MODEL,
+	flat.Version: C.GDS_VERSION, flat.NoGPU: C.GDS_NO_GPU, flat.OutOfMemory: C.GDS_OUT_OF_MEMORY,
+	flat.Device: C.GDS_DEVICE, flat.System: C.GDS_SYSTEM, flat.Other: C.GDS_OTHER,
+}
+
+func (r *result) deliver(out *C.gds_call, err error) C.gds_status {
+	out.cls, out.bow = r.cls, r.bow // also after a failure, for gds_end to free
+	if len(r.warnings) > 0 {
+		out.warnings = C.CString(strings.Join(r.warnings, "\n"))
+	}
+	if err != nil {
+		class, errno := flat.Classify(err)
+		out.message, out.error_number = C.CString(err.Error()), C.int32_t(errno)
+		return statuses[class]
+	}
+	out.handle = r.handle
+	if r.json != nil {
+		out.json = C.CString(string(r.json))
+	}
+	out.ids = C.gds_ids{buffer: copyOut(r.ids.Numbers)}
+	if r.ids.Names != nil {
+		out.ids = C.gds_ids{buffer: copyOut(flat.JoinNames(r.ids.Names)), strings: 1}
+	}
+	out.lengths, out.scores, out.flags = copyOut(r.lengths), copyOut(r.scores), copyOut(r.flags)
+	return C.GDS_OK
+}
+
+func copyOut[T any](values []T) C.gds_buffer {
+	if len(values) == 0 {
+		return C.gds_buffer{}
+	}
+	bytes := view.Bytes(values)
+	return C.gds_buffer{data: C.CBytes(bytes), bytes: C.int64_t(len(bytes))}
+}
+
+func freeResults(out *C.gds_call) {
+	for _, memory := range []unsafe.Pointer{
+		unsafe.Pointer(out.message), unsafe.Pointer(out.warnings), unsafe.Pointer(out.json),
+		out.ids.buffer.data, out.lengths.data, out.scores.data, out.flags.data,
+	} {
+		if memory != nil {
+			C.free(memory)
+		}
+	}
+	for _, tensor := range []*C.gds_tensor{out.cls, out.bow} {
+		if tensor != nil {
+			C.delete_tensor(tensor)
+		}
+	}
+	*out = C.gds_call{}
+}

@@ -1,0 +1,160 @@
+package main
+
+// #include "private.h"
+import "C"
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+
+	"github.com/gdsembed/gdsembed/gds"
+	"github.com/gdsembed/gdsembed/index"
+	"github.com/gdsembed/gdsembed/internal/flat"
+)
+
+// writer is a new store. The lock makes it safe for any thread.
+type writer struct {
+	writerMu sync.Mutex
+	*index.Writer
+}
+
+func (w *writer) Close() error {
+	w.writerMu.Lock()
+	defer w.writerMu.Unlock()
+	return w.Abort()
+}
+
+func onWriter(out *C.gds_call, handle C.gds_handle, work func(*call, *index.Writer) error) C.gds_status {
+	return start(out, func(c *call) error {
+		w, err := lookup[*writer](handle, "writer")
+		if err != nil {
+			return err
+		}
+		w.writerMu.Lock()
+		defer w.writerMu.Unlock()
+		return work(c, w.Writer)
+	})
+}
+
+//export gds_create
+func gds_create(out *C.gds_call, path, options *C.text_in) C.gds_status {
+	return start(out, func(c *call) error {
+		var o struct {
+			Width     int            `json:"width"`
+			CLSWidth  int            `json:"cls_width"`
+			StringIDs bool           `json:"string_ids"`
+			Encoding  index.Encoding `json:"encoding"`
+			Cluster   bool           `json:"cluster"`
+			Model     string         `json:"model"`
+		}
+		if err := parseOptions(options, &o); err != nil {
+			return err
+		}
+		w, err := index.Create(C.GoString(path), index.Shape{CLS: o.CLSWidth, BOW: o.Width},
+			index.WriteOptions{Named: o.StringIDs, Order: flat.Order(o.Cluster), Encoding: o.Encoding, Model: o.Model})
+		if err == nil {
+			c.handle = register(&writer{Writer: w})
+		}
+		return err
+	})
+}
+
+//export gds_write
+func gds_write(out *C.gds_call, handle C.gds_handle, given *C.ids_in, documents *C.vectors_in) C.gds_status {
+	return onWriter(out, handle, func(c *call, w *index.Writer) error {
+		ids, err := idsOf(given)
+		if err != nil {
+			return err
+		}
+		docs, err := vectorsOf(documents).Documents(ids, w.Shape(), w.Named())
+		for i := 0; i < len(docs) && err == nil; i++ {
+			err = cmp.Or(c.ctx.Err(), w.Put(docs[i]))
+		}
+		return err
+	})
+}
+
+//export gds_commit
+func gds_commit(out *C.gds_call, handle C.gds_handle) C.gds_status {
+	return onWriter(out, handle, func(c *call, w *index.Writer) error {
+		err := w.Commit(c.ctx)
+		for _, warning := range w.Warnings() {
+			c.warn(warning)
+		}
+		return err
+	})
+}
+
+// reportLog passes on what the engine has warned of since its last write.
+func (c *call) reportLog(e *engine) { c.warnings = append(c.warnings, e.log.take()...) }
+
+//export gds_put
+func gds_put(out *C.gds_call, handle C.gds_handle, given *C.ids_in, documents *C.vectors_in) C.gds_status {
+	return onIDs(out, handle, given, func(c *call, e *engine, ids flat.IDs) error {
+		defer c.reportLog(e)
+		docs, err := vectorsOf(documents).Documents(ids, e.Shape, e.Named)
+		if err != nil {
+			return err
+		}
+		return e.Put(c.ctx, docs)
+	})
+}
+
+//export gds_delete
+func gds_delete(out *C.gds_call, handle C.gds_handle, given *C.ids_in, skipMissing C.int32_t) C.gds_status {
+	return onIDs(out, handle, given, func(c *call, e *engine, ids flat.IDs) (err error) {
+		defer c.reportLog(e)
+		if skipMissing != 0 {
+			c.flags, err = e.DeleteNamesIfPresent(c.ctx, ids.Strings())
+			return err
+		}
+		c.flags = slices.Repeat([]bool{true}, ids.Len())
+		return e.DeleteNames(c.ctx, ids.Strings())
+	})
+}
+
+//export gds_refresh
+func gds_refresh(out *C.gds_call, handle C.gds_handle) C.gds_status {
+	return onEngine(out, handle, func(_ *call, e *engine) error { return e.Refresh() })
+}
+
+//export gds_compact
+func gds_compact(out *C.gds_call, handle C.gds_handle, options *C.text_in) C.gds_status {
+	return onEngine(out, handle, func(c *call, e *engine) error {
+		var o struct {
+			Cluster        bool           `json:"cluster"`
+			Encoding       index.Encoding `json:"encoding"`
+			BytesPerSecond int64          `json:"bytes_per_second"`
+		}
+		if err := parseOptions(options, &o); err != nil {
+			return err
+		}
+		return e.Compact(c.ctx, index.CompactOptions{
+			Order: flat.Order(o.Cluster), Encoding: o.Encoding, BytesPerSecond: o.BytesPerSecond, Progress: c.progress, Warn: c.warn,
+		})
+	})
+}
+
+//export gds_build_sketch
+func gds_build_sketch(out *C.gds_call, handle C.gds_handle, given *C.vectors_in, options *C.text_in) C.gds_status {
+	return onEngine(out, handle, func(c *call, e *engine) error {
+		var o struct {
+			CLSWeight *float32 `json:"cls_weight"`
+			Centroids int      `json:"centroids"`
+			Workers   int      `json:"workers"`
+		}
+		queries, err := vectorsOf(given).Queries()
+		if err = cmp.Or(err, parseOptions(options, &o)); err != nil {
+			return err
+		}
+		return e.BuildSketch(c.ctx, gds.SketchOptions{
+			Queries: queries, CLSWeight: o.CLSWeight, Centroids: o.Centroids, Workers: o.Workers, Progress: c.progress, Warn: c.warn,
+		})
+	})
+}
+
+//export gds_snapshot
+func gds_snapshot(out *C.gds_call, handle C.gds_handle, path *C.text_in) C.gds_status {
+	return onEngine(out, handle, func(c *call, e *engine) error { return e.Snapshot(c.ctx, C.GoString(path)) })
+}

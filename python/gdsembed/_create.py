@@ -1,0 +1,138 @@
+"""Making a store from a stream of documents."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sized
+from contextlib import closing
+from itertools import chain
+from typing import TYPE_CHECKING, Any
+
+from . import _inputs, _native
+from ._base import IdList
+from ._engine import Encoding, Engine, OpenOptions
+from ._errors import InvalidError
+from ._inputs import Embeddings, Entry, Ids, Vectors
+from ._native import Handle, Path, call
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+# Called with the stage ("writing" or "sketching"), the work done, and all of it if known.
+StageProgress = Callable[[str, int, "int | None"], object]
+
+# Documents go to the library in parts of about so many bytes, or at most so many of them.
+PART_BYTES = 8 << 20
+PART_DOCUMENTS = 4096
+
+
+def _print_progress(stage: str, done: int, total: int | None) -> None:
+    amount = f"{done / total:.0%}" if total else f"{done:,} documents"
+    end = "\n" if done == total else ""
+    print(f"\r{stage} {amount}", end=end, file=sys.stderr, flush=True)
+
+
+def _parts(
+    pairs: Iterable[tuple[Any, Entry]], width: int
+) -> Iterator[tuple[Ids, Vectors]]:
+    names: list[Any] = []
+    entries: list[Entry] = []
+    size = 0
+    for name, entry in pairs:
+        # A generator may fill the same array again for its next document.
+        entry = Entry._make(None if part is None else part.copy() for part in entry)
+        names.append(name.item() if hasattr(name, "item") else name)
+        entries.append(entry)
+        size += sum(part.nbytes for part in entry if part is not None)
+        if size >= PART_BYTES or len(names) >= PART_DOCUMENTS:
+            yield _inputs.ids(names), _inputs.flatten(entries, width, stored=True)
+            names, entries, size = [], [], 0
+    if names:
+        yield _inputs.ids(names), _inputs.flatten(entries, width, stored=True)
+
+
+def _width(rows: _inputs.Array | None) -> int:
+    return 0 if rows is None else int(rows.shape[1])
+
+
+def create(
+    path: Path,
+    ids: IdList,
+    documents: Embeddings = None,
+    *,
+    mask: Any = None,
+    cls: Any = None,
+    encoding: Encoding = "fp16",
+    cluster: bool = True,
+    sketch: bool = True,
+    model: str | None = None,
+    width: int = 0,
+    cls_width: int = 0,
+    string_ids: bool | None = None,
+    progress: StageProgress | bool = False,
+    device: Any = "auto",
+    **options: Unpack[OpenOptions],
+) -> Engine:
+    """Make a store and open it. It appears whole or not at all, and gets its sketch next.
+
+    Args:
+        ids: integers or strings, or None to count from 0.
+        documents: a [tokens, width] array each, or padded batches. These, `ids`, `mask`
+            and `cls` may be iterators, so the corpus need not fit in memory.
+        mask: the batches' attention masks. Without them, rows of zeros are left out.
+        cls: one more vector for each document.
+        encoding: how to keep tokens. At width 128, one takes 256, 130, 66, 34 or 18 bytes.
+        cluster: put similar documents side by side, for fewer reads. It needs room for
+            the store twice.
+        sketch: build what makes `search` fast. Re-ranking does not need it.
+        model: a name to record, which `open` can check.
+        width, cls_width, string_ids: these describe a store that starts empty.
+        progress: True to print it, or a function of the stage, the work done and the whole.
+        device, options: as for `open`.
+    """
+    report = _print_progress if progress is True else progress or (lambda *_: None)
+    entries = _inputs.entries(documents, mask, cls, one=_inputs.is_one_id(ids))
+    ids = [ids] if _inputs.is_one_id(ids) else ids
+    total = len(ids) if isinstance(ids, Sized) else None
+    pairs: Iterable[tuple[Any, Entry]] = enumerate(entries)
+    if ids is not None:
+        pairs = _inputs.paired(ids, entries, "ids and documents")
+    parts = _parts(pairs, width)
+    if first := next(parts, None):
+        parts = chain([first], parts)
+        width, cls_width = (
+            width or _width(first[1].bow),
+            cls_width or _width(first[1].cls),
+        )
+        string_ids = first[0].strings if string_ids is None else string_ids
+    elif not width and not cls_width:
+        raise InvalidError("there are no documents: give `width` for an empty store")
+
+    settings = _native.options(
+        width=width,
+        cls_width=cls_width,
+        string_ids=string_ids,
+        encoding=encoding,
+        cluster=cluster,
+        model=model,
+    )
+    done = 0
+    with closing(
+        call("gds_create", _native.path(path), settings, result=Handle)
+    ) as writer:
+        for names, vectors in parts:
+            report("writing", done, total)
+            call("gds_write", writer, _native.ids(names), _native.vectors(vectors))
+            done += len(names.given)
+        call("gds_commit", writer)
+    report("writing", done, done)
+
+    engine = Engine(path, device, **options)
+    if sketch:
+        try:
+            engine.build_sketch(progress=lambda *work: report("sketching", *work))
+        except BaseException:
+            engine.close()
+            raise
+        report("sketching", 1, 1)
+    return engine

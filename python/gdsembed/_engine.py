@@ -1,0 +1,219 @@
+"""The engine in this process."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
+
+import numpy as np
+
+from . import _abi, _inputs, _native, _results
+from ._base import BaseEngine, IdList, RerankOptions, Scoring, rerank_scoring
+from ._cache import Cache
+from ._inputs import Array, Embeddings, Ids, Vectors
+from ._native import Handle, Path, Progress, call
+from ._prefetch import Prefetch
+from ._results import Batch, Explanation, Hits
+from ._tensor import borrow
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+Encoding = Literal["fp16", "int8", "4bit", "2bit", "1bit"]
+
+
+class OpenOptions(TypedDict, total=False):
+    io: Literal["auto", "cufile", "uring", "pread"]
+    buffered: bool
+    skip_checksums: bool
+    cache_bytes: int
+    arena_bytes: int
+    pool_bytes: int
+    merge_gap: int
+    io_depth: int
+    queues: int
+    read_timeout: float
+    write_wait: float
+    manual_retraining: bool
+    workers: int
+    cpus: Sequence[int]
+
+
+def open(
+    path: Path,
+    device: Any = "auto",
+    *,
+    model: str | None = None,
+    **options: Unpack[OpenOptions],
+) -> Engine:
+    """Open a store.
+
+    Args:
+        device: "cpu", "cuda:N", a torch device, or "auto" for a GPU if there is one.
+        model: raise WrongModelError unless the store records this model's name.
+        options: those of Go's `gds.Options`, with sizes in bytes and times in seconds.
+            `cache_bytes` keeps popular documents on the device, and `buffered` reads
+            through the page cache.
+    """
+    return Engine(path, device, model=model, **options)
+
+
+class Engine(BaseEngine):
+    """A store on this machine, from `gdsembed.open` or `gdsembed.create`."""
+
+    def __init__(self, path: Path, device: Any = "auto", **options: Any) -> None:
+        settings = _native.options(device=str(device), **options)
+        self._handle = call("gds_open", _native.path(path), settings, result=Handle)
+        info = self.info()
+        self._learn_shape(info)
+        self._brief_documents = _native.BRIEF_DOCUMENTS
+        if info["device"] == "cpu":
+            self._brief_documents = _native.BRIEF_DOCUMENTS_ON_HOST
+        self._hits = partial(_results.hits, strings=self._string_ids)
+        self.cache = Cache(self._handle, self._width)
+
+    def prefetch(
+        self,
+        query: Embeddings,
+        top_k: int | None = None,
+        **options: Unpack[RerankOptions],
+    ) -> Prefetch:
+        """Start a `rerank` before its candidates are final, to hide the disk's time."""
+        rest: dict[str, Any] = dict(options)
+        given = self._queries(
+            True, query, rest.pop("mask", None), rest.pop("cls", None)
+        )
+        scoring = _abi.Scoring(*rerank_scoring(top_k, **rest))
+        vectors = _native.vectors(given)
+        handle = call("gds_prefetch", self._handle, vectors, scoring, result=Handle)
+        return Prefetch(handle, self._handle, self._string_ids)
+
+    def read_into(self, ids: IdList, *, bow: Any = None, cls: Any = None) -> Array:
+        """Read into your own float16 tensors on the engine's device, and return lengths.
+
+        `bow` is [rows, width] for packed tokens, or [documents, tokens, width] for padded
+        ones. Either tensor may have more rows than are needed. The call first waits for
+        the work that is queued on the GPU.
+        """
+        given = _native.ids(_inputs.ids(ids))
+        into = borrow(cls, "cls", writing=True), borrow(bow, "bow", writing=True)
+        return call("gds_read_into", self._handle, given, *into, result=_native.lengths)
+
+    def refresh(self) -> None:
+        call("gds_refresh", self._handle)
+
+    def compact(
+        self,
+        *,
+        cluster: bool = False,
+        encoding: Encoding | None = None,
+        bytes_per_second: int = 0,
+        progress: Progress | None = None,
+    ) -> None:
+        """Reclaim the space of replaced and deleted documents, while reads and writes go on.
+
+        Args:
+            cluster: put similar documents side by side, for fewer reads.
+            encoding: convert an fp16 store, for good.
+            bytes_per_second: a cap on the rate, or 0 for none.
+            progress: called now and then with the work done and the whole.
+        """
+        settings = _native.options(
+            cluster=cluster, encoding=encoding, bytes_per_second=bytes_per_second
+        )
+        call("gds_compact", self._handle, settings, progress=progress)
+
+    def build_sketch(
+        self,
+        queries: Embeddings = None,
+        *,
+        mask: Any = None,
+        cls: Any = None,
+        cls_weight: float = 0.5,
+        centroids: int = 0,
+        workers: int = 0,
+        progress: Progress | None = None,
+    ) -> None:
+        """Build or replace the sketch that makes `search` fast, and measure its recall.
+
+        Up to 1,024 real `queries` make that measurement, and so the default shortlist,
+        fit your use. `info()["store"]["sketch"]` has the result.
+        """
+        given = None
+        if queries is not None or cls is not None:
+            given = _native.vectors(self._queries(False, queries, mask, cls))
+        settings = _native.options(
+            cls_weight=cls_weight, centroids=centroids, workers=workers
+        )
+        call("gds_build_sketch", self._handle, given, settings, progress=progress)
+        self.info()  # to learn the shortlist
+
+    def snapshot(self, path: Path) -> None:
+        """Copy the commit that is being served to a new store, while writes go on."""
+        call("gds_snapshot", self._handle, _native.path(path))
+
+    def info(self) -> dict[str, Any]:
+        info = call("gds_info", self._handle, result=_native.parsed)
+        # It only tells which searches are brief, so it may be out of date.
+        self._shortlist = int(info["store"].get("sketch", {}).get("shortlist", 0))
+        return info
+
+    def stats(self) -> dict[str, Any]:
+        return call("gds_stats", self._handle, result=_native.parsed)
+
+    def close(self) -> None:
+        self._handle.close()
+
+    def _search(
+        self, queries: Vectors, scoring: Scoring, only: Ids | None, exclude: Ids | None
+    ) -> list[Hits]:
+        shortlist = scoring.shortlist or self._shortlist * max(scoring.top_k // 10, 1)
+        scans = scoring.exact or not self._shortlist
+        return call(
+            "gds_search",
+            self._handle,
+            _native.vectors(queries),
+            _abi.Scoring(*scoring),
+            only and _native.ids(only),
+            exclude and _native.ids(exclude),
+            result=self._hits,
+            brief=not scans and shortlist * queries.size <= self._brief_documents,
+        )
+
+    def _rerank(
+        self, queries: Vectors, scoring: Scoring, ids: Ids, lengths: Array
+    ) -> list[Hits]:
+        return call(
+            "gds_rerank",
+            self._handle,
+            _native.vectors(queries),
+            _abi.Scoring(*scoring),
+            _native.ids(ids),
+            _native.buffer(lengths),
+            result=self._hits,
+            brief=len(ids.given) <= self._brief_documents,
+        )
+
+    def _explain(self, query: Vectors, id: Ids) -> Explanation:
+        def matches(state: _abi.Call) -> Explanation:
+            similarities = _native.array(state.scores, np.float32)
+            return Explanation(_native.lengths(state), similarities)
+
+        given = _native.vectors(query), _native.ids(id)
+        return call("gds_explain", self._handle, *given, result=matches)
+
+    def _read(self, ids: Ids, padded: bool) -> Batch:
+        how = _abi.READ_PADDED if padded else _abi.READ_PACKED
+        return _results.read(self._handle, ids, how)
+
+    def _lengths(self, ids: Ids) -> Array:
+        given = _native.ids(ids)
+        return call("gds_lengths", self._handle, given, result=_native.lengths)
+
+    def _put(self, ids: Ids, documents: Vectors) -> None:
+        call("gds_put", self._handle, _native.ids(ids), _native.vectors(documents))
+
+    def _delete(self, ids: Ids, skip_missing: bool) -> Array:
+        given = _native.ids(ids), skip_missing
+        return call("gds_delete", self._handle, *given, result=_native.flags)

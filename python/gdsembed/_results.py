@@ -1,0 +1,111 @@
+"""What calls return."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import accumulate, compress, pairwise
+
+import numpy as np
+
+from . import _abi, _native, _tensor
+from ._inputs import Array, Id, Ids
+from ._tensor import Tensor
+
+LENGTH_BYTES = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Hits:
+    """Ranked documents, best first. Iterating gives pairs of an id and a score."""
+
+    ids: Array | list[str]
+    """An int64 array, or a list for a store of string ids."""
+    scores: Array
+    scored: Array
+    """False beyond a re-rank's `depth`, where scores only keep the order."""
+    missing_shards: tuple[int, ...] = ()
+    """With `connect`'s `allow_partial`, the shards whose documents are left out."""
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __iter__(self) -> Iterator[tuple[Id, float]]:
+        ids = self.ids if isinstance(self.ids, list) else self.ids.tolist()
+        return zip(ids, self.scores.tolist(), strict=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Explanation:
+    """For each query token, the most similar of a document's tokens."""
+
+    tokens: Array
+    """Its position in the document, or -1 if that has no tokens."""
+    similarities: Array
+    """They add up to the tokens' part of the score."""
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Documents in float16, in the order that they were asked for."""
+
+    ids: Array | list[str]
+    cls: Tensor | None
+    """[documents, width], or None if the store has no CLS vectors."""
+    bow: Tensor | None
+    """The tokens: [all tokens, width], or if padded [documents, longest, width]."""
+    lengths: Array
+    """Each document's number of tokens."""
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def documents(self) -> list[Array]:
+        """Return each document's tokens as an array on the host."""
+        bow = np.empty((0, 0), np.float16) if self.bow is None else self.bow.numpy()
+        if bow.ndim == 3:
+            return [rows[:n] for rows, n in zip(bow, self.lengths, strict=True)]
+        return [bow[start:end] for start, end in _ranges(self.lengths)]
+
+
+def _ranges(lengths: Array) -> Iterator[tuple[int, int]]:
+    return pairwise(accumulate(lengths.tolist(), initial=0))
+
+
+def flat_ids(data: bytes, strings: bool) -> Array | list[str]:
+    if strings:
+        return data.decode().split("\0")[:-1]
+    return np.frombuffer(bytearray(data), np.int64)
+
+
+def split_hits(whole: Hits, lengths: Array) -> list[Hits]:
+    parts = (slice(start, end) for start, end in _ranges(lengths))
+    return [
+        Hits(whole.ids[p], whole.scores[p], whole.scored[p], whole.missing_shards)
+        for p in parts
+    ]
+
+
+def hits(state: _abi.Call, strings: bool) -> list[Hits]:
+    data = state.ids
+    ids = flat_ids(ctypes.string_at(data.data, data.bytes), strings)
+    whole = Hits(ids, _native.array(state.scores, np.float32), _native.flags(state))
+    one = state.lengths.bytes == LENGTH_BYTES
+    return [whole] if one else split_hits(whole, _native.lengths(state))
+
+
+def read(engine: _native.Handle, ids: Ids, how: int) -> Batch:
+    def batch(state: _abi.Call) -> Batch:
+        found = ids.given.copy()
+        if how == _abi.READ_CACHE_QUERY:
+            found = chosen(found, _native.flags(state))
+        cls, bow = (_tensor.adopt(p) if p else None for p in (state.cls, state.bow))
+        return Batch(found, cls, bow, _native.lengths(state))
+
+    given, brief = _native.ids(ids), len(ids.given) <= _native.BRIEF_DOCUMENTS
+    return _native.call("gds_read", engine, given, how, result=batch, brief=brief)
+
+
+def chosen(ids: Array | list[str], flags: Array) -> Array | list[str]:
+    return list(compress(ids, flags)) if isinstance(ids, list) else ids[flags]

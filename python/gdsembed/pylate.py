@@ -1,0 +1,130 @@
+"""A PyLate index. Write `gdsembed.pylate.Index(...)` in place of `indexes.PLAID(...)`."""
+
+from __future__ import annotations
+
+import inspect
+import shutil
+from pathlib import Path
+from typing import Any
+
+from pylate.indexes import PLAID
+from pylate.indexes.base import Base
+
+import gdsembed
+
+from ._base import IdList
+from ._engine import Encoding
+from ._inputs import Array, Embeddings, Id, entries, is_one_id
+
+__all__ = ["Index"]
+
+ENCODINGS: dict[int, Encoding] = {
+    1: "1bit",
+    2: "2bit",
+    4: "4bit",
+    8: "int8",
+    16: "fp16",
+}
+# These tune PLAID's training and search, which a store measures for itself.
+PLAID_ONLY = set(inspect.signature(PLAID).parameters) | {"embedding_size"}
+
+
+class Index(Base):  # type: ignore[misc]
+    """Keeps its store in `index_folder/index_name`, made by the first `add_documents`.
+
+    Args:
+        override: delete the store that is there. Any other content is left, and refused.
+        nbits: bits for each value of a token: 1, 2, 4, 8 or 16, which loses nothing.
+        options: those of `gdsembed.open`. PLAID's other arguments are ignored.
+
+    Attributes:
+        engine: the `gdsembed.Engine`, or None while there is no store.
+    """
+
+    is_end_to_end_index = True
+
+    def __init__(
+        self,
+        index_folder: str = "indexes",
+        index_name: str = "colbert",
+        override: bool = False,
+        *,
+        nbits: int = 16,
+        device: str | list[str] | None = None,
+        **options: Any,
+    ) -> None:
+        if nbits not in ENCODINGS:
+            raise gdsembed.InvalidError(
+                f"nbits is {nbits}: use one of {list(ENCODINGS)}"
+            )
+        self._path, self._encoding = Path(index_folder, index_name), ENCODINGS[nbits]
+        self._options = {k: v for k, v in options.items() if k not in PLAID_ONLY}
+        first_device = device[0] if isinstance(device, list) else device
+        self._options["device"] = first_device or "auto"
+        self.engine: gdsembed.Engine | None = None
+        if any(self._path.glob("*plaid_ids*")):
+            raise gdsembed.NotStoreError(
+                f"{self._path} is a PLAID index: gdsembed.import_plaid copies it to a store"
+            )
+        if self._path.exists() and any(self._path.iterdir()):
+            self.engine = gdsembed.open(self._path, **self._options)
+        if self.engine and override:
+            self.engine.close()
+            self.engine = None
+            shutil.rmtree(self._path)
+
+    def add_documents(
+        self, documents_ids: IdList, documents_embeddings: Embeddings, **_: Any
+    ) -> Index:
+        """Insert or replace documents."""
+        if self.engine:
+            self.engine.put(documents_ids, documents_embeddings)
+            return self
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        self.engine = gdsembed.create(
+            self._path,
+            documents_ids,
+            documents_embeddings,
+            encoding=self._encoding,
+            **self._options,
+        )
+        return self
+
+    update_documents = add_documents
+
+    def remove_documents(self, documents_ids: IdList) -> Index:
+        """Delete documents. Unknown ids are ignored, as PLAID ignores them."""
+        if self.engine:
+            self.engine.delete(documents_ids, skip_missing=True)
+        return self
+
+    def __call__(
+        self, queries_embeddings: Embeddings, k: int = 10, subset: Any = None
+    ) -> list[list[dict[str, Id | float]]]:
+        """Search. `subset` has the allowed ids of all queries, or a list for each."""
+        engine = self._filled()
+        alone = getattr(queries_embeddings, "ndim", 0) == 2
+        queries = [e.tokens for e in entries(queries_embeddings, None, None, alone)]
+        if subset is None or all(map(is_one_id, subset)):
+            found = engine.search_batch(queries, k, only=subset)
+        else:
+            pairs = zip(queries, subset, strict=True)
+            found = [engine.search(query, k, only=ids) for query, ids in pairs]
+        return [[{"id": id, "score": score} for id, score in hits] for hits in found]
+
+    def get_documents_embeddings(
+        self, documents_ids: list[IdList]
+    ) -> list[list[Array]]:
+        """Return the tokens of each list's documents."""
+        return [
+            [
+                tokens.astype("float32")
+                for tokens in self._filled().read(ids).documents()
+            ]
+            for ids in documents_ids
+        ]
+
+    def _filled(self) -> gdsembed.Engine:
+        if not self.engine:
+            raise gdsembed.InvalidError("the index is empty: add documents first")
+        return self.engine

@@ -1,0 +1,106 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import textwrap
+from importlib import import_module
+
+import gdsembed
+import numpy as np
+import pytest
+
+WIDTH = 16
+
+
+def random_documents(count, seed=0, width=WIDTH, longest=9):
+    random = np.random.default_rng(seed)
+    lengths = random.integers(1, longest + 1, count)
+    return [random.normal(size=(n, width)).astype(np.float16) for n in lengths]
+
+
+def maxsim(query, document):
+    return (query.astype(float) @ document.astype(float).T).max(axis=1).sum()
+
+
+def assert_same(got, want):
+    assert len(got) == len(want)
+    for left, right in zip(got, want, strict=True):
+        np.testing.assert_array_equal(left, right)
+
+
+def installed(command):
+    """The path of one of the wheel's commands."""
+    folders = sysconfig.get_path("scripts"), os.environ["PATH"]
+    return shutil.which(command, path=os.pathsep.join(folders))
+
+
+def need(module):
+    """Import a large library. CI sets GDSEMBED_REQUIRE, so that it cannot skip one."""
+    if module.partition(".")[0] in os.environ.get("GDSEMBED_REQUIRE", "").split(","):
+        return import_module(module)
+    return pytest.importorskip(module, reason=f"{module} is not installed")
+
+
+@pytest.fixture(params=["cpu", "cuda:0"], scope="session")
+def device(request, tmp_path_factory):
+    path = tmp_path_factory.mktemp("probe") / "store"
+    try:
+        gdsembed.create(path, [], [], width=1, device=request.param).close()
+    except gdsembed.DeviceError as error:
+        if "cuda" in os.environ.get("GDSEMBED_REQUIRE", "").split(","):
+            raise
+        pytest.skip(str(error))
+    return request.param
+
+
+@pytest.fixture
+def documents():
+    return random_documents(60)
+
+
+@pytest.fixture
+def engine(tmp_path, documents, device):
+    with gdsembed.create(tmp_path / "store", None, documents, device=device) as made:
+        yield made
+
+
+@pytest.fixture
+def serve():
+    """Start gdsserve on a free port of the loopback interface, and return its URL."""
+    servers = []
+
+    def start(store, *flags):
+        command = [installed("gdsserve"), store, "--listen=127.0.0.1:0", *flags]
+        servers.append(subprocess.Popen(command, stderr=subprocess.PIPE))
+        lines = map(json.loads, servers[-1].stderr)
+        return "http://" + next(line["address"] for line in lines if "address" in line)
+
+    start.servers = servers
+    yield start
+    for server in servers:
+        server.terminate()
+        server.communicate()
+        assert server.returncode == 0
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Run a program in a new interpreter, which must end cleanly and silently."""
+
+    def run_program(source):
+        prelude = "import gdsembed, numpy as np\n"
+        command = [sys.executable, "-c", prelude + textwrap.dedent(source)]
+        done = subprocess.run(
+            command,
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+            timeout=120,
+            check=False,
+        )
+        assert (done.returncode, done.stderr) == (0, "")
+        return done.stdout.strip()
+
+    return run_program

@@ -1,0 +1,9 @@
+#!/usr/bin/env bash
+# test-wheel-gpu.sh WHEEL: runs the package's tests on the GPU. python3 needs pip, pytest and PyTorch.
+set -euo pipefail
+wheel=$(realpath "${1:?give the wheel}")
+cd "$(dirname "$0")/.."
+site=$(mktemp -d)
+trap 'rm -rf "$site"' EXIT
+python3 -m pip install -q --no-index --no-deps --target "$site" "$wheel"
+PATH=$site/bin:$PATH PYTHONPATH=$site GDSEMBED_REQUIRE=cuda,torch timeout 600 python3 -m pytest --ignore python/tests/test_libraries.py
