@@ -20,6 +20,7 @@ from pathlib import Path
 import torch
 from flash_maxsim import flash_maxsim
 from late_interaction_kernels import maxsim
+from rounds import add_rounds, ratios, summary
 
 TOKENS, WIDTH, QUERY_TOKENS = 300, 128, 32
 REPEATS = 200
@@ -45,7 +46,11 @@ def time_peer(score: Callable[[], torch.Tensor]) -> dict[str, float]:
 
 
 def time_go(binary: Path, documents: int) -> dict[str, float]:
-    flags = ["-test.run=^$", f"-test.bench=GPU/^{documents}$", "-test.benchtime=0.3s"]
+    flags = [
+        "-test.run=^$",
+        f"-test.bench=GPU/fp16/^{documents}$",
+        "-test.benchtime=0.3s",
+    ]
     output = subprocess.check_output([str(binary.resolve()), *flags], text=True)
     found = re.findall(r"/(call|kernel)\S*\s+\d+\s+(\d+) ns/op\s+(\S+) %copy", output)
     print(
@@ -54,7 +59,7 @@ def time_go(binary: Path, documents: int) -> dict[str, float]:
     return {how: int(ns) / 1e3 for how, ns, _ in found}
 
 
-def compare(binary: Path, documents: int) -> None:
+def compare(binary: Path, documents: int, rounds: int) -> None:
     query = torch.rand(QUERY_TOKENS, WIDTH, device="cuda").sub(0.5).half()
     docs = torch.rand(documents, TOKENS, WIDTH, device="cuda").sub(0.5).half()
     expected = (docs[:100].double() @ query.double().T).amax(1).sum(1)
@@ -62,17 +67,21 @@ def compare(binary: Path, documents: int) -> None:
         "late-interaction-kernels": lambda: maxsim(query[None], docs)[0],
         "flash-maxsim": lambda: flash_maxsim(query, docs),
     }
-    times = {"gdsembed": time_go(binary, documents)}
     for name, score in peers.items():
         if not torch.allclose(score()[:100].double(), expected, rtol=1e-2):
             sys.exit(f"{name} disagrees with float64")
-        times[name] = time_peer(score)
-    for name, own in times.items():
-        ratios = (
-            f"{how} {own[how]:6.1f} us {own[how] / ours:5.2f}x"
-            for how, ours in times["gdsembed"].items()
-        )
-        print(f"{documents:<6} {name:<25}", *ratios, sep="  ")
+    times: dict[str, list[dict[str, float]]] = {n: [] for n in ("gdsembed", *peers)}
+    for _ in range(rounds):
+        times["gdsembed"].append(time_go(binary, documents))
+        for name, score in peers.items():
+            times[name].append(time_peer(score))
+    for how in ("kernel", "call"):
+        ours = [each[how] for each in times["gdsembed"]]
+        for name, measured in times.items():
+            own = [each[how] for each in measured]
+            print(
+                f"{documents}, {how}, {name}: {summary(own, 1)} us, {ratios(own, ours)} x"
+            )
 
 
 def main() -> None:
@@ -80,10 +89,11 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("binary", type=Path, help="the compiled Go test binary")
-    binary = parser.parse_args().binary
+    add_rounds(parser)
+    args = parser.parse_args()
     print(torch.cuda.get_device_name())
     for documents in (1000, 10_000):
-        compare(binary, documents)
+        compare(args.binary, documents, args.rounds)
 
 
 if __name__ == "__main__":

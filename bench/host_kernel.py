@@ -14,13 +14,14 @@ import re
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import NormalDist, median
 
 import maxsim_cpu
 import numpy as np
 from numpy.typing import NDArray
+from rounds import add_rounds, ratios, summary
 from threadpoolctl import threadpool_limits
 
 Matrix = NDArray[np.float32]
@@ -80,7 +81,7 @@ def time_peer(score: Scorer) -> float:
 
 def time_go(binary: Path, shape: str, tokens: int) -> tuple[float, str]:
     """Return the mean milliseconds of one operation, and the kernel's name."""
-    flags = ["-test.run=^$", f"-test.bench=MaxSim/^{shape}$", "-test.cpu=1"]
+    flags = ["-test.run=^$", f"-test.bench=MaxSim/^{shape}$/fp16", "-test.cpu=1"]
     command = [str(binary.resolve()), *flags, f"-test.benchtime={REPEATS}x"]
     output = subprocess.check_output(command, text=True)
     found = re.search(r"(\d+) ns/op\s+(\d+) tokens/op.*kernel (\w+)", output, re.DOTALL)
@@ -106,13 +107,13 @@ def compare(binary: Path, shape: str, rounds: int) -> None:
         ms, kernel = time_go(binary, shape, sum(map(len, docs)))
         ours.append(ms)
         theirs.append([time_peer(score) for _, score in scorers])
-    best: dict[str, float] = {}
-    for (name, _), ms in zip(scorers, np.median(theirs, axis=0), strict=True):
-        best[name] = min(ms, best.get(name, ms))
+    best: dict[str, Sequence[float]] = {}
+    for (name, _), times in zip(scorers, zip(*theirs, strict=True), strict=True):
+        best[name] = min(times, best.get(name, times), key=median)
 
-    print(f"{shape:<10} {f'gdsembed ({kernel})':<20} {median(ours):7.2f} ms")
-    for name, ms in best.items():
-        print(f"{shape:<10} {name:<20} {ms:7.2f} ms {ms / median(ours):6.2f}x")
+    print(f"{shape}, gdsembed ({kernel}): {summary(ours)} ms")
+    for name, own in best.items():
+        print(f"{shape}, {name}: {summary(own)} ms, {ratios(own, ours)} x")
 
 
 def main() -> None:
@@ -120,10 +121,10 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("binary", type=Path, help="the compiled Go test binary")
-    parser.add_argument("--rounds", type=int, default=5, help="turns for each")
+    add_rounds(parser)
     args = parser.parse_args()
-    if not args.binary.is_file() or args.rounds < 1:
-        parser.error("give the path of the test binary, and at least one round")
+    if not args.binary.is_file():
+        parser.error("give the path of the test binary")
 
     os.environ["RAYON_NUM_THREADS"] = "1"  # maxsim-cpu reads it on its first call
     with threadpool_limits(1):

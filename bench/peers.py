@@ -7,7 +7,7 @@ The store is exported and written again in each peer's form, beside the store. N
 peer finds anything in the page cache. A peer's time ends when the raw records are
 on the device; gdsembed's also includes its checksums and its split into matrices.
 Every record that a peer reads, and all that gdsembed does, is compared with the
-export.
+export. They take turns, and each figure is the median of the rounds, with their range.
 """
 
 import argparse
@@ -20,12 +20,14 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from statistics import mean, median
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from rounds import add_rounds, ratios, summary
 
 BLOCK = 4096
 KVIKIO_THREADS = (4, 8, 16, 32, 64)
@@ -85,7 +87,7 @@ class Peer:
     forget: Callable[[], None] = lambda: None
 
 
-def mmap_peer(file: BlockFile, gpu: bool) -> Iterator[Peer]:
+def mmap_peer(file: BlockFile, gpu: bool) -> Peer:
     with file.path.open("rb") as opened:
         mapping = mmap.mmap(opened.fileno(), 0, prot=mmap.PROT_READ)
     mapping.madvise(mmap.MADV_RANDOM)
@@ -101,7 +103,7 @@ def mmap_peer(file: BlockFile, gpu: bool) -> Iterator[Peer]:
             cupy.cuda.runtime.deviceSynchronize()
         return lambda: file.split(rows, data.tobytes())
 
-    yield Peer("mmap", fetch, [file.path], lambda: mapping.madvise(mmap.MADV_DONTNEED))
+    return Peer("mmap", fetch, [file.path], lambda: mapping.madvise(mmap.MADV_DONTNEED))
 
 
 def kvikio_peers(file: BlockFile) -> Iterator[Peer]:
@@ -132,7 +134,7 @@ def kvikio_peers(file: BlockFile) -> Iterator[Peer]:
                 yield Peer(f"KvikIO, {name}, {threads} threads", fetch, [file.path])
 
 
-def lance_peer(folder: Path, export: Export) -> Iterator[Peer]:
+def lance_peer(folder: Path, export: Export) -> Peer:
     import lance
     import pyarrow as pa
 
@@ -149,7 +151,7 @@ def lance_peer(folder: Path, export: Export) -> Iterator[Peer]:
         table = dataset.take(rows)
         return lambda: list(table["record"].to_pylist())
 
-    yield Peer("Lance", fetch, list((folder / "data").iterdir()))
+    return Peer("Lance", fetch, list((folder / "data").iterdir()))
 
 
 def measure(peer: Peer, queries: list[Rows], export: Export) -> tuple[float, float]:
@@ -214,19 +216,26 @@ def compare(args: argparse.Namespace, work: Path) -> None:
     )
 
     file = BlockFile(work / "blocks", export)
-    ours = gdsbench("run", "--candidates", work / "run.tsv", "--k", args.k)
+    mapped = mmap_peer(file, not args.host)
+    lance = [lance_peer(work / "lance", export)] if args.host else []
+    own_walls, own_cpus = [], []
+    theirs: dict[str, list[tuple[float, float]]] = {}
+    for _ in range(args.rounds):
+        ours = gdsbench("run", "--candidates", work / "run.tsv", "--k", args.k)
+        own_walls.append(ours["p50_ms"])
+        own_cpus.append(ours["cpu_ms_per_query"])
+        for peer in chain([mapped], lance or kvikio_peers(file)):
+            theirs.setdefault(peer.name, []).append(measure(peer, queries, export))
+
     print(f"{ours['model']}; {len(queries)} queries of {args.k} documents")
-    rival = lance_peer(work / "lance", export) if args.host else kvikio_peers(file)
-    own_wall, own_cpu = ours["p50_ms"], ours["cpu_ms_per_query"]
-
-    def show(name: str, wall: float, cpu: float) -> None:
-        times = f"{wall:8.2f} ms {wall / own_wall:6.2f}x"
-        print(f"{name:<28} {times}   CPU {cpu:8.2f} ms {cpu / own_cpu:6.2f}x")
-
-    show(f"gdsembed, {ours['io']}", own_wall, own_cpu)
-    for peers in (mmap_peer(file, not args.host), rival):
-        for peer in peers:
-            show(peer.name, *measure(peer, queries, export))
+    print(
+        f"gdsembed, {ours['io']}: {summary(own_walls)} ms, CPU {summary(own_cpus)} ms"
+    )
+    print("peer | ms | its time over gdsembed's | its CPU time over gdsembed's")
+    for name, measured in theirs.items():
+        walls, cpus = zip(*measured, strict=True)
+        figures = summary(walls), ratios(walls, own_walls), ratios(cpus, own_cpus)
+        print(name, *figures, sep=" | ")
 
 
 def main() -> None:
@@ -239,6 +248,7 @@ def main() -> None:
     parser.add_argument("--k", type=int, default=1000)
     parser.add_argument("--queries", type=int, default=30)
     parser.add_argument("--host", action="store_true", help="Lance in KvikIO's place")
+    add_rounds(parser)
     args = parser.parse_args()
     os.environ.setdefault("CUFILE_LOGFILE_PATH", os.devnull)
     with tempfile.TemporaryDirectory(dir=args.store.resolve().parent) as work:
