@@ -127,6 +127,9 @@ func TestSearchFindsTheExactTopFromFewReads(t *testing.T) {
 	for _, encoding := range encodings {
 		setups = append(setups, setup{index.Shape{BOW: 64}, encoding})
 	}
+	if testing.Short() { // one store that has both kinds of vector, encoded
+		setups = []setup{{index.Shape{CLS: 96, BOW: 64}, index.Encoding2Bit}}
+	}
 	eachDevice(t, func(t *testing.T, options Options) {
 		for _, s := range setups {
 			t.Run(fmt.Sprint(s), func(t *testing.T) {
@@ -150,6 +153,9 @@ func TestSearchFindsTheExactTopFromFewReads(t *testing.T) {
 }
 
 func TestVectorsOfAnyLengthAndCentreAreFound(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it trains four sketches, and checks only their arithmetic")
+	}
 	shape := index.Shape{CLS: 32, BOW: 64}
 	for name, change := range map[string]func(id int64, value float32) float32{
 		"long":       func(_ int64, value float32) float32 { return 3000 * value },
