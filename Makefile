@@ -8,7 +8,7 @@ CUDA ?= $(shell scripts/cuda-env.sh >/dev/null 2>&1 && /sbin/ldconfig -p | grep 
 DIST ?= dist
 PYTHON ?= python3
 WITH_CUDA := flags=$$(scripts/cuda-env.sh) && eval "$$flags" &&
-GPU_TESTED := cufile device gds gds/internal/cache gds/internal/decode parse internal/score internal/maxsim cmd/gdsbench server
+GPU_TESTED := cufile device gds gds/internal/cache gds/internal/decode gds/internal/gpusketch parse internal/score internal/maxsim cmd/gdsbench server
 
 .PHONY: run build test test-gpu gpu-binaries wheel lint ptx proto dist
 

@@ -12,6 +12,7 @@ import (
 	"github.com/gdsembed/gdsembed/device"
 	"github.com/gdsembed/gdsembed/gds/internal/cache"
 	"github.com/gdsembed/gdsembed/gds/internal/fetch"
+	"github.com/gdsembed/gdsembed/gds/internal/gpusketch"
 	"github.com/gdsembed/gdsembed/gds/internal/scheduler"
 	"github.com/gdsembed/gdsembed/gds/internal/snapshot"
 	"github.com/gdsembed/gdsembed/gds/internal/transport"
@@ -41,13 +42,14 @@ const (
 //  3. the store's lock files (see package index)
 //  4. the snapshot tracker's refreshMu, for a whole refresh
 //  5. prefetchTurns, for a part of a prefetch
-//  6. chooserTurns, for one query's shortlist
-//  7. a workspace, for one piece of work
-//  8. the cache's locks, in the order that package cache gives
+//  6. the GPU sketch's uploadTurn, for one snapshot's upload
+//  7. chooserTurns, for one query's shortlist
+//  8. a workspace, for one piece of work
+//  9. the cache's locks, in the order that package cache gives
 //
 // The rest are held for moments, with nothing taken under them: admissionMu, the tracker's
-// currentMu, the scheduler's stateMu, a prefetch's stateMu and the meter's countsMu. The retrainer's
-// runMu is too, above those.
+// currentMu, the stateMu of the scheduler, of a prefetch and of the GPU sketch, and the meter's countsMu.
+// The retrainer's runMu is too, above those.
 type Engine struct {
 	dir     string
 	options Options
@@ -60,6 +62,7 @@ type Engine struct {
 	pipeline   fetch.Pipeline
 	snapshots  *snapshot.Tracker
 	cache      *cache.Cache
+	gpuSketch  *gpusketch.Keeper // nil on the host
 	meter      meter
 	retrainer  retrainer
 
@@ -127,6 +130,9 @@ func (e *Engine) start(store *index.Store) (err error) {
 	}
 	e.pipeline = fetch.Pipeline{Device: e.dev, Pool: e.dev.NewPool(*o.PoolBytes), Verify: !o.SkipChecksums}
 	e.cache = cache.New(e.dev, e.pipeline.Pool, e.shape, o.Logger)
+	if e.dev.IsGPU() {
+		e.gpuSketch = gpusketch.NewKeeper(e.sketchGPU(), o.Logger)
+	}
 	if err := e.startWorkers(storeparts.Of(store).Codec()); err != nil {
 		return err
 	}
@@ -194,7 +200,7 @@ func (e *Engine) Close() (err error) {
 		if e.dev == nil {
 			return
 		}
-		err = errors.Join(e.cache.Close(), e.pipeline.Pool.Close())
+		err = errors.Join(e.cache.Close(), e.gpuSketch.Close(), e.pipeline.Pool.Close())
 		for _, w := range e.workspaces {
 			err = errors.Join(err, w.Close())
 		}

@@ -8,6 +8,8 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 	"unsafe"
@@ -106,6 +108,55 @@ func TestCuFileNeverHangs(t *testing.T) {
 		})
 	}
 	dt.Check(t, callers.Wait())
+}
+
+func TestAFaultAtEveryCallOfASearchInTurn(t *testing.T) {
+	shape := index.Shape{CLS: 16, BOW: 16}
+	c, q := storeDocs(t, shape, wordy(shape, 1, 0, 200), index.WriteOptions{}), unseen(shape, 1, 1)[0]
+	how := SearchOptions{TopK: 3, Shortlist: 50}
+	want := mustSearch(t, sketched(t, c, Options{}), q, how)
+	for _, injected := range []error{device.ErrFailed, device.ErrOutOfMemory} {
+		for turn := int64(1); ; turn++ {
+			var callsLeft atomic.Int64
+			e, err := open(c.dir, ready(t, Options{Workers: 1}), withFaults(func(string) error {
+				if callsLeft.Add(-1) == 0 {
+					return injected
+				}
+				return nil
+			}))
+			dt.Check(t, err)
+			callsLeft.Store(turn)
+			hits, err := e.Search(t.Context(), q, how)
+			reached := callsLeft.Swap(0) <= 0
+			if again := mustSearch(t, e, q, how); !errors.Is(err, injected) && !slices.Equal(hits, want) || !slices.Equal(again, want) {
+				t.Fatalf("%v at call %d gave %v and %v, and then %v", injected, turn, hits, err, again)
+			}
+			dt.Check(t, e.Close())
+			if !reached {
+				break
+			}
+		}
+	}
+}
+
+func TestAFaultInABuildLeavesNothingBehind(t *testing.T) {
+	shape := index.Shape{BOW: 16}
+	c := storeDocs(t, shape, wordy(shape, 1, 0, 200), index.WriteOptions{})
+	var callsLeft atomic.Int64
+	e, err := open(c.dir, ready(t, Options{}), withFaults(func(string) error {
+		if callsLeft.Add(-1) == 0 {
+			return device.ErrFailed
+		}
+		return nil
+	}))
+	closeLater(t, e, err)
+	for turn := range int64(20) { // every call of the first pass, and some of the second
+		callsLeft.Store(turn + 1)
+		if err := e.BuildSketch(t.Context(), SketchOptions{}); !errors.Is(err, device.ErrFailed) || e.Info().Store.Sketch.Centroids > 0 {
+			t.Fatalf("a fault at call %d gave %v", turn, err)
+		}
+	}
+	dt.Check(t, e.BuildSketch(t.Context(), SketchOptions{}))
 }
 
 func TestMatrixOfMoreThan2To31Elements(t *testing.T) {

@@ -2,6 +2,7 @@ package gds
 
 import (
 	"slices"
+	"sync/atomic"
 
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 	"github.com/gdsembed/gdsembed/gds/internal/shortlist"
@@ -10,6 +11,7 @@ import (
 	"github.com/gdsembed/gdsembed/internal/score"
 	"github.com/gdsembed/gdsembed/internal/storeparts"
 	"github.com/gdsembed/gdsembed/internal/view"
+	"golang.org/x/sync/errgroup"
 )
 
 const (
@@ -103,22 +105,34 @@ func standIns(store *index.Store, ids []int64) (trials []trial, err error) {
 	return trials, nil
 }
 
-// shortestList returns the first length that reaches the aim, or else the last, and its recall.
+// shortestList returns the first length that reaches the aim, or else the last, and its recall. The host
+// chooses, even for a GPU engine, since it finds less than a GPU does and the store may be served by either.
 func (r *request) shortestList(source *shortlist.Source, trials []trial, clsWeight float32, exact [][]Hit) (length int, recall float64, err error) {
+	var wanted int64
+	for i, t := range trials {
+		exact[i] = slices.DeleteFunc(exact[i], func(hit Hit) bool { return hit.ID == t.itself })
+		wanted += int64(min(len(exact[i]), measuredTop))
+	}
 	for _, length = range shortlistLengths {
-		found, wanted := 0, 0
+		var missed atomic.Int64
+		recallAtBest := func() float64 { return 1 - share(missed.Load(), wanted) }
+		var running errgroup.Group
+		running.SetLimit(len(r.engine.workspaces))
 		for i, t := range trials {
-			filter := shortlist.Filter{Except: roaring64.BitmapOf(uint64(t.itself))}
-			chosen, err := r.choose(source, t.Query, clsWeight, filter, func(c *shortlist.Chooser) ([]int64, error) { return c.Search(length) })
-			if err != nil {
-				return 0, 0, err
+			if recallAtBest() < aimedRecall && length < slices.Max(shortlistLengths) {
+				break // the other trials cannot save this length
 			}
-			hits := slices.DeleteFunc(slices.Clone(exact[i]), func(hit Hit) bool { return hit.ID == t.itself })
-			found += topAmong(hits, chosen)
-			wanted += min(len(hits), measuredTop)
+			running.Go(func() error {
+				filter := shortlist.Filter{Except: roaring64.BitmapOf(uint64(t.itself))}
+				chosen, err := r.choose(source, t.Query, clsWeight, filter, func(c *shortlist.Chooser) ([]int64, error) { return c.Search(length) })
+				missed.Add(int64(min(len(exact[i]), measuredTop) - topAmong(exact[i], chosen)))
+				return err
+			})
 		}
-		recall = 1 - share(int64(wanted-found), int64(wanted))
-		if recall >= aimedRecall {
+		if err := running.Wait(); err != nil {
+			return 0, 0, err
+		}
+		if recall = recallAtBest(); recall >= aimedRecall {
 			break
 		}
 	}

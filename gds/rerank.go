@@ -94,7 +94,7 @@ func (r *request) cutToDepth(candidates *ranking.Ranking, job *scoring) error {
 }
 
 // cutToShortlist keeps the candidates that the sketch ranks best.
-func (r *request) cutToShortlist(candidates *ranking.Ranking, job *scoring) error {
+func (r *request) cutToShortlist(candidates *ranking.Ranking, job *scoring) (err error) {
 	source, err := r.source(r.Snapshot.Store)
 	if err != nil {
 		return err
@@ -102,6 +102,10 @@ func (r *request) cutToShortlist(candidates *ranking.Ranking, job *scoring) erro
 	if source.Sketch == nil {
 		return invalid.Errorf("a shortlist needs a sketch, and %s has none; build one with gdsbench sketch or Engine.BuildSketch", r.engine.dir)
 	}
+	if err := r.useGPU(source); err != nil {
+		return err
+	}
+	defer func() { err = cmp.Or(err, source.Close()) }()
 	count := job.shortlistLength(source, job.Shortlist)
 	return candidates.Choose(func(query int, ids []int64) ([]int64, error) {
 		if len(ids) <= count {

@@ -112,6 +112,10 @@ func (r *request) search(job *scoring, options SearchOptions) (hits [][]Hit, err
 	if source == nil || int64(count) >= allowed {
 		return r.searchExactly(job, filter)
 	}
+	if err := r.useGPU(source); err != nil {
+		return nil, err
+	}
+	defer func() { err = cmp.Or(err, source.Close()) }()
 	return r.rerankInParts(job, count, func(query score.Query) ([]int64, error) {
 		return r.choose(source, query, job.clsWeight, filter, func(c *shortlist.Chooser) ([]int64, error) { return c.Search(count) })
 	})
@@ -167,15 +171,23 @@ func (r *request) source(store *index.Store) (*shortlist.Source, error) {
 	return source, source.Load()
 }
 
+// useGPU has a GPU engine search the sketch of the request's snapshot there. Close the source afterwards.
+func (r *request) useGPU(source *shortlist.Source) error {
+	if r.engine.gpuSketch == nil {
+		return nil
+	}
+	return source.UseGPU(r.Ctx, r.engine.gpuSketch, r.Snapshot.Version)
+}
+
 // choose runs pick once it has a turn and the query's centroids are scored.
-func (r *request) choose(source *shortlist.Source, query score.Query, clsWeight float32, filter shortlist.Filter, pick func(*shortlist.Chooser) ([]int64, error)) ([]int64, error) {
+func (r *request) choose(source *shortlist.Source, query score.Query, clsWeight float32, filter shortlist.Filter, pick func(*shortlist.Chooser) ([]int64, error)) (_ []int64, err error) {
 	if r.engine.chooserTurns.Acquire(r.Ctx, 1) != nil {
 		return nil, context.Cause(r.Ctx)
 	}
 	defer r.engine.chooserTurns.Release(1)
 	chooser := choosers.Get().(*shortlist.Chooser)
 	defer choosers.Put(chooser)
-	defer chooser.Finish()
+	defer func() { err = cmp.Or(err, chooser.Finish()) }()
 	if err := chooser.Start(source, query, clsWeight, filter); err != nil {
 		return nil, err
 	}

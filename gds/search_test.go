@@ -425,11 +425,13 @@ func TestASketchThatSuitsBadlySaysSo(t *testing.T) {
 	}
 }
 
-// The damage comes while the engine is open, and after it has searched.
-func TestADamagedSketchNeverChangesAResult(t *testing.T) {
+// The damage comes while the engine is open, and after it has searched. By then a GPU has a copy.
+func TestADamagedSketchNeverChangesAResult(t *testing.T) { eachDevice(t, testDamagedSketch) }
+
+func testDamagedSketch(t *testing.T, options Options) {
 	shape := index.Shape{CLS: 16, BOW: 16}
 	c := storeDocs(t, shape, wordy(shape, 1, 0, 3000), index.WriteOptions{})
-	e, q, how := sketched(t, c, Options{}), unseen(shape, 1, 1)[0], SearchOptions{Shortlist: 10}
+	e, q, how := sketched(t, c, options), unseen(shape, 1, 1)[0], SearchOptions{Shortlist: 10}
 	want, exact := mustSearch(t, e, q, how), mustSearch(t, e, q, SearchOptions{Exact: true})
 	files, err := filepath.Glob(filepath.Join(c.dir, "*.sketch"))
 	dt.Check(t, err)
@@ -446,13 +448,13 @@ func TestADamagedSketchNeverChangesAResult(t *testing.T) {
 		check(e, path)
 		flipBit(t, path, offset)
 	}
-	if len(outcomes) != 2 {
+	if outcomes[true] == 0 || outcomes[false] == 0 && !e.dev.IsGPU() {
 		t.Errorf("the searches that succeeded and failed: %v", outcomes)
 	}
 	dt.Check(t, os.Truncate(path, 0))
 	check(e, path)
 	dt.Check(t, os.Remove(path))
-	fresh := c.open(t, Options{})
+	fresh := c.open(t, options)
 	check(fresh, path)
 	if hits := mustSearch(t, fresh, q, SearchOptions{Exact: true}); !slices.Equal(hits, exact) {
 		t.Errorf("the exact search gives %v, want %v", hits, exact)

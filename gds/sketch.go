@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/gdsembed/gdsembed/gds/internal/gpusketch"
 	"github.com/gdsembed/gdsembed/gds/internal/workers"
 	"github.com/gdsembed/gdsembed/index"
 	"github.com/gdsembed/gdsembed/internal/invalid"
@@ -23,7 +24,8 @@ type SketchOptions struct {
 	// Centroids is the most to train. More of them make a search read less, and cost it more time on
 	// the processor. The default is 32 times the square root of the store's tokens, up to 262,144.
 	Centroids int
-	// Workers is the most processors to train and assign on. The default is all, up to 16.
+	// Workers is the most processors to train and assign on. The default is all, up to 16. A GPU
+	// engine finds the nearest centroids on the GPU, and they read and round the tokens for it.
 	Workers int
 	// Wait is how long to wait for a transaction, a compaction or another build to end, before giving
 	// up with [index.ErrLocked].
@@ -73,14 +75,17 @@ func (e *Engine) buildSketch(ctx context.Context, job *scoring, options SketchOp
 		}
 	}
 	var found storeparts.Measurement
-	err = storeparts.BuildSketch(r.Ctx, e.dir, storeparts.BuildOptions{
+	build := storeparts.BuildOptions{
 		Centroids: options.Centroids, Workers: options.Workers, Started: started, Training: stage(0, 20), Assigning: stage(20, 40),
 		Measure: func(store any, heldOut []int64) (_ storeparts.Measurement, err error) {
 			found, err = r.measure(store.(*index.Store), job, heldOut, stage(40, 100))
 			return found, err
 		},
-	})
-	if err != nil {
+	}
+	if e.dev.IsGPU() {
+		build.NewMatcher = e.sketchGPU().NewMatcher
+	}
+	if err := storeparts.BuildSketch(r.Ctx, e.dir, build); err != nil {
 		return err
 	}
 	stage(0, 100)(1, 1)
@@ -89,6 +94,10 @@ func (e *Engine) buildSketch(ctx context.Context, job *scoring, options SketchOp
 			index.ErrPoorRecall, found.Shortlist, 100*found.Recall, measuredTop))
 	}
 	return nil
+}
+
+func (e *Engine) sketchGPU() gpusketch.GPU {
+	return gpusketch.GPU{Device: e.dev, Alloc: e.pipeline.Pool.Alloc}
 }
 
 const (

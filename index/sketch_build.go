@@ -90,13 +90,17 @@ func (b *sketchBuild) prepare(ctx context.Context) (latest manifest, err error) 
 	return latest, nil
 }
 
+func (b *sketchBuild) input(ctx context.Context, s *Store) sketchInput {
+	return sketchInput{ctx: ctx, decoder: s, workers: b.Workers, newMatcher: b.NewMatcher}
+}
+
 // train finds and writes the centroids, and returns the ids of the documents that it left out.
 func (b *sketchBuild) train(ctx context.Context) (heldOut []int64, err error) {
 	m := b.source.manifest
 	if most := sketch.MaxCentroids(m.Shape.BOW); b.Centroids < 0 || b.Centroids > most {
 		return nil, invalid.Errorf("%d centroids are asked for, and tokens of width %d can have up to %d", b.Centroids, m.Shape.BOW, most)
 	}
-	in := sketchInput{ctx: ctx, decoder: b.source, workers: b.Workers}
+	in := b.input(ctx, b.source)
 	heldOutChance := min(heldOutDocuments/float64(m.Documents), heldOutMost)
 	corpus := sketch.Corpus{CLS: m.Shape.CLS, Width: m.Shape.BOW, Documents: m.Documents, Tokens: m.Tokens}
 	corpus.Sample = func(chance float64, seed uint64) sketch.Batches {
@@ -181,7 +185,7 @@ func (b *sketchBuild) sketchSegments(ctx context.Context, s *Store, progress fun
 		if _, done := b.segments[g.Number]; done {
 			continue
 		}
-		documents := sketchInput{ctx: ctx, decoder: s, workers: b.Workers}.batches(func(visit func(storedRecord) error) error {
+		documents := b.input(ctx, s).batches(func(visit func(storedRecord) error) error {
 			for position := range g.table.length {
 				r, err := s.storedAt(segment, position)
 				if err == nil {

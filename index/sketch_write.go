@@ -15,9 +15,10 @@ import (
 
 // sketchInput reads documents for a sketch, a batch at a time.
 type sketchInput struct {
-	ctx     context.Context
-	decoder *Store // only decodes
-	workers int    // 0 for all
+	ctx        context.Context
+	decoder    *Store                                         // only decodes
+	workers    int                                            // 0 for all
+	newMatcher func(*sketch.Codebook) (sketch.Matcher, error) // nil for the host
 	// donor, if set, has the documents under the same centroids. Its entries are copied, unless they
 	// are damaged.
 	donor *Store
@@ -33,7 +34,7 @@ type storedRecord struct {
 func (in sketchInput) batches(walk func(visit func(storedRecord) error) error) sketch.Batches {
 	const documentValues = 64 // so that empty documents fill a batch too
 	shape := in.decoder.manifest.Shape
-	return sketch.Batches{Workers: in.workers, All: seq.From(func(yield func(sketch.Batch) error) error {
+	return sketch.Batches{Workers: in.workers, NewMatcher: in.newMatcher, All: seq.From(func(yield func(sketch.Batch) error) error {
 		var records []storedRecord
 		values := 0
 		flush := func() error {

@@ -22,10 +22,11 @@ fi
 if [ "$part" != tests ]; then
   # The tests provoke errors from CUDA on purpose, so only those of kernels count.
   sanitize() { run compute-sanitizer --error-exitcode 1 --report-api-errors no --tool "$@"; }
-  sanitize memcheck ./gds.test -test.run 'Tuning|CacheOperations|EveryWayOfScoring|ReadIntoTouches'
+  sanitize memcheck ./gds.test -test.run 'Tuning|CacheOperations|EveryWayOfScoring|ReadIntoTouches|SearchSeesEveryCommit'
   for tool in memcheck racecheck synccheck initcheck; do
     sanitize "$tool" ./score.test -test.run Test
     sanitize "$tool" ./decode.test -test.run Test
+    sanitize "$tool" ./gpusketch.test -test.short
     sanitize "$tool" ./parse.test -test.run 'Mixed|Unaligned|Pack|Update|Growable'
   done
 fi

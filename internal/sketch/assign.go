@@ -7,10 +7,10 @@ import (
 	"github.com/gdsembed/gdsembed/internal/sketch/internal/kernels"
 )
 
-// match is a centroid, and a vector's squared distance from it.
-type match struct {
-	centroid uint32
-	distance float32
+// Match is a centroid, and a vector's squared distance from it.
+type Match struct {
+	Centroid uint32
+	Distance float32
 }
 
 // assigner finds nearest centroids. One goroutine may use it at a time, and the zero value is ready.
@@ -24,32 +24,32 @@ type assigner struct {
 // keys are a panel's nearest rows, nearest first. A missing one is all ones.
 type keys [kernels.Kept][Lanes]uint32
 
-func splitKey(key uint32) match {
+func splitKey(key uint32) Match {
 	const rowMask = maxCellRows - 1
-	return match{key & rowMask, math.Float32frombits(key &^ rowMask)}
+	return Match{key & rowMask, math.Float32frombits(key &^ rowMask)}
 }
 
 // assign returns each token's nearest centroid within the few cells that are nearest to it. So its
 // cost grows with the square root of the number of centroids. The tokens that look in one cell do so
 // together, which multiplies matrices instead of vectors.
-func (a *assigner) assign(b *Codebook, tokens *vectors) []match {
+func (a *assigner) assign(b *Codebook, tokens *vectors) []Match {
 	a.visitors = slices.Grow(a.visitors[:0], b.heads.count())[:b.heads.count()]
 	for cell := range a.visitors {
 		a.visitors[cell] = a.visitors[cell][:0]
 	}
 	a.compare(tokens, a.all(tokens), &b.heads, 0, b.heads.count(), func(token int32, nearest *keys, lane int) {
 		for rank := range min(len(nearest), len(a.visitors)) {
-			if cell := int(splitKey(nearest[rank][lane]).centroid); cell < len(a.visitors) {
+			if cell := int(splitKey(nearest[rank][lane]).Centroid); cell < len(a.visitors) {
 				a.visitors[cell] = append(a.visitors[cell], token)
 			}
 		}
 	})
-	matches := slices.Repeat([]match{{distance: math.MaxFloat32}}, tokens.count())
+	matches := slices.Repeat([]Match{{Distance: math.MaxFloat32}}, tokens.count())
 	for cell, visitors := range a.visitors {
 		first, end := b.cell(cell)
 		a.compare(tokens, visitors, &b.centroids, first, end, func(token int32, nearest *keys, lane int) {
-			if m := splitKey(nearest[0][lane]); m.distance < matches[token].distance {
-				matches[token] = match{uint32(first) + m.centroid, m.distance}
+			if m := splitKey(nearest[0][lane]); m.Distance < matches[token].Distance {
+				matches[token] = Match{uint32(first) + m.Centroid, m.Distance}
 			}
 		})
 	}

@@ -3,8 +3,10 @@ package sketch
 import (
 	"cmp"
 	"context"
+	"errors"
 	"iter"
 	"runtime"
+	"slices"
 
 	"github.com/x448/float16"
 	"golang.org/x/sync/errgroup"
@@ -31,6 +33,15 @@ type Batches struct {
 	All iter.Seq2[Batch, error]
 	// Workers is how many to work on at once. 0 is as many as there are processors.
 	Workers int
+	// NewMatcher, if set, takes the search for nearest centroids off the processors.
+	NewMatcher func(*Codebook) (Matcher, error)
+}
+
+// Matcher finds a codebook's nearest centroids on a GPU, with the very results that the host gives.
+// It is safe for concurrent use.
+type Matcher interface {
+	Match(tokens Rows, into []Match) error
+	Close() error
 }
 
 // worker is the memory for one batch.
@@ -38,24 +49,48 @@ type worker struct {
 	assigner
 	documents []Document
 	tokens    vectors
-	matches   []match // of the tokens
+	matches   []Match // of the tokens
 	lengths   []float32
 	entries   []Entry
 }
 
-// match finds the centroids of the batch's tokens.
-func (w *worker) match(b *Codebook) {
+// match is process for work that needs the centroids of the batches' tokens.
+func (b *Codebook) match(ctx context.Context, batches Batches, work func(*worker), use func(*worker) error) (err error) {
+	var matcher Matcher
+	if batches.NewMatcher != nil && b.Centroids() > 0 {
+		matcher, err = batches.NewMatcher(b)
+		if err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, matcher.Close()) }()
+	}
+	return process(ctx, batches, func(w *worker) error {
+		if err := w.match(b, matcher); err != nil {
+			return err
+		}
+		work(w)
+		return nil
+	}, use)
+}
+
+// match finds the centroids of the batch's tokens. Without a matcher, it does so itself.
+func (w *worker) match(b *Codebook, matcher Matcher) error {
 	w.tokens.reset(len(b.centre))
 	buffer := make([]float32, len(b.centre))
 	for _, doc := range w.documents {
 		w.tokens.addTokens(doc.BOW, b.width, b.centre, buffer)
 	}
-	w.matches = w.assign(b, &w.tokens)
+	if matcher == nil {
+		w.matches = w.assign(b, &w.tokens)
+		return nil
+	}
+	w.matches = slices.Grow(w.matches[:0], w.tokens.count())[:w.tokens.count()]
+	return matcher.Match(w.tokens.rows(), w.matches)
 }
 
 // process reads batches and runs work on several at once. It then runs use on each, in their
 // order, so that the result does not depend on the number of processors.
-func process(ctx context.Context, batches Batches, work func(*worker), use func(*worker) error) error {
+func process(ctx context.Context, batches Batches, work, use func(*worker) error) error {
 	workers := make([]*worker, min(cmp.Or(batches.Workers, runtime.GOMAXPROCS(0)), maxWorkers))
 	var group errgroup.Group
 	defer func() { _ = group.Wait() }() // the first error is the one to report
@@ -85,10 +120,10 @@ func process(ctx context.Context, batches Batches, work func(*worker), use func(
 		started++
 		group.Go(func() (err error) {
 			w.documents, err = read()
-			if err == nil {
-				work(w)
+			if err != nil {
+				return err
 			}
-			return err
+			return work(w)
 		})
 	}
 	return finish()

@@ -23,7 +23,7 @@ func (b *Codebook) setCentroids(centroids *vectors) {
 	for range cellRounds {
 		members = make([][]int32, heads.count())
 		a.compare(centroids, a.all(centroids), heads, 0, heads.count(), func(centroid int32, nearest *keys, lane int) {
-			cell := splitKey(nearest[0][lane]).centroid
+			cell := splitKey(nearest[0][lane]).Centroid
 			members[cell] = append(members[cell], centroid)
 		})
 		members = slices.DeleteFunc(members, func(cell []int32) bool { return len(cell) == 0 })

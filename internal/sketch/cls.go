@@ -49,50 +49,51 @@ func (b *Codebook) encodeCLS(cls []float16.Float16) []byte {
 	return code
 }
 
-// clsQuery is a rotated CLS vector as signs and 3-bit magnitudes, so that counting bits multiplies it
+// CLSQuery is a rotated CLS vector as signs and 3-bit magnitudes, so that counting bits multiplies it
 // by a code. Its estimates leave out the centre's part, which every document shares.
-type clsQuery struct {
-	words      []clsWord
-	magnitudes int // their sum
-	step       float32
+type CLSQuery struct {
+	Words      []CLSWord
+	Magnitudes int // their sum
+	Step       float32
 }
 
-type clsWord struct{ signs, ones, twos, fours uint64 }
+// CLSWord has a bit for each of 64 components: its sign, and each bit of its magnitude.
+type CLSWord struct{ signs, ones, twos, fours uint64 }
 
-func (q *clsQuery) reset(b *Codebook, cls []float32, weight float32) {
+func (q *CLSQuery) reset(b *Codebook, cls []float32, weight float32) {
 	const largest = 7
-	*q = clsQuery{}
+	*q = CLSQuery{}
 	if b.clsWidth == 0 || weight == 0 {
 		return
 	}
 	vector := slices.Clone(cls)
 	b.rotation.Apply(vector)
 	step := max(codec.Largest(vector), negligible) / largest
-	q.words, q.step = make([]clsWord, roundUp(len(vector), wordBits)/wordBits), weight*step
+	q.Words, q.Step = make([]CLSWord, roundUp(len(vector), wordBits)/wordBits), weight*step
 	for i, value := range vector {
-		w, bit, magnitude := &q.words[i/wordBits], i%wordBits, uint64(max(value, -value)/step+0.5)
+		w, bit, magnitude := &q.Words[i/wordBits], i%wordBits, uint64(max(value, -value)/step+0.5)
 		w.signs |= uint64(math.Float32bits(value)>>31) << bit
 		w.ones |= magnitude & 1 << bit
 		w.twos |= magnitude >> 1 & 1 << bit
 		w.fours |= magnitude >> 2 << bit
-		q.magnitudes += int(magnitude)
+		q.Magnitudes += int(magnitude)
 	}
 }
 
-func (q *clsQuery) codeBytes() int { return scaleBytes + wordBytes*len(q.words) }
+func (q *CLSQuery) codeBytes() int { return scaleBytes + wordBytes*len(q.Words) }
 
 // estimate adds the estimates of consecutive codes to scores.
-func (q *clsQuery) estimate(scores []float32, codes []byte) {
+func (q *CLSQuery) estimate(scores []float32, codes []byte) {
 	for i := range scores {
 		scale := math.Float32frombits(binary.LittleEndian.Uint32(codes))
 		codes = codes[scaleBytes:]
 		against := 0
-		for k := range q.words {
-			w := &q.words[k]
+		for k := range q.Words {
+			w := &q.Words[k]
 			differ := binary.LittleEndian.Uint64(codes) ^ w.signs
 			against += bits.OnesCount64(differ&w.ones) + 2*bits.OnesCount64(differ&w.twos) + 4*bits.OnesCount64(differ&w.fours)
 			codes = codes[wordBytes:]
 		}
-		scores[i] += scale * q.step * float32(q.magnitudes-2*against)
+		scores[i] += float32(scale * q.Step * float32(q.Magnitudes-2*against))
 	}
 }

@@ -48,8 +48,13 @@ func newCodebook(clsWidth, width int) *Codebook {
 // Centroids is their number, which is 0 only for a store without tokens in its shape.
 func (b *Codebook) Centroids() int { return b.centroids.count() }
 
-// codeBytes is the size of a centroid's number in a file.
-func (b *Codebook) codeBytes() int {
+// Parts returns the centroids, the mean of each cell of them, and where each cell ends.
+func (b *Codebook) Parts() (centroids, heads Rows, cellEnds []uint32) {
+	return b.centroids.rows(), b.heads.rows(), b.cellEnds
+}
+
+// CodeBytes is the size of a centroid's number in a file.
+func (b *Codebook) CodeBytes() int {
 	if b.Centroids() > math.MaxUint16+1 {
 		return 3
 	}

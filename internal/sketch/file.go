@@ -163,6 +163,40 @@ func (b *Block) clsCodes(first, count, size int) ([]byte, error) {
 	return group[start:][:count*size], nil
 }
 
+// Contents is what estimates need of a block, in memory of its own.
+type Contents struct {
+	Ends  []uint32 // where each document's codes end
+	Codes []byte
+	CLS   []byte // the documents' CLS codes, end to end
+}
+
+// Copy returns the block's contents. It checks the copy and not the file, which may change meanwhile.
+func (b *Block) Copy(book *Codebook) (c Contents, err error) {
+	own := *b
+	for _, section := range []int{codesSection, clsSection} {
+		r := &own.sections[section]
+		r.heads, r.data = slices.Clone(r.heads), slices.Clone(r.data)
+	}
+	end, clsBytes := 0, book.clsBytes()
+	for doc := range own.Documents() {
+		codes, err := own.row(codesSection, doc)
+		if err != nil {
+			return c, err
+		}
+		end += len(codes)
+		c.Ends = append(c.Ends, uint32(end))
+	}
+	c.Codes = own.sections[codesSection].data[:end]
+	for first := 0; first < own.Documents() && clsBytes > 0; first += clsGroup {
+		group, err := own.clsCodes(first, min(clsGroup, own.Documents()-first), clsBytes)
+		if err != nil {
+			return c, err
+		}
+		c.CLS = append(c.CLS, group...)
+	}
+	return c, nil
+}
+
 // Verify checks every byte of the block.
 func (b *Block) Verify() error {
 	for section := range b.sections {

@@ -94,14 +94,14 @@ func (q *Query) Gather(b *Block, t *Tally, floor float32, offer func(doc int, sc
 		group := gains[first:min(first+clsGroup, len(gains))]
 		scores := t.scores[:len(group)]
 		for i, gain := range group {
-			scores[i] = q.step * float32(gain&gainMask)
+			scores[i] = q.Step * float32(gain&gainMask)
 		}
 		if q.UsesCLS() {
-			codes, err := b.clsCodes(first, len(group), q.cls.codeBytes())
+			codes, err := b.clsCodes(first, len(group), q.CLS.codeBytes())
 			if err != nil {
 				return err
 			}
-			q.cls.estimate(scores, codes)
+			q.CLS.estimate(scores, codes)
 		} else {
 			floor = max(floor, math.SmallestNonzeroFloat32)
 		}

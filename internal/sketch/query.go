@@ -1,7 +1,6 @@
 package sketch
 
 import (
-	"math"
 	"slices"
 	"sync"
 
@@ -18,14 +17,9 @@ const pieceValues = 1 << 19
 // After Reset, run every piece of ScoreCentroids, and then Probe for every panel if Gather is to be
 // used. Calls of one method may run at once.
 type Query struct {
-	book   *Codebook
-	cls    clsQuery
-	tokens vectors
+	Rounded
 	panels []queryPanel
 	memory [][Lanes]uint8 // of all the panels' scores
-
-	step  float32 // what 1 in a table is worth, with the tokens' weight
-	empty float32 // the estimate for a document without tokens
 }
 
 // queryPanel is Lanes of the query's tokens.
@@ -38,23 +32,10 @@ type queryPanel struct {
 	probes  [Lanes][]probe
 }
 
-// Reset starts a query whose score is clsWeight times the CLS vectors' dot product, plus the rest of
-// the weight times MaxSim.
+// Reset starts a query. Its arguments are those of [Rounded.Reset].
 func (q *Query) Reset(b *Codebook, cls []float32, tokens []float16.Float16, clsWeight float32) {
-	q.book = b
-	q.cls.reset(b, cls, clsWeight)
-	if clsWeight == 1 {
-		tokens = nil
-	}
-	q.tokens.reset(len(b.centre))
-	q.tokens.addTokens(tokens, b.width, make([]float32, len(b.centre)), make([]float32, len(b.centre)))
-	step := max(q.tokens.longest()*b.longest/math.MaxInt8, negligible*negligible)
-	q.step = (1 - clsWeight) * step
-	q.empty = 0
-	for i, value := range tokens {
-		q.empty -= (1 - clsWeight) * value.Float32() * b.centre[i%b.width]
-	}
-	panels := roundUp(q.tokens.count(), Lanes) / Lanes
+	q.Rounded.Reset(b, cls, tokens, clsWeight)
+	panels := q.Panels()
 	q.panels = slices.Grow(q.panels[:0], panels)[:panels]
 	q.memory = slices.Grow(q.memory[:0], panels*b.Centroids())
 	for i := range q.panels {
@@ -66,7 +47,7 @@ func (q *Query) Reset(b *Codebook, cls []float32, tokens []float16.Float16, clsW
 		p.peaks = slices.Grow(p.peaks[:0], chunks)[:chunks]
 		for lane := range p.tokens {
 			p.set(lane, &q.tokens, i*Lanes+lane)
-			p.factors[lane] = q.tokens.terms[i*Lanes+lane].Scale / step
+			p.factors[lane] = q.Factors[i*Lanes+lane]
 		}
 	}
 }
@@ -78,12 +59,6 @@ func (q *Query) Release(keptBytes int) {
 		*q = Query{}
 	}
 }
-
-// Panels is the number of groups that the tokens are in.
-func (q *Query) Panels() int { return len(q.panels) }
-
-// UsesCLS reports whether the estimates have a part for the CLS vector.
-func (q *Query) UsesCLS() bool { return len(q.cls.words) > 0 }
 
 func (q *Query) pieceRows() int { return roundUp(pieceValues/max(q.tokens.width, 1), chunkRows) }
 
@@ -113,22 +88,22 @@ func (q *Query) ScoreCentroids(piece int) {
 func (q *Query) Estimate(b *Block, doc int) (float32, error) {
 	var estimate [1]float32
 	if q.UsesCLS() {
-		code, err := b.clsCodes(doc, 1, q.cls.codeBytes())
+		code, err := b.clsCodes(doc, 1, q.CLS.codeBytes())
 		if err != nil {
 			return 0, err
 		}
-		q.cls.estimate(estimate[:], code)
+		q.CLS.estimate(estimate[:], code)
 	}
 	if len(q.panels) == 0 {
 		return estimate[0], nil
 	}
 	codes, err := b.row(codesSection, doc)
 	if len(codes) == 0 {
-		return estimate[0] + q.empty, err
+		return estimate[0] + q.Empty, err
 	}
 	sum := 0
 	for i := range q.panels {
-		sum += kernels.Best.MaxSum(q.panels[i].scores, codes, q.book.codeBytes()) - Lanes*kernels.ScoreOffset
+		sum += kernels.Best.MaxSum(q.panels[i].scores, codes, q.book.CodeBytes()) - Lanes*kernels.ScoreOffset
 	}
-	return estimate[0] + q.step*float32(sum), nil
+	return estimate[0] + float32(q.Step*float32(sum)), nil
 }

@@ -98,8 +98,8 @@ func TestManyCentroidsAndSeveralBlocks(t *testing.T) {
 	book, documents, data := sketchOf(t, count, count)
 	file, err := ParseFile(data, testSalt, count, damagedFor)
 	check(t, err)
-	if book.codeBytes() != 3 || len(file.Blocks) != 2 || !file.Blocks[0].HasLists() || file.Blocks[1].HasLists() {
-		t.Fatalf("codes of %d bytes, in %d blocks", book.codeBytes(), len(file.Blocks))
+	if book.CodeBytes() != 3 || len(file.Blocks) != 2 || !file.Blocks[0].HasLists() || file.Blocks[1].HasLists() {
+		t.Fatalf("codes of %d bytes, in %d blocks", book.CodeBytes(), len(file.Blocks))
 	}
 	var tally Tally
 	for position := 0; position < count; position += 997 {

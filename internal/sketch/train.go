@@ -68,7 +68,7 @@ func Train(ctx context.Context, c Corpus, centroids int, progress func(done, tot
 		if i == len(growth)-1 {
 			p.wanted = 0 // no pass would be left to move them
 		}
-		err := process(ctx, c.Sample(float64(sampled[i])/float64(c.Tokens), uint64(i+1)), p.work, func(w *worker) error {
+		err := b.match(ctx, c.Sample(float64(sampled[i])/float64(c.Tokens), uint64(i+1)), p.work, func(w *worker) error {
 			p.use(w)
 			progress(done+min(p.seen, sampled[i]), total)
 			return nil
@@ -86,7 +86,7 @@ func Train(ctx context.Context, c Corpus, centroids int, progress func(done, tot
 
 func (b *Codebook) findCentres(ctx context.Context, sample Batches) error {
 	cls, tokens := newMean(b.clsWidth), newMean(b.width)
-	err := process(ctx, sample, func(*worker) {}, func(w *worker) error {
+	err := process(ctx, sample, func(*worker) error { return nil }, func(w *worker) error {
 		for _, doc := range w.documents {
 			cls.add(doc.CLS)
 			tokens.add(doc.BOW)
@@ -150,7 +150,6 @@ func newPass(b *Codebook, room []float32, expected int64, wanted int) *pass {
 }
 
 func (p *pass) work(w *worker) {
-	w.match(p.book)
 	w.lengths = w.lengths[:0]
 	row := make([]float32, p.book.width)
 	for _, doc := range w.documents {
@@ -171,9 +170,9 @@ func length(vector []float32) float32 {
 
 func (p *pass) use(w *worker) {
 	for i, m := range w.matches {
-		w.tokens.addTo(p.sums[int(m.centroid)*w.tokens.width:], i)
-		p.lengths[m.centroid] += w.lengths[i]
-		p.counts[m.centroid]++
+		w.tokens.addTo(p.sums[int(m.Centroid)*w.tokens.width:], i)
+		p.lengths[m.Centroid] += w.lengths[i]
+		p.counts[m.Centroid]++
 		if w.standsApart(i) {
 			p.apart++
 		}
@@ -200,7 +199,7 @@ func (p *pass) use(w *worker) {
 func (w *worker) standsApart(token int) bool {
 	const rounding = 1. / 32 // of the token's length
 	limit := rounding * w.lengths[token]
-	return w.matches[token].distance > limit*limit
+	return w.matches[token].Distance > limit*limit
 }
 
 // centroids returns the seeds, and the mean of each centroid that has tokens. A mean is stretched to
@@ -227,7 +226,7 @@ func (p *pass) centroids() *vectors {
 // Error returns the mean squared distance of tokens from their centroids.
 func (b *Codebook) Error(ctx context.Context, documents Batches) (mean float64, err error) {
 	var fit Fit
-	err = process(ctx, documents, func(w *worker) { w.match(b) }, func(w *worker) error {
+	err = b.match(ctx, documents, func(*worker) {}, func(w *worker) error {
 		fit.add(w.matches)
 		return nil
 	})
@@ -240,9 +239,9 @@ type Fit struct {
 	Distances float64 // the sum of their squares
 }
 
-func (f *Fit) add(matches []match) {
+func (f *Fit) add(matches []Match) {
 	f.Tokens += int64(len(matches))
 	for _, m := range matches {
-		f.Distances += float64(m.distance)
+		f.Distances += float64(m.Distance)
 	}
 }

@@ -30,6 +30,18 @@ type vectors struct {
 	terms  []kernels.Term
 }
 
+// Term is what goes with a row.
+type Term = kernels.Term
+
+// Rows are vectors as a GPU is given them. They must not be changed.
+type Rows struct {
+	Width  int // a multiple of 8
+	Values []int8
+	Terms  []Term
+}
+
+func (v *vectors) rows() Rows { return Rows{v.width, v.values, v.terms} }
+
 func (v *vectors) count() int { return len(v.terms) }
 
 func (v *vectors) row(i int) []int8 { return v.values[i*v.width:][:v.width] }

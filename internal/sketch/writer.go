@@ -27,9 +27,8 @@ type Entry struct {
 
 // encode makes the entries of the batch's documents.
 func (w *worker) encode(b *Codebook) {
-	w.match(b)
 	w.entries = w.entries[:0]
-	rest, codeBytes := w.matches, b.codeBytes()
+	rest, codeBytes := w.matches, b.CodeBytes()
 	var centroids []uint32
 	for _, doc := range w.documents {
 		if doc.Entry != nil {
@@ -39,7 +38,7 @@ func (w *worker) encode(b *Codebook) {
 		tokens := len(doc.BOW) / max(b.width, 1)
 		centroids = centroids[:0]
 		for _, m := range rest[:tokens] {
-			centroids = append(centroids, m.centroid)
+			centroids = append(centroids, m.Centroid)
 		}
 		rest = rest[tokens:]
 		slices.Sort(centroids)
@@ -58,7 +57,7 @@ func (b *Codebook) WriteFile(ctx context.Context, out io.Writer, salt uint32, do
 	f := fileWriter{out: out, book: b, salt: salt}
 	f.startBlock()
 	var done int64
-	err = process(ctx, documents, func(w *worker) { w.encode(b) }, func(w *worker) error {
+	err = b.match(ctx, documents, func(w *worker) { w.encode(b) }, func(w *worker) error {
 		fit.add(w.matches)
 		for _, entry := range w.entries {
 			if err := f.add(entry); err != nil {
@@ -103,7 +102,7 @@ func (f *fileWriter) add(entry Entry) error {
 
 func (f *fileWriter) writeBlock(full bool) error {
 	codes, cls := &f.block.sections[codesSection], &f.block.sections[clsSection]
-	if full || len(codes.data) >= leastListLength*f.book.Centroids()*f.book.codeBytes() {
+	if full || len(codes.data) >= leastListLength*f.book.Centroids()*f.book.CodeBytes() {
 		f.block.invert(f.book)
 	}
 	for end := 0; end < len(cls.data); {
@@ -126,7 +125,7 @@ func (f *fileWriter) writeBlock(full bool) error {
 
 // invert makes the block's lists from its codes, by a counting sort.
 func (b *Block) invert(book *Codebook) {
-	codes, lists, codeBytes := &b.sections[codesSection], &b.sections[listsSection], book.codeBytes()
+	codes, lists, codeBytes := &b.sections[codesSection], &b.sections[listsSection], book.CodeBytes()
 	next := make([]int32, book.Centroids()) // where each list's next document goes
 	// Only a forged file can lend an entry with a centroid that the codebook lacks.
 	centroidAt := func(offset int) int { return min(int(kernels.Code(codes.data[offset:], codeBytes)), len(next)-1) }

@@ -24,10 +24,12 @@ type Measurement struct {
 	GivenQueries bool    `json:"given_queries"`
 }
 
-// BuildOptions configure BuildSketch. Every function must be set.
+// BuildOptions configure BuildSketch. Every function but NewMatcher must be set.
 type BuildOptions struct {
 	Centroids int // 0 suits the store's size
 	Workers   int // 0 is as many as there are processors
+	// NewMatcher is that of [sketch.Batches].
+	NewMatcher func(*sketch.Codebook) (sketch.Matcher, error)
 	// Started is called once the build has its input and writers can commit again.
 	Started func()
 	// Training and Assigning are told of the progress of those stages.

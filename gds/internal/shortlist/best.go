@@ -110,8 +110,8 @@ func (s *sharedBest) fill(piece func(*best) error) error {
 }
 
 // ordinals returns those of the greatest keys, in ascending order.
-func (s *sharedBest) ordinals() []int {
-	keys := s.trim()
+func (b *best) ordinals() []int {
+	keys := b.trim()
 	ordinals := make([]int, len(keys))
 	for i, key := range keys {
 		ordinals[i] = ordinalOf(key)

@@ -1,6 +1,8 @@
 // Package shortlist chooses, from a store's sketch, the documents that are worth reading for a query:
 //
 //	score the centroids ─▶ gather from the best ones' lists ─▶ rank by centroids alone ─▶ ids
+//
+// A GPU skips the lists, and ranks every document.
 package shortlist
 
 import (
@@ -8,6 +10,7 @@ import (
 	"sort"
 	"sync"
 
+	"github.com/gdsembed/gdsembed/gds/internal/gpusketch"
 	"github.com/gdsembed/gdsembed/internal/score"
 	"github.com/gdsembed/gdsembed/internal/sketch"
 	"github.com/gdsembed/gdsembed/internal/storeparts"
@@ -31,11 +34,12 @@ const (
 type Source struct {
 	Store     storeparts.Store
 	Documents int64
-	// Each runs pieces of work, several at once, until one fails.
+	// Each runs pieces of work, until one fails: several at once for the host, and in order for a GPU.
 	Each func(pieces int, do func(piece int) error) error
 
 	*storeparts.Sketch
-	starts []int // each segment's first ordinal
+	starts   []int               // each segment's first ordinal
+	resident *gpusketch.Resident // nil where the host estimates
 }
 
 // Load reads the snapshot's sketch. It leaves Sketch nil if there is none.
@@ -67,6 +71,15 @@ func (s *Source) place(ordinal int) (segment, position int) {
 	return segment, ordinal - s.starts[segment]
 }
 
+// ordinal returns that of an id, or -1 if the store lacks it.
+func (s *Source) ordinal(id int64) (int, error) {
+	segment, position, err := s.Store.Position(id)
+	if segment < 0 {
+		return -1, err
+	}
+	return s.starts[segment] + position, nil
+}
+
 // block is one of a segment's blocks.
 type block struct {
 	*sketch.Block
@@ -77,12 +90,18 @@ type block struct {
 type Chooser struct {
 	*Source
 	query  sketch.Query
+	onGPU  *gpusketch.Query // if the source is resident
 	filter Filter
 }
 
 // Start scores the centroids for a query. Call Finish afterwards, whatever it returns.
-func (c *Chooser) Start(source *Source, query score.Query, clsWeight float32, filter Filter) error {
+func (c *Chooser) Start(source *Source, query score.Query, clsWeight float32, filter Filter) (err error) {
 	c.Source, c.filter = source, filter
+	if source.resident != nil {
+		c.query.Rounded.Reset(source.Codebook, query.CLS, query.Tokens, clsWeight)
+		c.onGPU, err = source.resident.NewQuery(&c.query.Rounded)
+		return err
+	}
 	c.query.Reset(source.Codebook, query.CLS, query.Tokens, clsWeight)
 	return c.Each(c.query.Pieces(), func(piece int) error {
 		c.query.ScoreCentroids(piece)
@@ -91,9 +110,11 @@ func (c *Chooser) Start(source *Source, query score.Query, clsWeight float32, fi
 }
 
 // Finish lets go of the snapshot, and of a long query's memory.
-func (c *Chooser) Finish() {
-	c.Source, c.filter = nil, Filter{}
+func (c *Chooser) Finish() error {
+	err := c.onGPU.Close()
+	c.Source, c.onGPU, c.filter = nil, nil, Filter{}
 	c.query.Release(keptBytes)
+	return err
 }
 
 // Search returns the ids of the best so many documents of the store, or of all that the filter allows
@@ -102,6 +123,9 @@ func (c *Chooser) Search(count int) ([]int64, error) {
 	gatherCount := max(gatheredEach*count, leastGathered)
 	if ids, few := c.filter.Few(8 * gatherCount); few { // the lists would hold mostly others
 		return c.Among(ids, count)
+	}
+	if c.onGPU != nil {
+		return c.searchOnGPU(count)
 	}
 	var listed, unlisted []block
 	for i, file := range c.Segments {
@@ -128,23 +152,20 @@ func (c *Chooser) Search(count int) ([]int64, error) {
 	if err := c.rankBlocks(&chosen, unlisted); err != nil {
 		return nil, err
 	}
-	return c.ids(&chosen)
+	return c.ids(&chosen.best)
 }
 
 // Among returns the best so many of some distinct ids. It leaves out those that the store lacks.
 func (c *Chooser) Among(ids []int64, count int) ([]int64, error) {
+	if c.onGPU != nil {
+		return c.amongOnGPU(ids, count)
+	}
 	chosen := sharedBest{best: best{count: count}}
-	err := c.rank(&chosen, len(ids), func(i int) (int, error) {
-		segment, position, err := c.Store.Position(ids[i])
-		if segment < 0 {
-			return -1, err
-		}
-		return c.starts[segment] + position, nil
-	})
+	err := c.rank(&chosen, len(ids), func(i int) (int, error) { return c.ordinal(ids[i]) })
 	if err != nil {
 		return nil, err
 	}
-	return c.ids(&chosen)
+	return c.ids(&chosen.best)
 }
 
 var tallies = sync.Pool{New: func() any { return new(sketch.Tally) }}
@@ -239,7 +260,7 @@ func (c *Chooser) offer(into *best, score float32, ordinal int) error {
 }
 
 // ids returns those of the chosen documents, in ascending order.
-func (c *Chooser) ids(chosen *sharedBest) (ids []int64, err error) {
+func (c *Chooser) ids(chosen *best) (ids []int64, err error) {
 	ordinals := chosen.ordinals()
 	ids = make([]int64, len(ordinals))
 	err = c.Store.View(func() (err error) {
