@@ -6,6 +6,7 @@ import (
 	"errors"
 	"iter"
 	"runtime"
+	"sync"
 	"slices"
 
 	"github.com/x448/float16"
@@ -35,6 +36,17 @@ type Batches struct {
 	Workers int
 	// NewMatcher, if set, takes the search for nearest centroids off the processors.
 	NewMatcher func(*Codebook) (Matcher, error)
+}
+
+func (b Batches) workers() int { return min(cmp.Or(b.Workers, runtime.GOMAXPROCS(0)), maxWorkers) }
+
+// inParts divides the numbers below count into so many ranges, and works on all of them at once.
+func inParts(parts, count int, work func(first, end int)) {
+	var running sync.WaitGroup
+	for part := range parts {
+		running.Go(func() { work(part*count/parts, (part+1)*count/parts) })
+	}
+	running.Wait()
 }
 
 // Matcher finds a codebook's nearest centroids on a GPU, with the very results that the host gives.
@@ -91,7 +103,7 @@ func (w *worker) match(b *Codebook, matcher Matcher) error {
 // process reads batches and runs work on several at once. It then runs use on each, in their
 // order, so that the result does not depend on the number of processors.
 func process(ctx context.Context, batches Batches, work, use func(*worker) error) error {
-	workers := make([]*worker, min(cmp.Or(batches.Workers, runtime.GOMAXPROCS(0)), maxWorkers))
+	workers := make([]*worker, batches.workers())
 	var group errgroup.Group
 	defer func() { _ = group.Wait() }() // the first error is the one to report
 	started := 0

@@ -11,7 +11,7 @@ const cellRounds = 4
 
 // setCentroids groups centroids into cells by k-means. The number of cells makes choosing a token's
 // cells as much work as searching them.
-func (b *Codebook) setCentroids(centroids *vectors) {
+func (b *Codebook) setCentroids(centroids *vectors, workers int) {
 	count := centroids.count()
 	cells := min(int(math.Sqrt(kernels.Kept*float64(count))), count)
 	heads := &vectors{width: centroids.width}
@@ -19,13 +19,18 @@ func (b *Codebook) setCentroids(centroids *vectors) {
 		heads.copyRow(centroids, cell*count/cells)
 	}
 	var members [][]int32
-	var a assigner
+	cellOf := make([]uint32, count)
 	for range cellRounds {
-		members = make([][]int32, heads.count())
-		a.compare(centroids, a.all(centroids), heads, 0, heads.count(), func(centroid int32, nearest *keys, lane int) {
-			cell := splitKey(nearest[0][lane]).Centroid
-			members[cell] = append(members[cell], centroid)
+		inParts(workers, count, func(first, end int) {
+			var a assigner
+			a.compare(centroids, a.all(centroids)[first:end], heads, 0, heads.count(), func(centroid int32, nearest *keys, lane int) {
+				cellOf[centroid] = splitKey(nearest[0][lane]).Centroid
+			})
 		})
+		members = make([][]int32, heads.count())
+		for centroid, cell := range cellOf {
+			members[cell] = append(members[cell], int32(centroid))
+		}
 		members = slices.DeleteFunc(members, func(cell []int32) bool { return len(cell) == 0 })
 		heads = means(centroids, members)
 	}

@@ -65,7 +65,7 @@ func batchesOf(documents []Document, workers int) Batches {
 func sketchOf(t testing.TB, centroidCount, documentCount int) (*Codebook, []Document, []byte) {
 	words, centroids := unitVectors(centroidCount)
 	book := newCodebook(testWidth, testWidth)
-	book.setCentroids(centroids)
+	book.setCentroids(centroids, 2)
 	documents := make([]Document, documentCount)
 	for i := range documents {
 		first, second := words[i%centroidCount], words[(i*31+i/centroidCount+1)%centroidCount]

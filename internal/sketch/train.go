@@ -55,7 +55,7 @@ func Train(ctx context.Context, c Corpus, centroids int, progress func(done, tot
 	}
 	first := vectors{width: len(b.centre)}
 	first.add(slices.Clone(b.centre), b.centre)
-	b.setCentroids(&first)
+	b.setCentroids(&first, 1)
 	var sampled []int64
 	var done, total int64
 	for _, share := range growth {
@@ -68,8 +68,10 @@ func Train(ctx context.Context, c Corpus, centroids int, progress func(done, tot
 		if i == len(growth)-1 {
 			p.wanted = 0 // no pass would be left to move them
 		}
-		err := b.match(ctx, c.Sample(float64(sampled[i])/float64(c.Tokens), uint64(i+1)), p.work, func(w *worker) error {
-			p.use(w)
+		sample := c.Sample(float64(sampled[i])/float64(c.Tokens), uint64(i+1))
+		err := b.match(ctx, sample, p.work, func(w *worker) error {
+			p.addUp(w, sample.workers())
+			p.takeSeeds(w)
 			progress(done+min(p.seen, sampled[i]), total)
 			return nil
 		})
@@ -77,7 +79,7 @@ func Train(ctx context.Context, c Corpus, centroids int, progress func(done, tot
 			return nil, err
 		}
 		if p.seen > 0 {
-			b.setCentroids(p.centroids())
+			b.setCentroids(p.centroids(), sample.workers())
 		}
 		done += sampled[i]
 	}
@@ -168,11 +170,23 @@ func length(vector []float32) float32 {
 	return root(squares)
 }
 
-func (p *pass) use(w *worker) {
-	for i, m := range w.matches {
-		w.tokens.addTo(p.sums[int(m.Centroid)*w.tokens.width:], i)
-		p.lengths[m.Centroid] += w.lengths[i]
-		p.counts[m.Centroid]++
+// addUp adds a batch's tokens to their centroids. Each processor has centroids of its own and takes the
+// tokens in order, so the sums round the same way on any number of them.
+func (p *pass) addUp(w *worker, workers int) {
+	inParts(workers, len(p.counts), func(first, end int) {
+		for i, m := range w.matches {
+			if centroid := int(m.Centroid); centroid >= first && centroid < end {
+				w.tokens.addTo(p.sums[centroid*w.tokens.width:], i)
+				p.lengths[centroid] += w.lengths[i]
+				p.counts[centroid]++
+			}
+		}
+	})
+}
+
+// takeSeeds takes a batch's share of the new centroids.
+func (p *pass) takeSeeds(w *worker) {
+	for i := range w.matches {
 		if w.standsApart(i) {
 			p.apart++
 		}

@@ -79,10 +79,7 @@ func (v *vectors) copyRow(other *vectors, i int) {
 
 // addTo adds a row to a sum.
 func (v *vectors) addTo(sum []float32, i int) {
-	scale := v.terms[i].Scale
-	for k, value := range v.row(i) {
-		sum[k] += float32(scale * float32(value))
-	}
+	kernels.Best.AddScaled(sum[:v.width], v.row(i), v.terms[i].Scale)
 }
 
 // longest returns the greatest length among the rows.

@@ -48,6 +48,8 @@ type Set struct {
 	Subtract func(values, centre []float32) float32
 	// Round sets bytes to values times factor, and returns their sum and the sum of their squares.
 	Round func(bytes []int8, values []float32, factor float32) (sum, squares int32)
+	// AddScaled adds bytes, times scale, to as many sums.
+	AddScaled func(sums []float32, bytes []int8, scale float32)
 	// Dots sets out[i] to the dot products of row i with a panel, which is [width/4][Lanes][4]. The
 	// number of rows is a positive multiple of Tile.
 	Dots func(out [][Lanes]int32, panel []uint8, rows []int8)
@@ -67,7 +69,7 @@ type Set struct {
 }
 
 // All lists the sets that this processor runs, fastest first.
-var All = append(vectorSets(), &Set{"portable", subtract, round, dots, scores, nearest, peaks, nextAbove, maxSum})
+var All = append(vectorSets(), &Set{"portable", subtract, round, addScaled, dots, scores, nearest, peaks, nextAbove, maxSum})
 
 // Best is the set in use.
 var Best = All[0]
@@ -88,6 +90,12 @@ func round(bytes []int8, values []float32, factor float32) (sum, squares int32) 
 		squares += rounded * rounded
 	}
 	return sum, squares
+}
+
+func addScaled(sums []float32, bytes []int8, scale float32) {
+	for i, value := range bytes {
+		sums[i] += float32(scale * float32(value))
+	}
 }
 
 func dots(out [][Lanes]int32, panel []uint8, rows []int8) {

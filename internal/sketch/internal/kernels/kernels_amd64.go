@@ -6,7 +6,7 @@ func vectorSets() []*Set {
 	if !cpu.X86.HasAVX2 {
 		return nil
 	}
-	avx2 := Set{"avx2", subtractAVX2, roundAVX2, dotsAVX2, scoresAVX2, nearestAVX2, peaksAVX2, nextAboveAVX2, maxSumAVX2}
+	avx2 := Set{"avx2", subtractAVX2, roundAVX2, addScaledAVX2, dotsAVX2, scoresAVX2, nearestAVX2, peaksAVX2, nextAboveAVX2, maxSumAVX2}
 	if !cpu.X86.HasAVX512VNNI {
 		return []*Set{&avx2}
 	}
@@ -21,6 +21,9 @@ func subtractAVX2(values, centre []float32) float32
 
 //go:noescape
 func roundAVX2(bytes []int8, values []float32, factor float32) (sum, squares int32)
+
+//go:noescape
+func addScaledAVX2(sums []float32, bytes []int8, scale float32)
 
 //go:noescape
 func dotsAVX2(out [][Lanes]int32, panel []uint8, rows []int8)

@@ -65,6 +65,27 @@ eight:
 	VZEROUPPER
 	RET
 
+// func addScaledAVX2(sums []float32, bytes []int8, scale float32)
+TEXT ·addScaledAVX2(SB), NOSPLIT, $0-52
+	MOVQ         sums_base+0(FP), DI
+	MOVQ         bytes_base+24(FP), SI
+	MOVQ         bytes_len+32(FP), CX
+	VBROADCASTSS scale+48(FP), Y1
+	XORQ         AX, AX
+
+eight:
+	VPMOVSXBD (SI)(AX*1), Y0
+	VCVTDQ2PS Y0, Y0
+	VMULPS    Y1, Y0, Y0
+	VADDPS    (DI)(AX*4), Y0, Y0
+	VMOVUPS   Y0, (DI)(AX*4)
+	ADDQ      $8, AX
+	CMPQ      AX, CX
+	JB        eight
+
+	VZEROUPPER
+	RET
+
 // TERM loads the offset and the scale of the row at DX into Y8 and Y9.
 #define TERM \
 	VPBROADCASTD (DX), Y8; \

@@ -24,6 +24,8 @@ func results(set *Set, seed uint64) map[string]any {
 	values, bytes := fill(width, normal), slices.Repeat([]int8{-128}, width+1)
 	largest := set.Subtract(values, fill(width, normal))
 	sum, squares := set.Round(bytes[:width], values, math.MaxInt8/largest)
+	added := fill(width+1, normal)
+	set.AddScaled(added, bytes[:width], normal())
 
 	// Every other seed has only the extremes, which would overflow a narrow sum.
 	panel := fill(width*Lanes, func() uint8 { return max(uint8(1+r.IntN(127)), uint8(seed%2*127)) })
@@ -56,7 +58,7 @@ func results(set *Set, seed uint64) map[string]any {
 	}
 	return map[string]any{
 		"Subtract": []any{values, largest}, "Round": []any{bytes, sum, squares}, "Dots": products, "Scores": table,
-		"Nearest": keys, "Peaks": greatest, "NextAbove": []any{row, above}, "MaxSum": sums,
+		"AddScaled": added, "Nearest": keys, "Peaks": greatest, "NextAbove": []any{row, above}, "MaxSum": sums,
 	}
 }
 
