@@ -3,8 +3,8 @@
     pip install 'fast-plaid==1.7.*' xtr-warp-rs ir_measures matplotlib
     python bench/search.py bin/gdsbench CORPUS WORK --qrels qrels.txt --chart search.svg
 
-CORPUS is what examples/encode writes. Only the tokens are indexed, since the peers have
-no CLS vectors. WORK keeps the indexes and their build times, so a second run only searches.
+CORPUS is what examples/encode writes, or has bow.npy and lengths.npy for its folders. Only the
+tokens are indexed, since the peers have no CLS vectors. WORK keeps the indexes and their build times, so a second run only searches.
 Each engine gets one query at a time. The engines take turns, and a time is the median over
 the rounds of each round's median. Recall is the share of the exact top 10 that is found.
 """
@@ -27,7 +27,10 @@ from compression import TOP, Run, load, ndcg, parse_run, recall
 from rounds import add_rounds, ratios, summary
 
 # The first setting of each engine is the one that the ratios are taken with.
-SHORTLISTS = ("auto", "16", "32", "64", "256")
+SHORTLISTS = "auto,16,32,64,256"
+PEERS = ("FastPlaid", "WARP")
+# The first two together are gdsembed's build.
+BUILDS = ("records", "sketch", *PEERS)
 Settings = tuple[dict[str, int], ...]
 FAST_PLAID: Settings = (
     {"n_full_scores": 256, "n_ivf_probe": 2},
@@ -46,11 +49,17 @@ class Contender:
     hits: Run = field(default_factory=dict)
 
 
+def part(corpus: Path, name: str) -> Path:
+    """Return a folder of numbered files, or else the one file that takes its place."""
+    return corpus / name if (corpus / name).is_dir() else corpus / f"{name}.npy"
+
+
 def build_peer(name: str, corpus: Path, index: Path, device: str) -> None:
     import torch
 
-    def parts(folder: str) -> Any:
-        files = sorted((corpus / folder).glob("*.npy"), key=lambda f: int(f.stem))
+    def parts(name: str) -> Any:
+        path = part(corpus, name)
+        files = sorted(path.glob("*.npy"), key=lambda f: int(f.stem)) or [path]
         return np.concatenate([np.load(file) for file in files])
 
     documents = list(torch.from_numpy(parts("bow")).split(parts("lengths").tolist()))
@@ -84,42 +93,50 @@ class Benchmark:
     def search(self, *flags: str) -> Run:
         return parse_run(self.gdsbench("search", "--queries", self.queries, *flags))
 
-    def build(self, engine: str) -> dict[str, float]:
-        """Build an index in a process of its own, whose peak memory can then be read."""
-        args, index = self.args, self.work / engine
-        record = self.work / f"{engine}.json"
+    def build(self, step: str) -> dict[str, float]:
+        """Run one of BUILDS in a process of its own, whose peak memory can then be read."""
+        args, record = self.args, self.work / f"{step}.json"
         if not record.exists():
-            command = [sys.executable, *sys.argv, "--build", engine]
-            if engine == "gdsembed":
-                command = [args.gdsbench, "pack", index, "--sketch", "--order=cluster"]
-                command += [f"--{p}={args.corpus / p}" for p in ("bow", "lengths")]
+            command = [sys.executable, *sys.argv, "--build", step]
+            if step == "records":
+                command = [args.gdsbench, "pack", self.store, "--order=cluster"]
+                command += [f"--{p}={part(args.corpus, p)}" for p in ("bow", "lengths")]
                 command.append(f"--ids={args.corpus / 'ids.txt'}")
+            elif step == "sketch":
+                command = [args.gdsbench, "sketch", self.store, "--device", args.device]
             start = time.perf_counter()
             with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as child:
                 printed = child.stdout.read() if child.stdout else ""
                 _, status, usage = os.wait4(child.pid, 0)
             if status:
-                sys.exit(f"building {engine} failed")
+                sys.exit(f"building {step} failed")
             seconds = time.perf_counter() - start
-            if engine != "gdsembed":  # a peer is not charged for importing torch
+            if step in PEERS:  # a peer is not charged for importing torch
                 seconds = float(printed.split()[-1])
             cost = {"seconds": seconds, "mib": usage.ru_maxrss / 1024}
             record.write_text(json.dumps(cost))
         return dict(json.loads(record.read_text()))
 
     def ours(self) -> Iterator[Contender]:
-        def measure(shortlist: str, flags: list[str]) -> tuple[float, Run]:
-            flags = [*flags, f"--shortlist={shortlist}"]
-            timing = ("--op=search", "--json", "--query-dir", self.queries)
-            result = json.loads(self.gdsbench("run", *timing, *flags))
-            return result["p50_ms"], self.search(*flags)
+        lengths, count = self.args.shortlists.split(","), len(load(self.queries))
+        sweeps: dict[str, dict[str, float]] = {}
+        hits = {length: self.search(f"--shortlist={length}") for length in lengths}
+
+        def measure(place: str, length: str) -> tuple[float, Run]:
+            if length == lengths[0]:  # one process times them all, and scans only once
+                flags = ["--op=search", "--json", f"--query-dir={self.queries}"]
+                flags += [f"--queries={count}", f"--shortlist={self.args.shortlists}"]
+                runs = json.loads(self.gdsbench("run", *flags, *places[place]))
+                times = [r["p50_ms"] for r in (runs if len(lengths) > 1 else [runs])]
+                sweeps[place] = dict(zip(lengths, times, strict=True))
+            return sweeps[place][length], hits[length]
 
         places = {"from disk": [], "from the page cache": ["--buffered"]}
         if self.args.device != "cpu":
-            places["from the GPU cache"] = ["--cache=8GiB"]
-        for place, flags in places.items():
-            for length in SHORTLISTS:
-                run = partial(measure, length, flags)
+            places["from the GPU cache"] = ["--cache=8GiB", f"--warmup={count}"]
+        for place in places:
+            for length in lengths:
+                run = partial(measure, place, length)
                 yield Contender(f"gdsembed {place}", f"shortlist={length}", run)
 
     def peers(self) -> Iterator[Contender]:
@@ -176,9 +193,9 @@ def draw(contenders: list[Contender], exact: Run, path: Path) -> None:
 
 def compare(args: argparse.Namespace) -> None:
     benchmark = Benchmark(args)
-    for engine in ("gdsembed", "FastPlaid", "WARP"):
-        cost = benchmark.build(engine)
-        print(f"{engine}: built in {cost['seconds']:.1f} s and {cost['mib']:.0f} MiB")
+    for step in BUILDS:
+        cost = benchmark.build(step)
+        print(f"{step}: built in {cost['seconds']:.1f} s and {cost['mib']:.0f} MiB")
     contenders = [*benchmark.ours(), *benchmark.peers()]
     for _ in range(args.rounds):
         for contender in contenders:
@@ -210,6 +227,7 @@ def main() -> None:
     parser.add_argument("--qrels", type=Path, help="TREC relevance judgements")
     parser.add_argument("--chart", type=Path, help="an .svg file to draw")
     parser.add_argument("--device", default="cpu", help="cpu or cuda:N")
+    parser.add_argument("--shortlists", default=SHORTLISTS, help="the lengths to try")
     add_rounds(parser)
     parser.add_argument("--build", help=argparse.SUPPRESS)
     args = parser.parse_args()

@@ -49,9 +49,10 @@ type entry struct {
 	older, younger int32 // in its queue
 	queue          uint8
 	uses           uint8
-	filled         bool // false from reserve to release
-	tuned          bool // its values may differ from the store's
-	dropped        bool // gone from the index and its queue, and freed with its last pin
+	filled         bool     // false from reserve to release
+	tuned          bool     // its values may differ from the store's
+	dropped        bool     // gone from the index and its queue, and freed with its last pin
+	_              [11]byte // to a processor's cache line, so that a lookup misses once and not twice
 }
 
 // directory knows which record lies where in a slab, and which one to give up next. It never

@@ -161,9 +161,16 @@ func (s shape) compare(t *testing.T, resident *Resident, source Source, tokens i
 		want = append(want, want[ordinals[i]])
 	}
 	var got []float32
-	collect := func(estimates []float32) error {
+	collect := func(estimates, peaks []float32) error {
 		got = append(got, estimates...)
-		copy(view.Bytes(estimates), bytes.Repeat([]byte{dt.Poison}, 4*len(estimates)))
+		for i, group := range slices.Collect(slices.Chunk(estimates, GroupDocuments)) {
+			if peaks[i] != slices.Max(group) {
+				return fmt.Errorf("the peak of %v is %v", group, peaks[i])
+			}
+		}
+		for _, output := range [][]byte{view.Bytes(estimates), view.Bytes(peaks)} {
+			copy(output, bytes.Repeat([]byte{dt.Poison}, len(output)))
+		}
 		return nil
 	}
 	half := resident.documents / 2

@@ -13,6 +13,8 @@ import (
 const (
 	// documentThreads is how many threads estimate one document's score.
 	documentThreads = 8
+	// GroupDocuments is how many estimates have one peak.
+	GroupDocuments = threads / documentThreads
 	// MostListed is the most ordinals that one call of Among takes.
 	MostListed = 1 << 12
 	// mostEstimates is the most that one launch gives.
@@ -23,9 +25,9 @@ const (
 
 // estimator is a stream, with pinned memory that its kernels read and write in place.
 type estimator struct {
-	scoreCentroids, estimate device.Kernel
-	stream                   *device.Stream
-	ordinals, estimates      device.Buffer
+	scoreCentroids, estimate   device.Kernel
+	stream                     *device.Stream
+	ordinals, estimates, peaks device.Buffer
 }
 
 func newEstimator(dev *device.Device) (_ *estimator, err error) {
@@ -45,11 +47,14 @@ func newEstimator(dev *device.Device) (_ *estimator, err error) {
 	if e.estimates, err = dev.AllocPinned(int64(mostEstimates * view.Size[float32]())); err != nil {
 		return nil, errors.Join(err, e.close())
 	}
+	if e.peaks, err = dev.AllocPinned(e.estimates.Size() / GroupDocuments); err != nil {
+		return nil, errors.Join(err, e.close())
+	}
 	return e, nil
 }
 
 func (e *estimator) close() error {
-	return errors.Join(e.stream.Close(), e.ordinals.Free(), e.estimates.Free())
+	return errors.Join(e.stream.Close(), e.ordinals.Free(), e.estimates.Free(), e.peaks.Free())
 }
 
 // Query gives one query's estimates, which are those of [sketch.Query.Estimate]. One goroutine may use
@@ -108,13 +113,16 @@ func (q *Query) PieceDocuments() int {
 	return min(max(pieceBytes/(bytesEach*max(q.panels, 1)), enoughToFillTheGPU), mostEstimates)
 }
 
-// Range passes use the estimates of up to PieceDocuments consecutive ordinals. They last for that call.
-func (q *Query) Range(first, count int, use func(estimates []float32) error) error {
+// Use is given estimates, and the greatest of each group of them. Both last for that call.
+type Use func(estimates, peaks []float32) error
+
+// Range estimates the scores of up to PieceDocuments consecutive ordinals.
+func (q *Query) Range(first, count int, use Use) error {
 	return q.resident.keeper.withEstimator(func(e *estimator) error { return q.estimate(e, 0, first, count, use) })
 }
 
 // Among is Range for some ordinals, each of which the sketch has.
-func (q *Query) Among(ordinals []int64, use func(estimates []float32) error) error {
+func (q *Query) Among(ordinals []int64, use Use) error {
 	return q.resident.keeper.withEstimator(func(e *estimator) error {
 		if err := e.ordinals.Upload(view.Bytes(ordinals)); err != nil {
 			return err
@@ -123,23 +131,23 @@ func (q *Query) Among(ordinals []int64, use func(estimates []float32) error) err
 	})
 }
 
-func (q *Query) estimate(e *estimator, ordinals uint64, first, count int, use func([]float32) error) (err error) {
+func (q *Query) estimate(e *estimator, ordinals uint64, first, count int, use Use) (err error) {
 	if count == 0 {
 		return nil
 	}
-	r := q.resident
+	r, groups := q.resident, blocksFor(documentThreads*count)
 	codebook, query, scores := kernel.Address(r.codebook), kernel.Address(q.image), kernel.Address(q.scores)
 	if !q.scored && q.panels > 0 {
 		err = e.stream.Launch(e.scoreCentroids, q.panels*blocksFor(r.centroids), threads, codebook, query, scores)
 	}
 	if err == nil {
-		err = e.stream.Launch(e.estimate, blocksFor(documentThreads*count), threads, codebook, query, scores,
-			kernel.Address(r.table), uint64(r.blocks), ordinals, uint64(first), uint64(count), kernel.Address(e.estimates))
+		err = e.stream.Launch(e.estimate, groups, threads, codebook, query, scores,
+			kernel.Address(r.table), uint64(r.blocks), ordinals, uint64(first), uint64(count), kernel.Address(e.estimates), kernel.Address(e.peaks))
 	}
 	// Even after a failure, whatever is queued must end before the caller lets go of its memory.
 	if err = errors.Join(err, e.stream.Wait()); err != nil {
 		return err
 	}
 	q.scored = true
-	return use(view.As[float32](e.estimates.Bytes())[:count])
+	return use(view.As[float32](e.estimates.Bytes())[:count], view.As[float32](e.peaks.Bytes())[:groups])
 }

@@ -194,10 +194,10 @@ __device__ int max_sum(const Codebook &book, const u32 *scores, const u8 *codes,
 }
 
 // estimate scores documents as if their tokens were their centroids: those with the given ordinals, or
-// without any, those from first on.
+// without any, those from first on. A block takes 32 of them, and also writes their greatest estimate.
 extern "C" __global__ void __launch_bounds__(THREADS)
 estimate(const Codebook *codebook, const Query *query, const u32 *scores, const Block *blocks, i64 block_count,
-         const i64 *ordinals, i64 first, i64 count, float *estimates) {
+         const i64 *ordinals, i64 first, i64 count, float *estimates, float *peaks) {
   constexpr int DOCUMENTS = THREADS / DOCUMENT_THREADS;
   const Codebook book = *codebook;
   const int own = threadIdx.x / DOCUMENT_THREADS;
@@ -222,5 +222,9 @@ estimate(const Codebook *codebook, const Query *query, const u32 *scores, const 
   __shared__ float results[DOCUMENTS];
   if (threadIdx.x % DOCUMENT_THREADS == 0) results[own] = result;
   __syncthreads();
-  if (threadIdx.x < DOCUMENTS && start + threadIdx.x < count) estimates[start + threadIdx.x] = results[threadIdx.x];
+  if (threadIdx.x >= DOCUMENTS) return;
+  result = results[threadIdx.x];
+  if (start + threadIdx.x < count) estimates[start + threadIdx.x] = result;
+  const float peak = -warp_min(-result);
+  if (threadIdx.x == 0) peaks[blockIdx.x] = peak;
 }

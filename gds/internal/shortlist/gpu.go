@@ -2,6 +2,7 @@ package shortlist
 
 import (
 	"context"
+	"math"
 	"slices"
 
 	"github.com/gdsembed/gdsembed/gds/internal/gpusketch"
@@ -23,8 +24,9 @@ func (c *Chooser) searchOnGPU(count int) ([]int64, error) {
 	each := c.onGPU.PieceDocuments()
 	err := c.Each((documents+each-1)/each, func(piece int) error {
 		first := piece * each
-		return c.onGPU.Range(first, min(each, documents-first), func(estimates []float32) error {
-			return c.Store.View(func() error { return c.offerAll(&chosen, estimates, first) })
+		return c.onGPU.Range(first, min(each, documents-first), func(estimates, peaks []float32) error {
+			offer := func(i int) error { return c.offer(&chosen, estimates[i], first+i) }
+			return c.Store.View(func() error { return offerBest(&chosen, estimates, peaks, offer) })
 		})
 	})
 	if err != nil {
@@ -33,17 +35,35 @@ func (c *Chooser) searchOnGPU(count int) ([]int64, error) {
 	return c.ids(&chosen)
 }
 
-// offerAll offers consecutive documents. Most are below the floor, and cost one comparison.
-func (c *Chooser) offerAll(into *best, estimates []float32, first int) error {
-	floor := lowestScore(into.floor)
-	for i, estimate := range estimates {
-		if estimate < floor {
-			continue
+// offerBest calls offer for those of some estimates that may be among the best. It offers bands of
+// them, from the top down, until the rest are too low. The first band is all that it takes, unless
+// documents in it are deleted or ruled out.
+func offerBest(into *best, estimates, peaks []float32, offer func(i int) error) error {
+	const widening = 4
+	upper := float32(math.Inf(1))
+	for groups := into.count; upper > lowestScore(into.floor); groups *= widening {
+		highest := best{count: groups, floor: into.floor}
+		for group, peak := range peaks {
+			highest.add(keyOf(peak, group))
 		}
-		if err := c.offer(into, estimate, first+i); err != nil {
-			return err
+		highest.trim()
+		lower := lowestScore(highest.floor)
+		for group, peak := range peaks {
+			if peak < lower {
+				continue
+			}
+			first := group * gpusketch.GroupDocuments
+			for i := first; i < min(first+gpusketch.GroupDocuments, len(estimates)); i++ {
+				if estimates[i] < lower || estimates[i] >= upper {
+					continue
+				}
+				if err := offer(i); err != nil {
+					return err
+				}
+			}
 		}
-		floor = lowestScore(into.floor)
+		into.trim()
+		upper = lower
 	}
 	return nil
 }
@@ -70,10 +90,7 @@ func (c *Chooser) offerListed(into *best, ids []int64) error {
 			ordinals = append(ordinals, int64(ordinal))
 		}
 	}
-	return c.onGPU.Among(ordinals, func(estimates []float32) (err error) {
-		for i := 0; i < len(estimates) && err == nil; i++ {
-			err = c.offer(into, estimates[i], int(ordinals[i]))
-		}
-		return err
+	return c.onGPU.Among(ordinals, func(estimates, peaks []float32) error {
+		return offerBest(into, estimates, peaks, func(i int) error { return c.offer(into, estimates[i], int(ordinals[i])) })
 	})
 }
