@@ -159,7 +159,9 @@ class Benchmark:
         plaid = FastPlaid(str(self.work / "FastPlaid"), device)
         warp = XTRWarp(str(self.work / "WARP"), device)
         warp.load(device, mmap=False)
-        threads = {"num_threads": len(os.sched_getaffinity(0))}
+        # On a GPU, WARP answers a single query soonest with one thread.
+        processors = len(os.sched_getaffinity(0))
+        threads = {"num_threads": processors if device == "cpu" else 1}
         for setting in FAST_PLAID:
             run = partial(measure, plaid, setting)
             yield Contender("FastPlaid", describe(setting), run)

@@ -3,7 +3,8 @@ package index
 import (
 	"math"
 
-	"github.com/x448/float16"
+	"github.com/gdsembed/gdsembed/internal/half"
+	"github.com/gdsembed/gdsembed/internal/view"
 )
 
 const directionWidth = 128
@@ -21,8 +22,9 @@ type vector [directionWidth]float32
 // projector folds a wider vector onto directionWidth values with fixed random signs, which preserves
 // dot products on average. A narrower vector loses only precision.
 type projector struct {
-	shape Shape
-	signs []float32
+	shape        Shape
+	signs        []float32
+	row, columns []float32 // room for one vector, and for the sum of a document's
 }
 
 func newProjector(shape Shape) projector {
@@ -34,7 +36,7 @@ func newProjector(shape Shape) projector {
 	for i := range signs {
 		signs[i] = float32(mix(mix(uint64(i)+1))>>32&2) - 1
 	}
-	return projector{shape, signs}
+	return projector{shape, signs, make([]float32, width), make([]float32, width)}
 }
 
 func (k projector) direction(rec record, doc Document) direction {
@@ -42,11 +44,17 @@ func (k projector) direction(rec record, doc Document) direction {
 	if k.shape.CLS == 0 {
 		rows = doc.BOW
 	}
-	var sum vector
-	for ; len(rows) > 0; rows = rows[len(k.signs):] {
-		for i, sign := range k.signs {
-			sum[i%directionWidth] += sign * widen(rows[i])
+	row, columns := k.row, k.columns[:len(k.row)]
+	clear(columns)
+	for ; len(rows) > 0; rows = rows[len(row):] {
+		half.Widen(row, view.Bytes(rows))
+		for i, value := range row {
+			columns[i] += value
 		}
+	}
+	var sum vector
+	for i, sign := range k.signs {
+		sum[i%directionWidth] += sign * columns[i]
 	}
 	var largest float32
 	for _, value := range sum {
@@ -64,12 +72,6 @@ func (k projector) direction(rec record, doc Document) direction {
 	}
 	s.scale = float32(1 / math.Sqrt(squares))
 	return s
-}
-
-// widen is Float32 for finite values, without its branches: the bits move into place, and the
-// multiplication corrects the exponent's bias.
-func widen(h float16.Float16) float32 {
-	return math.Float32frombits(uint32(h&0x8000)<<16|uint32(h&0x7fff)<<13) * 0x1p112
 }
 
 func (s *direction) dot(v *vector) float32 {

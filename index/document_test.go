@@ -22,9 +22,6 @@ func TestHalvesRoundsCorrectly(t *testing.T) {
 		if [4]float16.Float16(doubles) != want || [4]float16.Float16(singles) != want {
 			t.Fatalf("around %v: got %v and %v, want %v", tie, doubles, singles, want)
 		}
-		if widen(low) != low.Float32() || widen(high|0x8000) != -high.Float32() {
-			t.Fatalf("widen(%v) = %v", low, widen(low))
-		}
 	}
 	edges, err := Halves(nil, []float64{65519.999999, 1e-300, -1e-300})
 	if err != nil || [3]float16.Float16(edges) != [3]float16.Float16{0x7bff, 0, 0x8000} {

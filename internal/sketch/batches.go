@@ -6,11 +6,10 @@ import (
 	"errors"
 	"iter"
 	"runtime"
-	"sync"
 	"slices"
+	"sync"
 
 	"github.com/x448/float16"
-	"golang.org/x/sync/errgroup"
 )
 
 // BatchValues is the size of a batch that gives every cell enough tokens to fill its panels.
@@ -64,6 +63,7 @@ type worker struct {
 	matches   []Match // of the tokens
 	lengths   []float32
 	entries   []Entry
+	done      chan error // of its work
 }
 
 // match is process for work that needs the centroids of the batches' tokens.
@@ -100,43 +100,46 @@ func (w *worker) match(b *Codebook, matcher Matcher) error {
 	return matcher.Match(w.tokens.rows(), w.matches)
 }
 
-// process reads batches and runs work on several at once. It then runs use on each, in their
-// order, so that the result does not depend on the number of processors.
+// process reads batches and runs work on several at once. Meanwhile it runs use on those that are done,
+// in their order, so that the result does not depend on the number of processors.
 func process(ctx context.Context, batches Batches, work, use func(*worker) error) error {
-	workers := make([]*worker, batches.workers())
-	var group errgroup.Group
-	defer func() { _ = group.Wait() }() // the first error is the one to report
-	started := 0
-	finish := func() error {
-		err := group.Wait()
-		for i := 0; i < started && err == nil; i++ {
-			err = use(workers[i])
+	var busy []*worker // oldest first
+	defer func() {
+		for _, w := range busy {
+			<-w.done // the first error is the one to report
 		}
-		started = 0
-		return err
+	}()
+	finishOldest := func() (*worker, error) {
+		w := busy[0]
+		busy = busy[1:]
+		if err := <-w.done; err != nil {
+			return nil, err
+		}
+		return w, use(w)
 	}
 	for read, err := range batches.All {
-		if err == nil {
-			err = ctx.Err()
-		}
-		if err == nil && started == len(workers) {
-			err = finish()
-		}
-		if err != nil {
+		if err := cmp.Or(err, ctx.Err()); err != nil {
 			return err
 		}
-		if workers[started] == nil {
-			workers[started] = new(worker)
+		var w *worker
+		if len(busy) < batches.workers() {
+			w = &worker{done: make(chan error, 1)}
+		} else if w, err = finishOldest(); err != nil {
+			return err
 		}
-		w := workers[started]
-		started++
-		group.Go(func() (err error) {
-			w.documents, err = read()
-			if err != nil {
-				return err
+		busy = append(busy, w)
+		go func() {
+			var err error
+			if w.documents, err = read(); err == nil {
+				err = work(w)
 			}
-			return work(w)
-		})
+			w.done <- err
+		}()
 	}
-	return finish()
+	for len(busy) > 0 {
+		if _, err := finishOldest(); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -140,13 +140,13 @@ def borrow(value: Any, name: str, writing: bool = False) -> _abi.Tensor | None:
     if isinstance(value, np.ndarray) and not writing:
         exportable = value.flags.writeable and min(value.strides, default=0) >= 0
         value = value if exportable else value.copy()
-    if getattr(value, "is_cuda", False):
-        # torch exports only from the current GPU.
-        import torch
-
-        with torch.cuda.device(value.device):
-            return _describe(value.__dlpack__())
     try:
+        if getattr(value, "is_cuda", False):
+            # torch exports only from the current GPU.
+            import torch
+
+            with torch.cuda.device(value.device):
+                return _describe(value.__dlpack__())
         return _describe(value.__dlpack__())
     # It is read-only, or needs a gradient. NumPy 1.23 says so with a TypeError.
     except (BufferError, TypeError) as error:

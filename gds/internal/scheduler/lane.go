@@ -109,15 +109,21 @@ func (l *lane) closeQueue() {
 func (l *lane) adopt(b *batch) {
 	b.results, b.pieces = b.results[:0], b.pieces[:0]
 	most := l.s.config.MaxRead
-	for i, rest := range b.reads {
-		b.results = append(b.results, result{bytes: rest.Size})
-		for rest.Size > 0 {
-			p := piece{Read: rest, read: int32(i)}
-			p.Size = int32(min(int64(rest.Size), most-rest.At%most))
-			p.Tag = b.number<<pieceBits | uint32(len(b.pieces))
-			b.pieces, l.unsent = append(b.pieces, p), append(l.unsent, p.Read)
-			advance(&rest, p.Size)
+	for i := range b.reads {
+		read := &b.reads[i]
+		b.results = append(b.results, result{bytes: read.Size})
+		for done := int64(0); done < int64(read.Size); {
+			// Filled in place, which is several times faster than a copy, and the disk is waiting.
+			number := len(b.pieces)
+			b.pieces = append(b.pieces, piece{read: int32(i)})
+			p := &b.pieces[number]
+			p.File, p.Offset, p.At, p.Tag = read.File, read.Offset+done, read.At+done, b.number<<pieceBits|uint32(number)
+			p.Size = int32(min(int64(read.Size)-done, most-p.At%most))
+			done += int64(p.Size)
 		}
+	}
+	for i := range b.pieces {
+		l.unsent = append(l.unsent, b.pieces[i].Read)
 	}
 	b.remaining, b.sent = len(b.pieces), time.Now()
 	l.batches = append(l.batches, b)
