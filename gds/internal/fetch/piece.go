@@ -48,6 +48,14 @@ func (p *Piece) doc(r scheduler.Record) int { return p.first + int(r.Doc) }
 
 func (p *Piece) tokens(r scheduler.Record) int32 { return p.locations[r.Doc].Tokens }
 
+// uses is how many of a record's uses the piece has.
+func (p *Piece) uses(r scheduler.Record) int {
+	if p.endUse > 0 {
+		return p.endUse - p.firstUse
+	}
+	return p.sink.Uses(p.doc(r))
+}
+
 // delivery cuts the records that have arrived, or that the cache holds, into pieces.
 type delivery struct {
 	*Selection

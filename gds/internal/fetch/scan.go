@@ -83,7 +83,7 @@ func (a *allPairs) Take(w *Workspace, p *Piece) error {
 		}
 	}
 	w.pairs = pairs
-	if err := a.score(w, p.source, p.source, func() error { return p.Verify(w, nil) }); err != nil {
+	if err := a.scorePiece(w, p); err != nil {
 		return err
 	}
 	a.found(pairs, a.ids)

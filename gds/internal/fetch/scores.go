@@ -69,7 +69,7 @@ func NewScores(ranking *ranking.Ranking, queries []score.Query, c *codec.Codec) 
 // Uses implements Sink.
 func (s *Scores) Uses(doc int) int { return len(s.ranking.CandidatesOf(doc)) }
 
-// Take implements Sink. A GPU scores while it verifies, so that the two share one wait.
+// Take implements Sink.
 func (s *Scores) Take(w *Workspace, p *Piece) error {
 	// This loop is a good part of a cached request's time, so it keeps what it needs in variables.
 	clsBytes, pairs, ranks, first, locations := int64(s.codec.CLSBytes()), w.pairs[:0], s.ranking, p.first, p.locations
@@ -86,19 +86,19 @@ func (s *Scores) Take(w *Workspace, p *Piece) error {
 		}
 	}
 	w.pairs = pairs
-	return s.rank(w, p.source, p.source, func() error { return p.Verify(w, nil) })
-}
-
-// rank scores the workspace's pairs, and gives the ranking their results.
-func (s *Scores) rank(w *Workspace, cls, bow device.Buffer, alongside func() error) error {
-	if err := s.score(w, cls, bow, alongside); err != nil {
+	if err := s.scorePiece(w, p); err != nil {
 		return err
 	}
+	s.rank(w)
+	return nil
+}
+
+// rank gives the ranking the results of the workspace's pairs.
+func (s *Scores) rank(w *Workspace) {
 	for i := range w.pairs {
 		pair := &w.pairs[i]
 		s.ranking.SetScore(pair.Tag, pair.Dot, pair.MaxSim)
 	}
-	return nil
 }
 
 // ScoreMatrices scores documents that were fetched earlier. The ranking has one query, whose
@@ -142,5 +142,9 @@ func (m *matrixScoring) Do(w *Workspace, piece [2]int) error {
 		at := m.position(doc)
 		w.pairs = append(w.pairs, score.Pair{CLS: int64(at) * clsBytes, BOW: rows.Start(int(at)) * rowBytes, Tokens: rows.Lengths[at], Tag: at})
 	}
-	return m.sink.rank(w, m.matrices.CLS, m.matrices.BOW, func() error { return nil })
+	if err := m.sink.score(w, m.matrices.CLS, m.matrices.BOW, func() error { return nil }); err != nil {
+		return err
+	}
+	m.sink.rank(w)
+	return nil
 }
