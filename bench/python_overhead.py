@@ -27,26 +27,26 @@ import numpy as np
 from compression import load
 from rounds import add_rounds, summary
 
-CALLS, THREADS, CANDIDATES = 300, 8, 1000
+THREADS, CANDIDATES = 8, 1000
 TOOLS = Path(sysconfig.get_path("scripts"))
 Call = Callable[[int], object]
 
 
-def median_ms(call: Call) -> float:
+def median_time_ms(calls: int, call: Call) -> float:
     times = []
-    for i in range(CALLS):
+    for i in range(calls):
         start = time.perf_counter()
         call(i)
         times.append(time.perf_counter() - start)
     return 1000 * statistics.median(times)
 
 
-def calls_a_second(call: Call) -> float:
+def calls_a_second(calls: int, call: Call) -> float:
     start = time.perf_counter()
     with ThreadPoolExecutor(THREADS) as threads:
-        shares = (range(i, CALLS, THREADS) for i in range(THREADS))
+        shares = (range(i, calls, THREADS) for i in range(THREADS))
         list(threads.map(lambda share: [call(i) for i in share], shares))
-    return CALLS / (time.perf_counter() - start)
+    return calls / (time.perf_counter() - start)
 
 
 def import_ms() -> float:
@@ -71,7 +71,7 @@ def measure(args: argparse.Namespace, flags: list[str], url: str, work: Path) ->
 
     def go(operation: str, *more: str) -> Any:
         command = [f"{TOOLS}/gdsbench", "run", args.store, "--json", "--op", operation]
-        command += [f"--queries={CALLS}", *flags, *more]
+        command += [f"--queries={args.calls}", *flags, *more]
         if operation != "read":
             command.append(f"--query-dir={args.queries}")
         if operation == "rerank":
@@ -87,13 +87,13 @@ def measure(args: argparse.Namespace, flags: list[str], url: str, work: Path) ->
     def outside_the_engine(call: Call, through: Any = engine) -> float:
         """The same calls on two clocks, which leaves out the machine's drift."""
         before, start = through.stats()["latency"]["total_ns"], time.perf_counter_ns()
-        for i in range(CALLS):
+        for i in range(args.calls):
             call(i)
         whole = time.perf_counter_ns() - start
         inside = through.stats()["latency"]["total_ns"] - before
-        return float(whole - inside) / CALLS / 1e6
+        return float((whole - inside) / args.calls / 1e6)
 
-    local = partial(rerank, engine)
+    local, median_ms = partial(rerank, engine), partial(median_time_ms, args.calls)
     figures: dict[str, Callable[[], float]] = {
         "rerank in Go, ms": lambda: go("rerank")["p50_ms"],
         "rerank, ms over Go's": lambda: median_ms(local) - go("rerank")["p50_ms"],
@@ -107,7 +107,8 @@ def measure(args: argparse.Namespace, flags: list[str], url: str, work: Path) ->
             outside_the_engine(partial(rerank, remote), remote)
         ),
         "8 threads over 8 goroutines": lambda: (
-            calls_a_second(local) / go("rerank", "--concurrency=8")["queries_per_s"]
+            calls_a_second(args.calls, local)
+            / go("rerank", "--concurrency=8")["queries_per_s"]
         ),
         "import, ms": import_ms,
     }
@@ -134,6 +135,7 @@ def main() -> None:
     parser.add_argument("queries", type=Path)
     parser.add_argument("--device", default="auto")
     parser.add_argument("--buffered", action="store_true")
+    parser.add_argument("--calls", type=int, default=300, help="in each turn")
     add_rounds(parser, 9)
     args = parser.parse_args()
     flags = [f"--device={args.device}", f"--buffered={args.buffered}"]
