@@ -99,7 +99,7 @@ class Benchmark:
         if not record.exists():
             command = [sys.executable, *sys.argv, "--build", step]
             if step == "records":
-                command = [args.gdsbench, "pack", self.store, "--order=cluster"]
+                command = [args.gdsbench, "pack", self.store, f"--order={args.order}"]
                 command += [f"--{p}={part(args.corpus, p)}" for p in ("bow", "lengths")]
                 command.append(f"--ids={args.corpus / 'ids.txt'}")
             elif step == "sketch":
@@ -230,6 +230,7 @@ def main() -> None:
     parser.add_argument("--chart", type=Path, help="an .svg file to draw")
     parser.add_argument("--device", default="cpu", help="cpu or cuda:N")
     parser.add_argument("--shortlists", default=SHORTLISTS, help="the lengths to try")
+    parser.add_argument("--order", default="cluster", help="of gdsembed's records")
     add_rounds(parser)
     parser.add_argument("--build", help=argparse.SUPPRESS)
     args = parser.parse_args()

@@ -30,7 +30,7 @@ const (
 
 // shortlistLengths are those that are tried. The last takes about as long to read as a first stage
 // of another kind would.
-var shortlistLengths = []int{32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 3072, 4096}
+var shortlistLengths = []int{32, 48, 64, 80, 96, 128, 160, 192, 256, 320, 384, 512, 640, 768, 1024, 1536, 2048, 3072, 4096}
 
 // trial is a query, with the document that it was made from, if any. That would be too easy to find.
 type trial struct {

@@ -1,6 +1,7 @@
 package gds
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,7 +26,7 @@ type SketchOptions struct {
 	// the processor. The default is 32 times the square root of the store's tokens, up to 262,144.
 	Centroids int
 	// Workers is the most processors to train and assign on. The default is all, up to 16. A GPU
-	// engine finds the nearest centroids on the GPU, and they read and round the tokens for it.
+	// engine finds the nearest centroids on the GPU, and by default Options.Workers of them feed it.
 	Workers int
 	// Wait is how long to wait for a transaction, a compaction or another build to end, before giving
 	// up with [index.ErrLocked].
@@ -83,7 +84,7 @@ func (e *Engine) buildSketch(ctx context.Context, job *scoring, options SketchOp
 		},
 	}
 	if e.dev.IsGPU() {
-		build.NewMatcher = e.sketchGPU().NewMatcher
+		build.NewMatcher, build.Workers = e.sketchGPU().NewMatcher, cmp.Or(options.Workers, len(e.workspaces))
 	}
 	if err := storeparts.BuildSketch(r.Ctx, e.dir, build); err != nil {
 		return err

@@ -70,6 +70,10 @@ func (p parts) LiveID(segment, position int) (int64, error) {
 	return rec.id, nil
 }
 
+func (p parts) ID(segment, position int) (int64, error) {
+	return p.store.segments[segment].table.idAt(position)
+}
+
 func (p parts) Position(id int64) (segment, position int, err error) {
 	at, position, err := p.store.find(id)
 	if err != nil {

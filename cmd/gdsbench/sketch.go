@@ -31,7 +31,7 @@ func sketchCommand() *cobra.Command {
 	queriesFlag(cmd, &queriesDir)
 	clsWeightFlag(cmd, options.CLSWeight)
 	cmd.Flags().IntVar(&options.Centroids, "centroids", 0, "the most to train (default: 32 times the square root of the tokens)")
-	cmd.Flags().IntVar(&options.Workers, "workers", 0, "processors to train on (default: all, up to 16)")
+	cmd.Flags().IntVar(&options.Workers, "workers", 0, "processors to train on (default: all, up to 16, or 8 beside a GPU)")
 	deviceFlag(cmd, &device)
 	waitFlag(cmd, &options.Wait)
 	return cmd

@@ -25,6 +25,7 @@ import (
 )
 
 // Run these with -benchtime 1x. They are one machine's: nodes, NATS servers and clients share it.
+// A compiled test must run in this folder, from which it finds the settings for NATS.
 
 // oneCore gives each node the same share of the machine, however many there are.
 var oneCore = []string{"--device=cpu", "--buffered", "--workers=1"}

@@ -81,6 +81,7 @@ func (b *Codebook) match(ctx context.Context, batches Batches, work func(*worker
 			return err
 		}
 		work(w)
+		w.documents = nil // they are most of a batch, which may now wait a while for its use
 		return nil
 	}, use)
 }

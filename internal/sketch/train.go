@@ -2,6 +2,7 @@ package sketch
 
 import (
 	"context"
+	"fmt"
 	"math"
 	"slices"
 
@@ -9,6 +10,7 @@ import (
 	"github.com/gdsembed/gdsembed/internal/sketch/internal/kernels"
 	"github.com/gdsembed/gdsembed/internal/view"
 	"github.com/x448/float16"
+	"golang.org/x/sys/unix"
 )
 
 const (
@@ -62,7 +64,13 @@ func Train(ctx context.Context, c Corpus, centroids int, progress func(done, tot
 		sampled = append(sampled, min(int64(share*tokensPerCentroid*float64(centroids)), c.Tokens))
 		total += sampled[len(sampled)-1]
 	}
-	sums := make([]float32, 0, centroids*len(b.centre))
+	// The sums lie outside the Go heap, since the collector lets garbage grow to the size of what is in it.
+	room, err := unix.Mmap(-1, 0, centroids*len(b.centre)*view.Size[float32](), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	if err != nil {
+		return nil, fmt.Errorf("memory to train %d centroids: %w", centroids, err)
+	}
+	defer func() { _ = unix.Munmap(room) }() // fails only for a wrong argument
+	sums := view.As[float32](room)
 	for i, share := range growth {
 		p := newPass(b, sums, sampled[i], int(share*float64(centroids))-b.Centroids())
 		if i == len(growth)-1 {

@@ -36,6 +36,8 @@ type Store interface {
 	View(f func() error) error
 	// LiveID returns the id at a position of a segment, or -1 if that document is deleted or replaced.
 	LiveID(segment, position int) (int64, error)
+	// ID is LiveID for a document that is known to be live, and costs less.
+	ID(segment, position int) (int64, error)
 	// Position is the inverse. The segment is -1 for an id that the store lacks.
 	Position(id int64) (segment, position int, err error)
 }

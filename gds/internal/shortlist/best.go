@@ -37,6 +37,11 @@ type best struct {
 	floor uint64 // no key up to it is among the greatest
 }
 
+// newBest returns one that has all the memory it needs for so many offers.
+func newBest(count, offers int) *best {
+	return &best{count: count, keys: make([]uint64, 0, min(2*count, offers))}
+}
+
 func (b *best) add(key uint64) {
 	if key <= b.floor {
 		return

@@ -20,19 +20,19 @@ func (s *Source) Close() error { return s.resident.Release() }
 // searchOnGPU estimates every document's score. A GPU does that in less time than the launches would
 // take that follow the lists, and no document is then lost for being in none of them.
 func (c *Chooser) searchOnGPU(count int) ([]int64, error) {
-	chosen, documents := best{count: count}, c.starts[len(c.Segments)]
-	each := c.onGPU.PieceDocuments()
+	documents, each := c.starts[len(c.Segments)], c.onGPU.PieceDocuments()
+	chosen := newBest(count, documents)
 	err := c.Each((documents+each-1)/each, func(piece int) error {
 		first := piece * each
 		return c.onGPU.Range(first, min(each, documents-first), func(estimates, peaks []float32) error {
-			offer := func(i int) error { return c.offer(&chosen, estimates[i], first+i) }
-			return c.Store.View(func() error { return offerBest(&chosen, estimates, peaks, offer) })
+			offer := func(i int) error { return c.offer(chosen, estimates[i], first+i) }
+			return c.Store.View(func() error { return offerBest(chosen, estimates, peaks, offer) })
 		})
 	})
 	if err != nil {
 		return nil, err
 	}
-	return c.ids(&chosen)
+	return c.ids(chosen)
 }
 
 // offerBest calls offer for those of some estimates that may be among the best. It offers bands of
@@ -42,7 +42,8 @@ func offerBest(into *best, estimates, peaks []float32, offer func(i int) error) 
 	const widening = 4
 	upper := float32(math.Inf(1))
 	for groups := into.count; upper > lowestScore(into.floor); groups *= widening {
-		highest := best{count: groups, floor: into.floor}
+		highest := newBest(groups, len(peaks))
+		highest.floor = into.floor
 		for group, peak := range peaks {
 			highest.add(keyOf(peak, group))
 		}
@@ -69,14 +70,14 @@ func offerBest(into *best, estimates, peaks []float32, offer func(i int) error) 
 }
 
 func (c *Chooser) amongOnGPU(ids []int64, count int) ([]int64, error) {
-	chosen, pieces := best{count: count}, slices.Collect(slices.Chunk(ids, gpusketch.MostListed))
+	chosen, pieces := newBest(count, len(ids)), slices.Collect(slices.Chunk(ids, gpusketch.MostListed))
 	err := c.Each(len(pieces), func(piece int) error {
-		return c.Store.View(func() error { return c.offerListed(&chosen, pieces[piece]) })
+		return c.Store.View(func() error { return c.offerListed(chosen, pieces[piece]) })
 	})
 	if err != nil {
 		return nil, err
 	}
-	return c.ids(&chosen)
+	return c.ids(chosen)
 }
 
 func (c *Chooser) offerListed(into *best, ids []int64) error {

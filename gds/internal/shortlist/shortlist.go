@@ -265,7 +265,7 @@ func (c *Chooser) ids(chosen *best) (ids []int64, err error) {
 	ids = make([]int64, len(ordinals))
 	err = c.Store.View(func() (err error) {
 		for i := 0; i < len(ids) && err == nil; i++ {
-			ids[i], err = c.Store.LiveID(c.place(ordinals[i]))
+			ids[i], err = c.Store.ID(c.place(ordinals[i]))
 		}
 		return err
 	})
