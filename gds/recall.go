@@ -106,7 +106,7 @@ func standIns(store *index.Store, ids []int64) (trials []trial, err error) {
 }
 
 // shortestList returns the first length that reaches the aim, or else the last, and its recall. The host
-// chooses, even for a GPU engine, since it finds less than a GPU does and the store may be served by either.
+// chooses, even for a GPU engine, since either may serve the store and only the host's lists can lose a document.
 func (r *request) shortestList(source *shortlist.Source, trials []trial, clsWeight float32, exact [][]Hit) (length int, recall float64, err error) {
 	var wanted int64
 	for i, t := range trials {

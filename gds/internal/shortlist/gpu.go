@@ -17,8 +17,8 @@ func (s *Source) UseGPU(ctx context.Context, keeper *gpusketch.Keeper, version u
 // Close lets go of the sketch on the GPU.
 func (s *Source) Close() error { return s.resident.Release() }
 
-// searchOnGPU estimates every document's score. A GPU does that in less time than the launches would
-// take that follow the lists, and no document is then lost for being in none of them.
+// searchOnGPU estimates every document's score. A GPU gets through 100 million tokens in about a
+// millisecond, which is little beside reading the shortlist. So it does without the lists.
 func (c *Chooser) searchOnGPU(count int) ([]int64, error) {
 	documents, each := c.starts[len(c.Segments)], c.onGPU.PieceDocuments()
 	chosen := newBest(count, documents)
