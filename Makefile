@@ -47,7 +47,7 @@ gpu-binaries:
 	$(WITH_CUDA) go build -tags cuda -ldflags=-s -o bin/gpu/ ./cmd/gdsbench
 
 lint:
-	test -z "$$(gofmt -l . | tee /dev/stderr)"
+	test -z "$$(gofmt -l . | tee -a /dev/stderr)"
 	golangci-lint run
 	$(WITH_CUDA) golangci-lint run --build-tags cuda
 
