@@ -9,6 +9,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/gdsembed/gdsembed/index/internal/vfs"
+	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/half"
 	"github.com/gdsembed/gdsembed/internal/invalid"
 )
@@ -149,13 +150,13 @@ func (a *adopter) add(e espnEntry, padded []byte) error {
 	}
 	if !allZero(padded[a.Shape.RecordBytes(tokens):]) {
 		return invalid.Errorf("document %s does not end with a whole row for CLS width %d and BOW width %d; check the widths",
-			label(id, name), a.Shape.CLS, a.Shape.BOW)
+			base.Label(id, name), a.Shape.CLS, a.Shape.BOW)
 	}
 	for tokens > 0 && allZero(padded[a.Shape.RecordBytes(tokens-1):][:row]) {
 		tokens--
 	}
 	record := padded[:a.Shape.RecordBytes(tokens)]
-	doc := a.Shape.document(id, name, record)
+	doc := a.Shape.Document(id, name, record)
 	if err := a.Shape.Check(doc); err != nil {
 		return err
 	}

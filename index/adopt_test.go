@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/view"
 )
 
@@ -26,7 +27,7 @@ func writeESPN(t *testing.T, docs []Document, offset int64) AdoptOptions {
 		copy(padded, record)
 		_, err := file.WriteAt(padded, offset)
 		must(t, err)
-		entries = append(entries, fmt.Sprintf(`{"doc_id": %s, "offset_size": %d, "io_size": %d}`, label(doc.ID, doc.Name), offset, len(padded)))
+		entries = append(entries, fmt.Sprintf(`{"doc_id": %s, "offset_size": %d, "io_size": %d}`, base.Label(doc.ID, doc.Name), offset, len(padded)))
 		offset += int64(len(padded))
 	}
 	must(t, os.WriteFile(opts.Offsets, []byte("["+strings.Join(entries, ",\n")+"]"), 0o666))

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/gdsembed/gdsembed/index/internal/vfs"
+	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/invalid"
 	"github.com/google/uuid"
 )
@@ -139,7 +140,7 @@ func (p pending) nameIn(text []byte) []byte { return text[p.name.offset():][:p.n
 func conflict(text []byte, x, y pending) error {
 	name := cmp.Or(string(x.nameIn(text)), string(y.nameIn(text)))
 	if x.place == tombstone || y.place == tombstone {
-		return invalid.Errorf("document %s is both put and deleted in one transaction; Put alone replaces it", label(x.id, name))
+		return invalid.Errorf("document %s is both put and deleted in one transaction; Put alone replaces it", base.Label(x.id, name))
 	}
 	return &DuplicateError{ID: x.id, Name: name, First: int64(min(x.ordinal, y.ordinal)), Second: int64(max(x.ordinal, y.ordinal))}
 }

@@ -52,7 +52,7 @@ func (e *encoder) put(doc Document) error {
 	}
 	doc.CLS, doc.BOW = slices.Clone(doc.CLS), slices.Clone(doc.BOW)
 	e.held = append(e.held, doc)
-	e.heldBytes += e.shape.RecordBytes(e.shape.tokens(doc)) + len(doc.Name) + view.Size[Document]()
+	e.heldBytes += e.shape.RecordBytes(e.shape.Tokens(doc)) + len(doc.Name) + view.Size[Document]()
 	if e.heldBytes < batchBytes {
 		return nil
 	}
@@ -60,7 +60,7 @@ func (e *encoder) put(doc Document) error {
 }
 
 func (e *encoder) write(doc Document, stored []byte) error {
-	tokens := e.shape.tokens(doc)
+	tokens := e.shape.Tokens(doc)
 	return e.output.put(doc.ID, doc.Name, tokens, e.codec.RecordBytes(tokens), func(record []byte) {
 		clsBytes := copy(record, view.Bytes(doc.CLS))
 		copy(record[clsBytes:], stored)
@@ -104,7 +104,7 @@ func (e *encoder) encodeHeld() [][]byte {
 		group.Go(func() {
 			var scratch codec.Scratch
 			for i := worker; i < len(e.held); i += workers {
-				stored[i] = make([]byte, e.shape.tokens(e.held[i])*e.codec.TokenBytes())
+				stored[i] = make([]byte, e.shape.Tokens(e.held[i])*e.codec.TokenBytes())
 				e.codec.Encode(stored[i], e.held[i].BOW, &scratch)
 			}
 		})

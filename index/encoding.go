@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 
+	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/codec"
 	"github.com/gdsembed/gdsembed/internal/half"
 	"github.com/gdsembed/gdsembed/internal/invalid"
@@ -65,7 +66,7 @@ func (e *encodingMeta) check(path string, shape Shape) error {
 	if _, err := codec.Lookup(string(e.Name)); err != nil {
 		return fmt.Errorf("%w: %s has the encoding %.40q, which this build does not read; upgrade gdsembed", ErrVersion, path, e.Name)
 	}
-	centreFits := len(e.Centre) == 0 || len(e.Centre) == shape.BOW*half.Bytes && firstNonFinite(e.centre()) < 0
+	centreFits := len(e.Centre) == 0 || len(e.Centre) == shape.BOW*half.Bytes && base.FirstNonFinite(e.centre()) < 0
 	if e.Name == "" || e.Name == EncodingFP16 || shape.BOW == 0 || !centreFits {
 		return damaged(path, "its encoding is impossible")
 	}
@@ -97,10 +98,10 @@ func (s *Store) RecordBytes(tokens int) int { return s.codec.RecordBytes(tokens)
 // decode returns a record's document. In fp16 it shares the record's memory.
 func (s *Store) decode(id int64, name string, record []byte) Document {
 	if !s.codec.Lossy() {
-		return s.manifest.Shape.document(id, name, record)
+		return s.manifest.Shape.Document(id, name, record)
 	}
 	cls, stored := record[:s.codec.CLSBytes()], record[s.codec.CLSBytes():]
-	doc := s.manifest.Shape.document(id, name, cls)
+	doc := s.manifest.Shape.Document(id, name, cls)
 	doc.BOW = make([]float16.Float16, len(stored)/s.codec.TokenBytes()*s.codec.Width)
 	s.codec.Decode(doc.BOW, stored, new(codec.Scratch))
 	return doc

@@ -1,38 +1,37 @@
 package index
 
 import (
-	"errors"
 	"fmt"
 
-	"github.com/gdsembed/gdsembed/internal/invalid"
+	"github.com/gdsembed/gdsembed/internal/base"
 )
 
 // Errors wrap one of these, or the operating system's or the context's error. Test with errors.Is.
 var (
 	// ErrNotFound is returned for an id or name that the store does not hold.
-	ErrNotFound = errors.New("no such document")
+	ErrNotFound = base.ErrNotFound
 	// ErrLocked is returned while another writer, in any process, holds the store.
-	ErrLocked = errors.New("another writer holds the store")
+	ErrLocked = base.ErrLocked
 	// ErrExists is returned by Create and Adopt when the path is anything but absent or an empty folder.
-	ErrExists = errors.New("already exists")
+	ErrExists = base.ErrExists
 	// ErrNotStore is returned for a path with no manifest, or with one that another program wrote.
-	ErrNotStore = errors.New("not a gdsembed store")
+	ErrNotStore = base.ErrNotStore
 	// ErrReplaced is returned when another store, or a copy with another history, has taken the path.
-	ErrReplaced = errors.New("the store was replaced")
+	ErrReplaced = base.ErrReplaced
 	// ErrWrongModel is returned when a store's vectors are not known to be from the model that the
 	// caller expects. It wraps ErrInvalid.
-	ErrWrongModel = invalid.Errorf("wrong model")
+	ErrWrongModel = base.ErrWrongModel
 	// ErrPoorRecall is the warning that an encoding keeps under 70% of the fp16 top 10 on a sample, or
 	// that a sketch's longest default shortlist holds under 99% of the exact one.
-	ErrPoorRecall = errors.New("poor recall")
+	ErrPoorRecall = base.ErrPoorRecall
 	// ErrVersion is returned for a store with a newer format, part or encoding than this build reads.
-	ErrVersion = errors.New("unsupported store format")
+	ErrVersion = base.ErrVersion
 	// ErrCorrupt is returned when a file of the store is missing, cut short or fails a checksum.
-	ErrCorrupt = errors.New("store is damaged")
+	ErrCorrupt = base.ErrCorrupt
 	// ErrClosed is returned by a Store after Close, and by a Writer after Commit or Abort.
-	ErrClosed = errors.New("already closed")
+	ErrClosed = base.ErrClosed
 	// ErrInvalid is returned for a shape, document, option or input file that breaks a rule or a limit.
-	ErrInvalid = invalid.Err
+	ErrInvalid = base.ErrInvalid
 )
 
 // DuplicateError is returned by Commit and Adopt when a document is given twice. It wraps ErrInvalid.
@@ -44,7 +43,7 @@ type DuplicateError struct {
 
 func (e *DuplicateError) Error() string {
 	return fmt.Sprintf("duplicate id %s: rows %d and %d (counting from 0) both have it; give each document once",
-		label(e.ID, e.Name), e.First, e.Second)
+		base.Label(e.ID, e.Name), e.First, e.Second)
 }
 
 func (e *DuplicateError) Unwrap() error { return ErrInvalid }
@@ -57,12 +56,4 @@ func (e *damageError) Unwrap() error { return ErrCorrupt }
 
 func damaged(file, format string, args ...any) error {
 	return &damageError{file, fmt.Sprintf(format, args...)}
-}
-
-// label is how messages refer to a document.
-func label(id int64, name string) string {
-	if name != "" {
-		return fmt.Sprintf("%.100q", name)
-	}
-	return fmt.Sprint(id)
 }

@@ -141,7 +141,7 @@ var encodings = []Encoding{EncodingInt8, Encoding4Bit, Encoding2Bit, Encoding1Bi
 func (c contents) decodedBy(encoding *encodingMeta, shape Shape) contents {
 	tokens, decoded := encoding.codec(shape), contents{}
 	for id, doc := range c {
-		stored := make([]byte, shape.tokens(doc)*tokens.TokenBytes())
+		stored := make([]byte, shape.Tokens(doc)*tokens.TokenBytes())
 		tokens.Encode(stored, doc.BOW, new(codec.Scratch))
 		doc.BOW = make([]float16.Float16, len(doc.BOW))
 		tokens.Decode(doc.BOW, stored, new(codec.Scratch))
@@ -172,7 +172,7 @@ func (c contents) compare(t testing.TB, s *Store) error {
 		if back, err2 := s.Resolve(name); err != nil || back != id {
 			return errors.Join(fmt.Errorf("id %d has the name %q, which has id %d", id, name, back), err, err2)
 		}
-		ids, tokens = append(ids, id), tokens+int64(s.Info().Shape.tokens(doc))
+		ids, tokens = append(ids, id), tokens+int64(s.Info().Shape.Tokens(doc))
 	}
 	if !slices.Equal(ids, slices.Sorted(maps.Keys(c))) {
 		return fmt.Errorf("the ids are %v", ids)

@@ -60,7 +60,7 @@ func (t *transaction) admit(doc Document) (id int64, err error) {
 	}
 	t.discount(id)
 	m.Documents++
-	m.Tokens += int64(m.Shape.tokens(doc))
+	m.Tokens += int64(m.Shape.Tokens(doc))
 	return id, nil
 }
 

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/gdsembed/gdsembed/index/internal/vfs"
+	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/codec"
 )
 
@@ -137,5 +138,5 @@ func (d *dataFile) verify(record []byte, want uint32, readErr error) error {
 }
 
 func inDocument(id int64, name string, err error) error {
-	return fmt.Errorf("document %s: %w", label(id, name), err)
+	return fmt.Errorf("document %s: %w", base.Label(id, name), err)
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"unsafe"
 
+	"github.com/gdsembed/gdsembed/internal/errclass"
 	"github.com/gdsembed/gdsembed/internal/flat"
 	"github.com/gdsembed/gdsembed/internal/view"
 )
@@ -36,13 +37,13 @@ func (r *result) setJSON(value any) (err error) {
 
 func (r *result) warn(warning error) { r.warnings = append(r.warnings, warning.Error()) }
 
-var statuses = map[flat.Class]C.gds_status{
-	flat.Invalid: C.GDS_INVALID, flat.NotFound: C.GDS_NOT_FOUND, flat.NotCached: C.GDS_NOT_CACHED,
-	flat.Corrupt: C.GDS_CORRUPT, flat.Closed: C.GDS_CLOSED, flat.Timeout: C.GDS_TIMEOUT,
-	flat.Cancelled: C.GDS_CANCELLED, flat.Locked: C.GDS_LOCKED, flat.Exists: C.GDS_EXISTS,
-	flat.NotStore: C.GDS_NOT_STORE, flat.Replaced: C.GDS_REPLACED, flat.WrongModel: C.GDS_WRONG_MODEL,
-	flat.Version: C.GDS_VERSION, flat.NoGPU: C.GDS_NO_GPU, flat.OutOfMemory: C.GDS_OUT_OF_MEMORY,
-	flat.Device: C.GDS_DEVICE, flat.System: C.GDS_SYSTEM, flat.Other: C.GDS_OTHER,
+var statuses = map[errclass.Class]C.gds_status{
+	errclass.Invalid: C.GDS_INVALID, errclass.NotFound: C.GDS_NOT_FOUND, errclass.NotCached: C.GDS_NOT_CACHED,
+	errclass.Corrupt: C.GDS_CORRUPT, errclass.Closed: C.GDS_CLOSED, errclass.Timeout: C.GDS_TIMEOUT,
+	errclass.Cancelled: C.GDS_CANCELLED, errclass.Locked: C.GDS_LOCKED, errclass.Exists: C.GDS_EXISTS,
+	errclass.NotStore: C.GDS_NOT_STORE, errclass.Replaced: C.GDS_REPLACED, errclass.WrongModel: C.GDS_WRONG_MODEL,
+	errclass.Version: C.GDS_VERSION, errclass.NoGPU: C.GDS_NO_GPU, errclass.OutOfMemory: C.GDS_OUT_OF_MEMORY,
+	errclass.Device: C.GDS_DEVICE, errclass.System: C.GDS_SYSTEM, errclass.Other: C.GDS_OTHER,
 }
 
 func (r *result) deliver(out *C.gds_call, err error) C.gds_status {
@@ -51,7 +52,7 @@ func (r *result) deliver(out *C.gds_call, err error) C.gds_status {
 		out.warnings = C.CString(strings.Join(r.warnings, "\n"))
 	}
 	if err != nil {
-		class, errno := flat.Classify(err)
+		class, errno := errclass.Of(err)
 		out.message, out.error_number = C.CString(err.Error()), C.int32_t(errno)
 		return statuses[class]
 	}

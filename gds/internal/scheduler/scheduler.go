@@ -10,21 +10,21 @@ package scheduler
 
 import (
 	"container/list"
-	"errors"
 	"log/slog"
 	"sync"
 	"time"
 
 	"github.com/gdsembed/gdsembed/gds/internal/extent"
 	"github.com/gdsembed/gdsembed/gds/internal/transport"
+	"github.com/gdsembed/gdsembed/internal/base"
 	"golang.org/x/sync/errgroup"
 )
 
 var (
 	// ErrClosed ends the requests of a stopped scheduler.
-	ErrClosed = errors.New("the engine is closed")
+	ErrClosed = base.ErrEngineClosed
 	// ErrTimeout ends requests whose reads did not finish in time.
-	ErrTimeout = errors.New("read timed out")
+	ErrTimeout = base.ErrTimeout
 )
 
 // Config describes a scheduler.

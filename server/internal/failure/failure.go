@@ -6,7 +6,7 @@ import (
 	"net/http"
 
 	"connectrpc.com/connect"
-	"github.com/gdsembed/gdsembed/internal/flat"
+	"github.com/gdsembed/gdsembed/internal/errclass"
 )
 
 // The service's own causes.
@@ -21,7 +21,7 @@ var (
 
 // Outcome is how an error looks on the wire.
 type Outcome struct {
-	Class  flat.Class
+	Class  errclass.Class
 	Code   connect.Code
 	Status int // of the JSON routes, and in the metrics
 }
@@ -32,8 +32,8 @@ var ownOutcomes = []struct {
 }{
 	{ErrBusy, Outcome{"busy", connect.CodeResourceExhausted, http.StatusTooManyRequests}},
 	{ErrUnavailable, Outcome{"busy", connect.CodeUnavailable, http.StatusServiceUnavailable}},
-	{ErrTooLarge, Outcome{flat.Invalid, connect.CodeInvalidArgument, http.StatusRequestEntityTooLarge}},
-	{ErrSlow, Outcome{flat.Timeout, connect.CodeDeadlineExceeded, http.StatusRequestTimeout}},
+	{ErrTooLarge, Outcome{errclass.Invalid, connect.CodeInvalidArgument, http.StatusRequestEntityTooLarge}},
+	{ErrSlow, Outcome{errclass.Timeout, connect.CodeDeadlineExceeded, http.StatusRequestTimeout}},
 	{ErrUnauthenticated, Outcome{"access", connect.CodeUnauthenticated, http.StatusUnauthorized}},
 	{ErrForbidden, Outcome{"access", connect.CodePermissionDenied, http.StatusForbidden}},
 }
@@ -62,18 +62,18 @@ func OutcomeOf(err error) Outcome {
 			return own.Outcome
 		}
 	}
-	switch class, _ := flat.Classify(err); class {
-	case flat.Invalid, flat.WrongModel:
+	switch class, _ := errclass.Of(err); class {
+	case errclass.Invalid, errclass.WrongModel:
 		return Outcome{class, connect.CodeInvalidArgument, http.StatusBadRequest}
-	case flat.NotFound:
+	case errclass.NotFound:
 		return Outcome{class, connect.CodeNotFound, http.StatusNotFound}
-	case flat.Timeout:
+	case errclass.Timeout:
 		return Outcome{class, connect.CodeDeadlineExceeded, http.StatusGatewayTimeout}
-	case flat.Cancelled:
+	case errclass.Cancelled:
 		return Outcome{class, connect.CodeCanceled, clientGone}
-	case flat.Locked, flat.Replaced, flat.NotStore, flat.Closed, flat.OutOfMemory:
+	case errclass.Locked, errclass.Replaced, errclass.NotStore, errclass.Closed, errclass.OutOfMemory:
 		return Outcome{class, connect.CodeUnavailable, http.StatusServiceUnavailable}
-	case flat.Corrupt:
+	case errclass.Corrupt:
 		return Outcome{class, connect.CodeDataLoss, http.StatusInternalServerError}
 	default:
 		return Outcome{class, connect.CodeInternal, http.StatusInternalServerError}

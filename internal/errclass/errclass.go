@@ -1,4 +1,5 @@
-package flat
+// Package errclass gives each kind of error a name that clients in other languages can act on.
+package errclass
 
 import (
 	"context"
@@ -6,11 +7,10 @@ import (
 	"syscall"
 
 	"github.com/gdsembed/gdsembed/device"
-	"github.com/gdsembed/gdsembed/gds"
-	"github.com/gdsembed/gdsembed/index"
+	"github.com/gdsembed/gdsembed/internal/base"
 )
 
-// Class is the kind of an error, by a name that clients in other languages can act on.
+// Class is the kind of an error.
 type Class string
 
 // The classes.
@@ -40,17 +40,17 @@ var causes = []struct {
 	err   error
 	class Class
 }{
-	{index.ErrWrongModel, WrongModel}, {index.ErrReplaced, Replaced}, {index.ErrCorrupt, Corrupt},
-	{index.ErrNotFound, NotFound}, {gds.ErrNotCached, NotCached}, {index.ErrLocked, Locked},
-	{index.ErrExists, Exists}, {index.ErrNotStore, NotStore}, {index.ErrVersion, Version},
-	{gds.ErrClosed, Closed}, {index.ErrClosed, Closed}, {device.ErrClosed, Closed},
-	{gds.ErrTimeout, Timeout}, {context.DeadlineExceeded, Timeout}, {context.Canceled, Cancelled},
-	{device.ErrNoGPU, NoGPU}, {device.ErrOutOfMemory, OutOfMemory}, {index.ErrInvalid, Invalid},
+	{base.ErrWrongModel, WrongModel}, {base.ErrReplaced, Replaced}, {base.ErrCorrupt, Corrupt},
+	{base.ErrNotFound, NotFound}, {base.ErrNotCached, NotCached}, {base.ErrLocked, Locked},
+	{base.ErrExists, Exists}, {base.ErrNotStore, NotStore}, {base.ErrVersion, Version},
+	{base.ErrEngineClosed, Closed}, {base.ErrClosed, Closed}, {device.ErrClosed, Closed},
+	{base.ErrTimeout, Timeout}, {context.DeadlineExceeded, Timeout}, {context.Canceled, Cancelled},
+	{device.ErrNoGPU, NoGPU}, {device.ErrOutOfMemory, OutOfMemory}, {base.ErrInvalid, Invalid},
 	{device.ErrFailed, Device},
 }
 
-// Classify returns an error's class, and the operating system's number for it if it has one.
-func Classify(err error) (Class, syscall.Errno) {
+// Of returns an error's class, and the operating system's number for it if it has one.
+func Of(err error) (Class, syscall.Errno) {
 	errno, fromSystem := errors.AsType[syscall.Errno](err)
 	for _, cause := range causes {
 		if errors.Is(err, cause.err) {
