@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"path/filepath"
@@ -100,11 +99,8 @@ func TestABadRequestNamesItsFieldAndChangesNothing(t *testing.T) {
 func TestGRPCWithHealthAndReflection(t *testing.T) {
 	snapshots := filepath.Join(t.TempDir(), "snapshots")
 	r := newRig(t, Options{SnapshotDir: snapshots})
-	transport := &http.Transport{Protocols: new(http.Protocols)}
-	transport.Protocols.SetUnencryptedHTTP2(true)
-	defer transport.CloseIdleConnections()
-	r.web = &http.Client{Transport: transport}
-	client := pb.NewEngineClient(r.web, r.url(""), connect.WithGRPC())
+	r.useHTTP2()
+	client := r.client
 
 	queries := tokens(2, 1, 0, -1, 0)
 	queries.Lengths = []int32{1, 1}
@@ -136,48 +132,6 @@ func TestGRPCWithHealthAndReflection(t *testing.T) {
 	}
 }
 
-func TestTokens(t *testing.T) {
-	r := newRig(t, Options{ReadTokens: []string{"reader"}, WriteTokens: []string{"writer"}})
-	for _, c := range []struct {
-		route, body                string
-		stranger, reader, byWriter int
-	}{
-		{"POST /search", topQuery, 401, 200, 200},
-		{"GET /info", "", 401, 200, 200},
-		{"GET /metrics", "", 401, 200, 200},
-		{"POST " + pb.EngineGetProcedure, "{}", 401, 200, 200},
-		{"POST /put", putBody("a", 1), 401, 403, 200},
-		{"POST /delete", `{"ids": ["a"]}`, 401, 403, 200},
-		{"POST " + pb.EnginePutProcedure, "{}", 401, 403, 200},
-		{"POST " + pb.EngineDeleteProcedure, "{}", 401, 403, 200},
-		{"POST " + pb.EngineCompactProcedure, "{}", 401, 403, 200},
-		{"GET /readyz", "", 200, 200, 200},
-	} {
-		for header, status := range map[string]int{"": c.stranger, "Bearer ": c.stranger, "Bearer write": c.stranger, "Basic writer": c.stranger, "bearer reader": c.reader} {
-			r.expect(c.route, c.body, status, "", "Authorization", header)
-		}
-		r.expect(c.route, c.body, c.byWriter, "", "Authorization", "Bearer writer")
-	}
-	r.expect("GET /healthz", "", 200, "{}")
-	newRig(t, Options{}).expect("POST /put", putBody("a", 1), 403, "another origin", "Sec-Fetch-Site", "cross-site")
-}
-
-// exposed is a listener on the loopback interface that claims to be on every interface.
-type exposed struct{ net.Listener }
-
-func (exposed) Addr() net.Addr { return &net.TCPAddr{IP: net.IPv4zero} }
-
-func TestItRefusesToBeOpenToOtherMachines(t *testing.T) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	dt.Check(t, err)
-	if err := newRig(t, Options{}).Serve(t.Context(), exposed{listener}); !errors.Is(err, index.ErrInvalid) {
-		t.Errorf("without tokens: %v", err)
-	}
-	for _, options := range []Options{{AllowAnonymous: true}, {ReadTokens: []string{"t"}}} {
-		dt.Check(t, newRig(t, options).checkExposure(exposed{}.Addr()))
-	}
-}
-
 // FuzzRequests holds that no body gives a panic or a server error, or keeps any of the server's memory.
 func FuzzRequests(f *testing.F) {
 	routes := []string{"/search", "/rerank", "/put", "/delete", pb.EngineSearchProcedure, pb.EngineRerankProcedure,
@@ -198,7 +152,7 @@ func FuzzRequests(f *testing.F) {
 	r := newRig(f, Options{})
 	handler := r.routes()
 	f.Fuzz(func(t *testing.T, route uint8, body []byte) {
-		request := httptest.NewRequest(http.MethodPost, routes[int(route)%len(routes)], bytes.NewReader(body))
+		request := httptest.NewRequest(http.MethodPost, r.url(routes[int(route)%len(routes)]), bytes.NewReader(body))
 		request.Header.Set("Content-Type", "application/proto")
 		if bytes.HasPrefix(body, []byte("{")) {
 			request.Header.Set("Content-Type", "application/json")

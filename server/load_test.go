@@ -66,7 +66,7 @@ func (r *rig) stall(sent int) net.Conn {
 	connection, err := net.Dial("tcp", r.address)
 	dt.Check(r.tb, err)
 	r.tb.Cleanup(func() { connection.Close() })
-	_, err = fmt.Fprintf(connection, "POST /search HTTP/1.1\r\nHost: test\r\nContent-Length: %d\r\n\r\n%s", 4<<20, strings.Repeat(" ", sent))
+	_, err = fmt.Fprintf(connection, "POST /search HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%s", 4<<20, strings.Repeat(" ", sent))
 	dt.Check(r.tb, err)
 	return connection
 }
@@ -115,7 +115,7 @@ func TestDeadlinesEndTheWork(t *testing.T) {
 	ended, end := context.WithTimeout(t.Context(), 0)
 	defer end()
 	answer := httptest.NewRecorder()
-	r.routes().ServeHTTP(answer, httptest.NewRequestWithContext(ended, http.MethodPost, "/search", strings.NewReader(topQuery)))
+	r.routes().ServeHTTP(answer, httptest.NewRequestWithContext(ended, http.MethodPost, r.url("/search"), strings.NewReader(topQuery)))
 	if answer.Code != http.StatusGatewayTimeout {
 		t.Errorf("a search after its deadline: %d %s", answer.Code, answer.Body)
 	}

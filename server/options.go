@@ -20,6 +20,9 @@ type Options struct {
 	ReadTokens, WriteTokens []string
 	// AllowAnonymous lets Serve listen beyond the loopback interface without tokens.
 	AllowAnonymous bool
+	// AllowedHosts are further names that a server without tokens answers to. It always answers to
+	// loopback names and to its own address.
+	AllowedHosts []string
 	// TLS, if set, is used for every connection.
 	TLS *tls.Config
 	// ReadOnly refuses every request that writes, and never compacts.

@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"connectrpc.com/connect"
 	"github.com/gdsembed/gdsembed/index"
 	dt "github.com/gdsembed/gdsembed/internal/devicetest"
 	"github.com/gdsembed/gdsembed/internal/view"
@@ -69,6 +70,14 @@ func serveStore(tb testing.TB, dir string, options Options) *rig {
 	return r
 }
 
+// useHTTP2 makes the rig's later requests use HTTP/2, and its client gRPC.
+func (r *rig) useHTTP2() {
+	transport := &http.Transport{Protocols: new(http.Protocols)}
+	transport.Protocols.SetUnencryptedHTTP2(true)
+	r.web = &http.Client{Transport: transport}
+	r.client = pb.NewEngineClient(r.web, r.url(""), connect.WithGRPC())
+}
+
 func (r *rig) url(path string) string { return "http://" + r.address + path }
 
 // send makes a request such as "POST /search", with pairs of a header's name and value.
@@ -82,6 +91,7 @@ func (r *rig) send(route, body string, headers ...string) (status int, answer st
 	for i := 0; i < len(headers); i += 2 {
 		request.Header.Set(headers[i], headers[i+1])
 	}
+	request.Host = request.Header.Get("Host")
 	response, err := r.web.Do(request)
 	if err != nil {
 		return 0, err.Error()

@@ -167,3 +167,13 @@ func TestTokenFilesAsPeopleSaveThem(t *testing.T) {
 		t.Errorf("an empty variable: %v", err)
 	}
 }
+
+func TestAnEmptyFlagIsRefused(t *testing.T) {
+	for _, flag := range []string{"write-token-file", "read-token-file", "tls-cert", "listen", "model", "allow-host", "nats-ca", "nats-creds", "cluster"} {
+		cmd := rootCommand()
+		cmd.SetArgs([]string{t.TempDir(), "--" + flag, ""})
+		if err := cmd.Execute(); !strings.Contains(fmt.Sprint(err), "--"+flag+" is empty") {
+			t.Errorf("--%s: %v", flag, err)
+		}
+	}
+}
