@@ -35,7 +35,7 @@ func TestJSONRoutes(t *testing.T) {
 	r.expect("POST /search", topQuery, 200, `"d9"`)
 	r.expect("GET /info", "", 200, `"documents":11`)
 	for _, want := range []string{
-		`gdsembed_call_seconds_count{call="put",code="200"} 3`, `gdsembed_request_seconds_count{code="200"} 1`, "gdsembed_generation 4",
+		`gdsembed_call_seconds_count{call="put",code="200"} 3`, `gdsembed_call_seconds_count{call="rerank",code="200"} 1`, "gdsembed_generation 4",
 		"gdsembed_segments ", `gdsembed_stage_seconds_count{stage="io"}`, "gdsembed_search_recall 0", "gdsembed_refresh_failures_total 0",
 	} {
 		r.await("GET /metrics", "", 200, want)

@@ -18,19 +18,17 @@ import (
 const metricPrefix = "gdsembed_"
 
 type metrics struct {
-	registry       *prometheus.Registry
-	calls, reranks *prometheus.HistogramVec
-	compactions    *prometheus.CounterVec
+	registry    *prometheus.Registry
+	calls       *prometheus.HistogramVec
+	compactions *prometheus.CounterVec
 }
 
 func newMetrics(s *Server) *metrics {
 	m := &metrics{registry: prometheus.NewRegistry()}
 	declare := promauto.With(m.registry)
-	times := func(name, help string, labels ...string) *prometheus.HistogramVec {
-		return declare.NewHistogramVec(prometheus.HistogramOpts{Name: metricPrefix + name, Help: help, Buckets: prometheus.ExponentialBuckets(250e-6, 2, 14)}, labels)
-	}
-	m.calls = times("call_seconds", "Time to answer, by call and HTTP status, for every protocol.", "call", "code")
-	m.reranks = times("request_seconds", "The same, for re-ranks alone.", "code")
+	m.calls = declare.NewHistogramVec(prometheus.HistogramOpts{
+		Name: metricPrefix + "call_seconds", Help: "Time to answer, by call and HTTP status, for every protocol.", Buckets: prometheus.ExponentialBuckets(250e-6, 2, 14),
+	}, []string{"call", "code"})
 	m.compactions = declare.NewCounterVec(prometheus.CounterOpts{Name: metricPrefix + "compactions_total", Help: "Compactions that have ended."}, []string{"result"})
 	m.registry.MustRegister(prometheus.CollectorFunc(s.collect), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return m
@@ -39,11 +37,7 @@ func newMetrics(s *Server) *metrics {
 // record counts and logs a request that has been answered.
 func (s *Server) record(call string, cause error, took time.Duration) {
 	status := failure.OutcomeOf(cause).Status
-	code := strconv.Itoa(status)
-	s.metrics.calls.WithLabelValues(call, code).Observe(took.Seconds())
-	if call == "rerank" {
-		s.metrics.reranks.WithLabelValues(code).Observe(took.Seconds())
-	}
+	s.metrics.calls.WithLabelValues(call, strconv.Itoa(status)).Observe(took.Seconds())
 	level := slog.LevelDebug
 	if status >= http.StatusInternalServerError {
 		level = slog.LevelError
@@ -72,15 +66,15 @@ func (s *Server) collect(out chan<- prometheus.Metric) {
 	gauge("search_shortlist", "The documents that a default search reads, or 0 without a sketch.", float64(store.Sketch.Shortlist))
 	gauge("sketch_drift", "How much farther new tokens lie from the centroids.", store.Sketch.Drift)
 	gauge("sketch_outgrown", "Reaches 1 when the sketch is to be built again.", store.Sketch.Outgrown)
-	gauge("cache_bytes", "The records in the cache.", float64(stats.Cache.Bytes))
+	gauge("cache_bytes", "The size of the records in the cache.", float64(stats.Cache.Bytes))
 	gauge("cache_capacity_bytes", "The size of the cache.", float64(stats.Cache.Capacity))
-	gauge("requests_in_flight", "Requests that have a place.", float64(s.admission.reads.taken.Load()+s.admission.writes.taken.Load()))
+	gauge("requests_in_flight", "Requests that are being served.", float64(s.admission.reads.taken.Load()+s.admission.writes.taken.Load()))
 	gauge("request_memory_bytes", "The memory that is set aside for requests.", float64(s.admission.smallMemory.taken.Load()+s.admission.otherMemory.taken.Load()))
 	counter("disk_reads", "Reads sent to the disk.", stats.Reads)
-	counter("disk_bytes", "The bytes of those reads.", stats.Bytes)
+	counter("disk_bytes", "Bytes read from the disk.", stats.Bytes)
 	counter("cache_hits", "Documents that were in the cache.", stats.Cache.Hits)
-	counter("cache_misses", "Documents that were not.", stats.Cache.Misses)
-	counter("cache_evictions", "Documents that made room for others.", stats.Cache.Evictions)
+	counter("cache_misses", "Documents that were not in the cache.", stats.Cache.Misses)
+	counter("cache_evictions", "Documents evicted from the cache.", stats.Cache.Evictions)
 	counter("errors", "The engine's calls that failed.", stats.Errors)
 	counter("warnings", "Faults that did not stop a commit, failed retraining and poor recall.", stats.Warnings)
 	counter("commits", "This server's commits, which concurrent writes share.", s.commits.count.Load())
@@ -89,7 +83,7 @@ func (s *Server) collect(out chan<- prometheus.Metric) {
 	if s.node != nil {
 		position, head := s.node.Progress()
 		gauge("log_position", "How far this replica has applied its shard's log.", float64(position))
-		gauge("log_lag", "The entries of that log that it has yet to apply.", float64(head-position))
+		gauge("log_lag", "Entries of the shard's log that this replica has not applied yet.", float64(head-position))
 	}
 
 	stages := prometheus.NewDesc(metricPrefix+"stage_seconds", "The engine's time for a request, by stage, since it opened.", []string{"stage"}, nil)

@@ -1,16 +1,15 @@
-// Command server shows package server in a program of your own. It only reads: gdsserve is the full service.
+// Command server shows package server in a program of your own. It serves reads to this machine only;
+// gdsserve is the full service.
 //
-//	go run ./examples/server -store STORE
+//	go run ./examples/server STORE 127.0.0.1:8080
 //	curl localhost:8080/rerank -d '{"cls": [...], "bow": [[...]], "candidates": ["doc1", 7], "top_k": 10}'
 //	curl localhost:8080/metrics
-//
-// It has no authentication, and so listens on the loopback interface unless told otherwise.
 package main
 
 import (
 	"context"
 	"errors"
-	"flag"
+	"log"
 	"log/slog"
 	"net"
 	"os"
@@ -22,27 +21,19 @@ import (
 )
 
 func main() {
-	store := flag.String("store", "", "the store to serve")
-	address := flag.String("listen", "127.0.0.1:8080", "the address to listen on")
-	options := gds.Options{Logger: slog.Default()}
-	flag.StringVar(&options.Device, "device", "auto", "auto, cpu or cuda:N")
-	flag.Int64Var(&options.CacheBytes, "cache-bytes", 0, "the size of the cache")
-	flag.Parse()
-	if *store == "" {
-		flag.Usage()
-		os.Exit(2)
+	if len(os.Args) != 3 {
+		log.Fatal("usage: server STORE ADDRESS")
 	}
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop) // a second signal kills
-	if err := run(ctx, *store, *address, options); err != nil {
-		slog.Error("stopped", "cause", err)
-		os.Exit(1)
+	if err := run(os.Args[1], os.Args[2]); err != nil {
+		log.Fatal(err)
 	}
 }
 
-// run serves until ctx ends, and then lets the requests in progress finish.
-func run(ctx context.Context, store, address string, options gds.Options) (err error) {
-	service, err := server.Open(store, server.Options{Engine: options, ReadOnly: true, AllowAnonymous: true})
+// run serves until a signal arrives, and then lets the requests in progress finish.
+func run(store, address string) (err error) {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal kills
+	service, err := server.Open(store, server.Options{Engine: gds.Options{Logger: slog.Default()}, ReadOnly: true})
 	if err != nil {
 		return err
 	}

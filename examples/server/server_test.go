@@ -33,7 +33,7 @@ func TestServeAndShutDown(t *testing.T) {
 	}
 	dt.Check(t, w.Commit(t.Context()))
 
-	server := exec.CommandContext(t.Context(), os.Args[0], "-store", dir, "-listen", "127.0.0.1:0")
+	server := exec.CommandContext(t.Context(), os.Args[0], dir, "127.0.0.1:0")
 	server.Env = append(os.Environ(), "BE_THE_SERVER=1")
 	log, err := server.StderrPipe()
 	dt.Check(t, errors.Join(err, server.Start()))
@@ -58,7 +58,7 @@ func TestServeAndShutDown(t *testing.T) {
 		{"POST", "/rerank", strings.Repeat(" ", 4<<20+1), 413, "too large"},
 		{"POST", "/delete", `{"ids": [7]}`, 403, "read-only"},
 		{"GET", "/healthz", "", 200, `"documents":2`},
-		{"GET", "/metrics", "", 200, `gdsembed_request_seconds_count{code="200"} 1`},
+		{"GET", "/metrics", "", 200, `gdsembed_call_seconds_count{call="rerank",code="200"} 1`},
 	} {
 		request, err := http.NewRequestWithContext(t.Context(), c.method, "http://"+address+c.path, strings.NewReader(c.body))
 		dt.Check(t, err)
