@@ -18,6 +18,7 @@ import (
 	"github.com/gdsembed/gdsembed/index"
 	dt "github.com/gdsembed/gdsembed/internal/devicetest"
 	"github.com/gdsembed/gdsembed/server/pb"
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 )
 
@@ -29,6 +30,7 @@ func TestJSONRoutes(t *testing.T) {
 	r.expect("POST /put", `{"documents": [{"id": 7, "bow": [[50, 0], [0, 0]]}, {"id": "<empty>", "bow": []}]}`, 200, `{"put":2}`)
 	r.expect("POST /search", topQuery, 200, `{"doc":"7","score":50}`)
 	r.expect("POST /rerank", `{"bow": [[1, 0]], "candidates": ["<empty>", "x", 7], "skip_missing": true}`, 200, `[{"doc":"7","score":50},{"doc":"\u003cempty\u003e","score":0}]`)
+	r.expect("POST /search", "\ufeff"+`{"bow": [[1, 0]], "top_k": 1.0, "shortlist": 1e2, "exclude": [7.0]}`+"\r\n", 200, `[{"doc":"d9","score":9}]`)
 	r.expect("POST /delete", `{"ids": [7, "x"], "skip_missing": true}`, 200, `{"present":[true,false]}`)
 	r.expect("POST /put", `{"documents": [{"id": "d0", "bow": []}]}`, 200, "")
 	r.expect("POST /put", `{"documents": []}`, 200, "")
@@ -39,6 +41,20 @@ func TestJSONRoutes(t *testing.T) {
 		"gdsembed_segments ", `gdsembed_stage_seconds_count{stage="io"}`, "gdsembed_search_recall 0", "gdsembed_refresh_failures_total 0",
 	} {
 		r.await("GET /metrics", "", 200, want)
+	}
+}
+
+func TestHitsBeyondDepthAreMarked(t *testing.T) {
+	r := newRig(t, Options{})
+	r.expect("POST /rerank", `{"bow": [[1, 0]], "candidates": ["d1", "d2"], "depth": 1.0}`, 200, `"score":1,"scored":true},{"doc":"d2"`)
+	r.expect("POST /rerank", `{"bow": [[1, 0]], "candidates": ["d1", "d2"], "depth": 1}`, 200, `"scored":false}]`)
+}
+
+func TestAFieldOfANewerClientIsRefused(t *testing.T) {
+	request := &pb.SearchRequest{Queries: tokens(2, 1, 0)}
+	request.Queries.ProtoReflect().SetUnknown(protowire.AppendVarint(protowire.AppendTag(nil, 99, protowire.VarintType), 1))
+	if _, err := newRig(t, Options{}).client.Search(t.Context(), request); connect.CodeOf(err) != connect.CodeInvalidArgument || !strings.Contains(err.Error(), "field 99 of Vectors") {
+		t.Error(err)
 	}
 }
 
@@ -53,7 +69,14 @@ func TestABadRequestNamesItsFieldAndChangesNothing(t *testing.T) {
 		{"/search", ``, 400, "body"},
 		{"/search", `{}`, 400, "bow"},
 		{"/search", `{"cls": [1]}`, 400, "bow"},
-		{"/search", `{"bow": [[1, 0]]} {}`, 400, "more than one"},
+		{"/search", `{"bow": [[1, 0]]} {}`, 400, "more text"},
+		{"/delete", `{"ids": ["d1"]}]{"ids": ["d2"]}`, 400, "more text"},
+		{"/delete", `{"ids": ["d1"]}}`, 400, "more text"},
+		{"/put", "{\"documents\": [{\"id\": \"caf\xe9\", \"bow\": []}]}", 400, "UTF-8"},
+		{"/search", `{"bow": [[1, 0]], "top_k": 2.5}`, 400, "top_k"},
+		{"/search", `{"bow": [[1, 0]], "exclude": [null]}`, 400, "exclude"},
+		{"/search", `{"bow": [[1, 0]], "exclude": [7.5]}`, 400, "exclude"},
+		{"/search", `{"bow": [[1, 0]], "exclude": [1.2345678901234568e18]}`, 400, "exclude"},
 		{"/search", `{"bow": [1, 0]}`, 400, "bow"},
 		{"/search", `{"bow": [[1, null]]}`, 400, "bow"},
 		{"/search", `{"bow": [[1, 1e9]]}`, 400, "bow"},

@@ -20,8 +20,8 @@ const maxItems = check.MaxIDs + 1024
 
 var errTooManyItems = fmt.Errorf("%w: the limit is %d ids, or in JSON as many strings and lists", failure.ErrTooLarge, check.MaxIDs)
 
-// codecs are Connect's own, with that count. Unlike Connect's, the JSON one refuses unknown fields,
-// so that a misspelt filter is not ignored.
+// codecs replace Connect's own. They apply maxItems, and they refuse unknown fields, so that a filter
+// is never ignored because it is misspelt or newer than the server.
 func codecs() connect.HandlerOption {
 	return connect.WithHandlerOptions(connect.WithCodec(binaryCodec{}), connect.WithCodec(jsonCodec("json")), connect.WithCodec(jsonCodec("json; charset=utf-8")))
 }
@@ -36,27 +36,37 @@ func (binaryCodec) Marshal(message any) ([]byte, error) {
 
 func (binaryCodec) Unmarshal(data []byte, message any) error {
 	into := message.(proto.Message)
-	if countFields(data, into.ProtoReflect().Descriptor()) > maxItems {
-		return errTooManyItems
+	if err := checkFields(data, into.ProtoReflect().Descriptor(), new(0)); err != nil {
+		return err
 	}
-	return proto.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(data, into)
+	return proto.Unmarshal(data, into)
 }
 
-// countFields counts a message's fields, and those of the messages in it, up to any fault.
-func countFields(data []byte, message protoreflect.MessageDescriptor) (count int) {
-	for ; len(data) > 0 && count <= maxItems; count++ {
+// checkFields checks that the fields of an encoded message and of the messages in it are known, and adds
+// their number to count. It leaves malformed data for the decoder to report.
+func checkFields(data []byte, message protoreflect.MessageDescriptor, count *int) error {
+	for len(data) > 0 {
 		number, kind, length := protowire.ConsumeField(data)
 		if length < 0 {
 			break
 		}
-		if field := message.Fields().ByNumber(number); field != nil && field.Message() != nil && kind == protowire.BytesType {
+		field := message.Fields().ByNumber(number)
+		if field == nil {
+			return fmt.Errorf("this server does not know field %d of %s; is the client newer than the server?", number, message.Name())
+		}
+		if *count++; *count > maxItems {
+			return errTooManyItems
+		}
+		if field.Message() != nil && kind == protowire.BytesType {
 			_, _, tagLength := protowire.ConsumeTag(data)
 			inner, _ := protowire.ConsumeBytes(data[tagLength:])
-			count += countFields(inner, field.Message())
+			if err := checkFields(inner, field.Message(), count); err != nil {
+				return err
+			}
 		}
 		data = data[length:]
 	}
-	return count
+	return nil
 }
 
 type jsonCodec string

@@ -1,14 +1,11 @@
 package server
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
-	"io"
 	"net/http"
-	"reflect"
 
 	"github.com/gdsembed/gdsembed/server/internal/check"
 
@@ -63,52 +60,6 @@ func reply(w http.ResponseWriter, status int, body any) {
 	_ = json.NewEncoder(w).Encode(body) // fails only if the client has gone
 }
 
-func decodeJSON(body io.Reader, request any) error {
-	text, err := io.ReadAll(body)
-	if err = cmp.Or(err, checkJSONItems(text)); err != nil {
-		return err
-	}
-	decoder := json.NewDecoder(bytes.NewReader(text))
-	decoder.DisallowUnknownFields()
-	if err := decoder.Decode(request); err != nil {
-		return invalid.Errorf("the body: %w", err)
-	}
-	if decoder.More() {
-		return invalid.Errorf("the body has more than one JSON value")
-	}
-	return nil
-}
-
-// numbers is an array of numbers, or of arrays of them. It refuses null among them, which is what
-// JavaScript writes for NaN, and which would become 0.
-type numbers[T float32 | []float32] []T
-
-func (n *numbers[T]) UnmarshalJSON(text []byte) error {
-	if bytes.Index(text, []byte("null")) > 0 {
-		return &json.UnmarshalTypeError{Value: "null", Type: reflect.TypeFor[float32]()}
-	}
-	return json.Unmarshal(text, (*[]T)(n))
-}
-
-// docID is a JSON string or number.
-type docID string
-
-func (d *docID) UnmarshalJSON(text []byte) error {
-	if text[0] == '"' {
-		return json.Unmarshal(text, (*string)(d))
-	}
-	return json.Unmarshal(text, (*json.Number)(d))
-}
-
-type docIDs []docID
-
-func (d *docIDs) UnmarshalJSON(text []byte) error {
-	if bytes.Count(text, []byte(",")) > maxItems {
-		return errTooManyItems
-	}
-	return json.Unmarshal(text, (*[]docID)(d))
-}
-
 // wire returns nil for a list that was left out.
 func (d docIDs) wire() *pb.Ids {
 	if d == nil {
@@ -127,11 +78,11 @@ type embedding struct {
 	BOW numbers[[]float32] `json:"bow"`
 }
 
-// addTo appends the embedding to others.
+// addTo appends the embedding to v.
 func (e embedding) addTo(v *pb.Vectors) error {
 	addRow := func(field string, m *pb.Matrix, row []float32) error {
 		if m.Width = cmp.Or(m.Width, int32(len(row))); len(row) != int(m.Width) || len(row) == 0 {
-			return invalid.Errorf("%s has a vector of width %d, which is empty or unlike the one before", field, len(row))
+			return invalid.Errorf("%s has a vector of width %d, but all its vectors must have the same width, above 0", field, len(row))
 		}
 		m.Values = append(m.Values, view.Bytes(row)...)
 		return nil
@@ -155,9 +106,9 @@ func (e embedding) addTo(v *pb.Vectors) error {
 
 type jsonQuery struct {
 	embedding
-	TopK      int64    `json:"top_k"`
+	TopK      integer  `json:"top_k"`
 	CLSWeight *float32 `json:"cls_weight"`
-	Shortlist int64    `json:"shortlist"`
+	Shortlist integer  `json:"shortlist"`
 
 	After        string `json:"after"`
 	AllowPartial bool   `json:"allow_partial"`
@@ -174,12 +125,17 @@ func (q *jsonQuery) wire() (*pb.Vectors, error) {
 type jsonHit struct {
 	Doc   string  `json:"doc"`
 	Score float32 `json:"score"`
+	// Scored is false for a hit beyond depth. It is left out if every hit was scored.
+	Scored *bool `json:"scored,omitempty"`
 }
 
 func jsonHits(found *pb.Hits, err error) (any, error) {
 	hits := []jsonHit{}
 	for i, name := range (flat.IDs{Numbers: found.GetIds().GetNumbers(), Names: found.GetIds().GetNames()}).Strings() {
-		hits = append(hits, jsonHit{name, found.Scores[i]})
+		hits = append(hits, jsonHit{Doc: name, Score: found.Scores[i]})
+		if len(found.Scored) > 0 {
+			hits[i].Scored = &found.Scored[i]
+		}
 	}
 	return struct {
 		Hits          []jsonHit `json:"hits"`
@@ -200,16 +156,16 @@ func searchJSON(ctx context.Context, calls pb.EngineHandler, r *jsonSearch) (any
 		return nil, err
 	}
 	return jsonHits(calls.Search(ctx, &pb.SearchRequest{
-		Queries: query, TopK: r.TopK, ClsWeight: r.CLSWeight, Shortlist: r.Shortlist, Exact: r.Exact, Only: r.Only.wire(), Exclude: r.Exclude.wire(),
+		Queries: query, TopK: int64(r.TopK), ClsWeight: r.CLSWeight, Shortlist: int64(r.Shortlist), Exact: r.Exact, Only: r.Only.wire(), Exclude: r.Exclude.wire(),
 		After: r.After, AllowPartial: r.AllowPartial,
 	}))
 }
 
 type jsonRerank struct {
 	jsonQuery
-	Candidates  docIDs `json:"candidates"`
-	Depth       int64  `json:"depth"`
-	SkipMissing bool   `json:"skip_missing"`
+	Candidates  docIDs  `json:"candidates"`
+	Depth       integer `json:"depth"`
+	SkipMissing bool    `json:"skip_missing"`
 }
 
 func rerankJSON(ctx context.Context, calls pb.EngineHandler, r *jsonRerank) (any, error) {
@@ -218,7 +174,7 @@ func rerankJSON(ctx context.Context, calls pb.EngineHandler, r *jsonRerank) (any
 		return nil, err
 	}
 	return jsonHits(calls.Rerank(ctx, &pb.RerankRequest{
-		Queries: query, TopK: r.TopK, ClsWeight: r.CLSWeight, Shortlist: r.Shortlist, Depth: r.Depth, SkipMissing: r.SkipMissing, Candidates: r.Candidates.wire(),
+		Queries: query, TopK: int64(r.TopK), ClsWeight: r.CLSWeight, Shortlist: int64(r.Shortlist), Depth: int64(r.Depth), SkipMissing: r.SkipMissing, Candidates: r.Candidates.wire(),
 		After: r.After, AllowPartial: r.AllowPartial,
 	}))
 }
@@ -243,7 +199,7 @@ func putJSON(ctx context.Context, calls pb.EngineHandler, r *jsonPut) (any, erro
 		case len(doc.CLS) == 0 && doc.BOW == nil:
 			err = invalid.Errorf("it has neither cls nor bow")
 		case len(doc.CLS) != len(first.CLS) || (doc.BOW == nil) != (first.BOW == nil):
-			err = invalid.Errorf("its cls or bow is unlike the first document's")
+			err = invalid.Errorf("it must have the same fields as the first document, and a cls of the same width")
 		}
 		if err != nil {
 			return nil, fmt.Errorf("documents[%d]: %w", i, err)

@@ -1,0 +1,85 @@
+package server
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"io"
+	"math"
+	"reflect"
+	"strconv"
+	"unicode/utf8"
+
+	"github.com/gdsembed/gdsembed/internal/invalid"
+)
+
+// decodeJSON decodes a body that holds exactly one JSON value.
+func decodeJSON(body io.Reader, request any) error {
+	text, err := io.ReadAll(body)
+	if err = cmp.Or(err, checkJSONItems(text)); err != nil {
+		return err
+	}
+	if !utf8.Valid(text) { // the decoder would replace the bad bytes, and so change an id
+		return invalid.Errorf("the body is not UTF-8")
+	}
+	decoder := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(text, []byte("\ufeff"))))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(request); err != nil {
+		return invalid.Errorf("the body: %w", err)
+	}
+	if _, err := decoder.Token(); err != io.EOF {
+		return invalid.Errorf("the body has more text after its JSON value")
+	}
+	return nil
+}
+
+// numbers is an array of numbers, or of arrays of numbers. It refuses null as an element: JavaScript
+// writes NaN as null, and the decoder would turn it into 0.
+type numbers[T float32 | []float32] []T
+
+func (n *numbers[T]) UnmarshalJSON(text []byte) error {
+	if bytes.Index(text, []byte("null")) > 0 {
+		return &json.UnmarshalTypeError{Value: "null", Type: reflect.TypeFor[float32]()}
+	}
+	return json.Unmarshal(text, (*[]T)(n))
+}
+
+// integer is a whole number, which may also be written as a float: 2, 2.0 or 2e0.
+type integer int64
+
+func (n *integer) UnmarshalJSON(text []byte) error {
+	// From 2^53 on, the program that wrote a float may have rounded it.
+	if value, err := strconv.ParseFloat(string(text), 64); err == nil && value == math.Trunc(value) && math.Abs(value) < 1<<53 {
+		*n = integer(value)
+		return nil
+	}
+	return json.Unmarshal(text, (*int64)(n))
+}
+
+// docID is a JSON string or a whole number.
+type docID string
+
+func (d *docID) UnmarshalJSON(text []byte) error {
+	if text[0] == '"' {
+		return json.Unmarshal(text, (*string)(d))
+	}
+	if len(bytes.TrimLeft(text, "-0123456789")) == 0 { // as a string id, it may be of any length
+		*d = docID(text)
+		return nil
+	}
+	var number integer
+	if text[0] == 'n' || number.UnmarshalJSON(text) != nil {
+		return &json.UnmarshalTypeError{Value: string(text[:min(len(text), 40)]), Type: reflect.TypeFor[docID]()}
+	}
+	*d = docID(strconv.FormatInt(int64(number), 10))
+	return nil
+}
+
+type docIDs []docID
+
+func (d *docIDs) UnmarshalJSON(text []byte) error {
+	if bytes.Count(text, []byte(",")) > maxItems {
+		return errTooManyItems
+	}
+	return json.Unmarshal(text, (*[]docID)(d))
+}
