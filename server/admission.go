@@ -9,11 +9,11 @@ import (
 )
 
 const (
-	// writesEach is how many writes may wait for a commit, for each place that reads have.
+	// writesEach times MaxRequests is how many writes may wait for a commit.
 	writesEach = 4
-	// A quarter of the memory is kept for small requests, so that large or slow ones cannot keep ordinary
-	// queries out. One is small up to so much memory, and up to so much of a body that is still arriving.
-	smallRequest, smallBody = 2 << 20, 128 << 10
+	// A quarter of the memory is kept for requests that need at most smallRequest bytes, so that large
+	// requests cannot keep ordinary queries out.
+	smallRequest = 2 << 20
 )
 
 // pool is a limited amount of places or of bytes.
@@ -47,6 +47,7 @@ type admission struct {
 	// refuse the calls that those requests wait for.
 	reads, writes, forPeers  pool
 	smallMemory, otherMemory pool
+	transfers                transfers
 }
 
 func newAdmission(o Options) *admission {
@@ -54,15 +55,23 @@ func newAdmission(o Options) *admission {
 	a.reads.limit, a.writes.limit = int64(o.MaxRequests), writesEach*int64(o.MaxRequests)
 	a.forPeers.limit = a.reads.limit
 	a.smallMemory.limit, a.otherMemory.limit = o.MemoryBytes/4, o.MemoryBytes-o.MemoryBytes/4
+	a.transfers.limit, a.transfers.active = o.MemoryBytes/2, map[*transfer]bool{}
 	return a
 }
 
-// ticket is what one request holds. Only its own goroutine uses it.
+// memoryHeld returns the bytes that are set aside for all requests.
+func (a *admission) memoryHeld() int64 {
+	return a.smallMemory.taken.Load() + a.otherMemory.taken.Load() + a.transfers.held()
+}
+
+// ticket records the place and the memory that one request holds. Only the request's goroutine uses it.
 type ticket struct {
 	admission *admission
 	place     *pool // nil while it has none
-	memory    *pool // that its bytes are from
+	memory    *pool // the pool that bytes were taken from
 	bytes     int64
+	writes    bool
+	answer    transfer
 	failure   error // what the request was answered with
 }
 
@@ -70,14 +79,12 @@ type ticketKey struct{}
 
 func ticketOf(ctx context.Context) *ticket { return ctx.Value(ticketKey{}).(*ticket) }
 
-// reserve sets more memory aside.
-func (t *ticket) reserve(bytes int64) error { return t.grow(bytes, smallRequest) }
-
-// grow counts a request as no larger than its pool, so that the largest can be served when it is alone.
-func (t *ticket) grow(bytes, mostIfSmall int64) error {
+// reserve sets more memory aside. A request counts as no larger than its pool, so that even the largest
+// request can be served when it is alone.
+func (t *ticket) reserve(bytes int64) error {
 	small, other := &t.admission.smallMemory, &t.admission.otherMemory
 	total := min(t.bytes+bytes, other.limit)
-	if total <= mostIfSmall && t.moveTo(small, total) || t.moveTo(other, total) {
+	if total <= smallRequest && t.moveTo(small, total) || t.moveTo(other, total) {
 		return nil
 	}
 	return fmt.Errorf("%w: other requests hold its memory; try again", failure.ErrBusy)
@@ -98,13 +105,21 @@ func (t *ticket) moveTo(memory *pool, total int64) bool {
 	return true
 }
 
-func (t *ticket) leavePlace() {
+// end gives back the request's place and its memory for serving.
+func (t *ticket) end() {
 	t.place.giveBack(1)
-	t.place = nil
+	t.memory.giveBack(t.bytes)
+	t.place, t.bytes = nil, 0
 }
 
-func (t *ticket) end() {
-	t.leavePlace()
-	t.memory.giveBack(t.bytes)
-	t.bytes = 0
+// finish is called when a request's answer of answerBytes, or its failure, is ready to be sent. From then
+// on the request counts only as a transfer. finish returns the failure to send, if any. The answer to a
+// write is never refused, since the write has been made.
+func (t *ticket) finish(answerBytes int, err error) error {
+	if err == nil {
+		err = t.admission.transfers.grow(&t.answer, int64(answerBytes), t.writes)
+	}
+	t.end()
+	t.failure = err
+	return err
 }

@@ -182,7 +182,7 @@ func FuzzRequests(f *testing.F) {
 		}
 		answer := httptest.NewRecorder()
 		handler.ServeHTTP(answer, request)
-		if held := r.admission.smallMemory.taken.Load() + r.admission.otherMemory.taken.Load(); answer.Code >= 500 || held != 0 {
+		if held := r.admission.memoryHeld(); answer.Code >= 500 || held != 0 {
 			t.Error(fmt.Sprint(answer.Code, " ", answer.Body), held)
 		}
 	})

@@ -43,21 +43,28 @@ func infoHandler(calls pb.EngineHandler) http.Handler {
 func answering(answer func(*http.Request) (any, error)) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, err := answer(r)
-		t := ticketOf(r.Context())
-		t.leavePlace()
-		if t.failure = err; err != nil {
-			replyError(w, r, err)
-		} else {
-			reply(w, http.StatusOK, body)
+		var text []byte
+		if err == nil {
+			text, err = json.Marshal(body)
 		}
+		if err := ticketOf(r.Context()).finish(len(text), err); err != nil {
+			replyError(w, r, err)
+			return
+		}
+		replyText(w, http.StatusOK, text)
 	})
 }
 
 func reply(w http.ResponseWriter, status int, body any) {
+	text, _ := json.Marshal(body) // callers pass only strings and integers
+	replyText(w, status, text)
+}
+
+func replyText(w http.ResponseWriter, status int, text []byte) {
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(body) // fails only if the client has gone
+	_, _ = w.Write(append(text, '\n')) // fails only if the client has gone
 }
 
 // wire returns nil for a list that was left out.

@@ -2,11 +2,14 @@ package server
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -15,6 +18,7 @@ import (
 	"connectrpc.com/connect"
 	dt "github.com/gdsembed/gdsembed/internal/devicetest"
 	"github.com/gdsembed/gdsembed/server/pb"
+	"google.golang.org/protobuf/proto"
 )
 
 func TestConcurrentWritesShareACommitAndFailAlone(t *testing.T) {
@@ -76,11 +80,50 @@ func TestSlowClientsHoldNothingThatOthersNeed(t *testing.T) {
 	for range 50 {
 		r.stall(10)
 	}
+	r.stall(3 << 20)
+	large := topQuery + strings.Repeat(" ", 1<<20)
+	r.expect("POST /search", large, 200, "d9")
 	for range 8 { // more than all the memory
 		r.stall(1 << 20)
+		r.expect("POST /search", topQuery, 200, "d9")
 	}
-	r.await("POST /search", topQuery+strings.Repeat(" ", 1<<20), 429, "memory")
-	r.await("POST /search", topQuery, 200, "d9")
+	r.await("POST /search", large, 200, "d9")
+}
+
+func TestSlowReadersHoldNothingThatOthersNeed(t *testing.T) {
+	for _, http2 := range []bool{false, true} {
+		r := newRig(t, Options{MemoryBytes: 8 << 20, Timeout: time.Minute})
+		if http2 {
+			r.useHTTP2()
+		}
+		id := &pb.Ids{Names: []string{"long"}}
+		_, err := r.client.Put(t.Context(), &pb.PutRequest{Ids: id, Documents: tokens(2, make([]float32, 2048)...)})
+		dt.Check(t, err)
+		get := &pb.GetRequest{Ids: &pb.Ids{Names: slices.Repeat(id.Names, 3000)}} // 12 MB, more than a socket buffers
+		body, err := proto.Marshal(get)
+		dt.Check(t, err)
+		readSlowly := func() io.Reader {
+			response, err := r.web.Post(r.url(pb.EngineGetProcedure), "application/proto", bytes.NewReader(body))
+			dt.Check(t, err)
+			t.Cleanup(func() { response.Body.Close() })
+			return response.Body
+		}
+		first := readSlowly()
+		_, err = r.client.Get(t.Context(), get)
+		dt.Check(t, err)
+
+		for r.admission.transfers.held() > r.admission.transfers.limit/2 { // until that Get's handler has returned
+			time.Sleep(time.Millisecond)
+		}
+		second := readSlowly() // now there is no room for another transfer
+		r.expect("POST /search", topQuery, 200, "d9")
+		_, firstErr := io.Copy(io.Discard, first)
+		_, secondErr := io.Copy(io.Discard, second)
+		if firstErr == nil || secondErr != nil {
+			t.Errorf("only the slowest reader should be cut off: %v, %v", firstErr, secondErr)
+		}
+		r.await("GET /metrics", "", 200, "gdsembed_request_memory_bytes 0\n")
+	}
 }
 
 func TestASlowClientIsCutOff(t *testing.T) {

@@ -69,7 +69,7 @@ func (s *Server) collect(out chan<- prometheus.Metric) {
 	gauge("cache_bytes", "The size of the records in the cache.", float64(stats.Cache.Bytes))
 	gauge("cache_capacity_bytes", "The size of the cache.", float64(stats.Cache.Capacity))
 	gauge("requests_in_flight", "Requests that are being served.", float64(s.admission.reads.taken.Load()+s.admission.writes.taken.Load()))
-	gauge("request_memory_bytes", "The memory that is set aside for requests.", float64(s.admission.smallMemory.taken.Load()+s.admission.otherMemory.taken.Load()))
+	gauge("request_memory_bytes", "The memory that is set aside for requests.", float64(s.admission.memoryHeld()))
 	counter("disk_reads", "Reads sent to the disk.", stats.Reads)
 	counter("disk_bytes", "Bytes read from the disk.", stats.Bytes)
 	counter("cache_hits", "Documents that were in the cache.", stats.Cache.Hits)

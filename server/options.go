@@ -30,13 +30,14 @@ type Options struct {
 	// SnapshotDir is the folder that snapshots go under. Without one they are refused.
 	SnapshotDir string
 
-	// Timeout is the longest that a request may take to arrive, and again to be served: 10 s by default.
+	// Timeout limits the time to receive a request, and then again the time to serve it: 10 s by default.
 	// A client's shorter deadline holds too. Compactions and snapshots have only the client's.
 	Timeout time.Duration
-	// MaxRequests is how many reading requests are served at once: 64 by default. Four times as many
-	// writes may wait for a commit.
+	// MaxRequests is how many reads are served at once: 64 by default. The limit for writes that wait
+	// for a commit is four times MaxRequests.
 	MaxRequests int
-	// MemoryBytes bounds the memory of the requests in flight: 192 MiB by default.
+	// MemoryBytes bounds the memory for serving requests: 192 MiB by default. Bodies that are arriving
+	// and answers that are leaving may take half as much again.
 	MemoryBytes int64
 	// DrainDelay is how long requests are still taken once readiness has begun to fail at shutdown, so
 	// that a load balancer can notice.

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,12 +22,13 @@ import (
 const (
 	// A body is read in pieces that double between these sizes, so a slow client holds little more than it has sent.
 	firstPiece, largestPiece = 4 << 10, 256 << 10
-	// Decoding and converting a body takes at most so many times its size, given the limit on its items.
+	// Decoding and converting a body takes at most this multiple of its size, given the limit on its items.
 	binaryGrowth, jsonGrowth = 4, 10
 )
 
-// enter receives a request's body, and only then takes a place for it. So a slow client holds none.
-func (t *ticket) enter(r *http.Request, rt route) (body net.Buffers, err error) {
+// enter receives a request's body, and only then takes a place and memory for serving it, so a slow
+// client holds neither.
+func (t *ticket) enter(control *http.ResponseController, r *http.Request, rt route) (net.Buffers, error) {
 	place := &t.admission.reads
 	if rt.writes {
 		place = &t.admission.writes
@@ -44,24 +46,26 @@ func (t *ticket) enter(r *http.Request, rt route) (body net.Buffers, err error) 
 	if place.taken.Load() >= place.limit { // refusing is cheapest before the body is kept
 		return nil, full()
 	}
-	body, size, err := t.receive(r.Body, rt.maxBody)
-	if err != nil {
+	transfers, arriving := &t.admission.transfers, &transfer{setDeadline: control.SetReadDeadline}
+	body, size, err := receive(r.Body, rt.maxBody, func(bytes int64) error { return transfers.grow(arriving, bytes, false) })
+	if err := cmp.Or(transfers.end(arriving), err); err != nil {
 		return nil, err
 	}
 	if !place.take(1) {
 		return nil, full()
 	}
 	t.place = place
-	return body, t.reserve(growth * size)
+	return body, t.reserve((1 + growth) * size)
 }
 
 func tooLarge(limit int64) error {
 	return fmt.Errorf("%w: the limit is %s", failure.ErrTooLarge, humanize.IBytes(uint64(limit)))
 }
 
-func (t *ticket) receive(body io.Reader, limit int64) (pieces net.Buffers, size int64, err error) {
+// receive reads a body of up to limit bytes. It calls reserve before it allocates each piece.
+func receive(body io.Reader, limit int64, reserve func(bytes int64) error) (pieces net.Buffers, size int64, err error) {
 	for length := int64(firstPiece); size <= limit; length = min(2*length, largestPiece) {
-		if err := t.grow(length, smallBody); err != nil {
+		if err := reserve(length); err != nil {
 			return nil, 0, err
 		}
 		piece, err := fill(make([]byte, 0, length), body)
@@ -78,7 +82,7 @@ func (t *ticket) receive(body io.Reader, limit int64) (pieces net.Buffers, size 
 	return nil, 0, tooLarge(limit)
 }
 
-// fill reads up to a piece's capacity. Unlike io.ReadFull, it tells a body's end from one that was cut off.
+// fill reads up to a piece's capacity. Unlike io.ReadFull, it tells a complete body from a truncated body.
 func fill(piece []byte, body io.Reader) (_ []byte, err error) {
 	for n := 0; len(piece) < cap(piece) && err == nil; piece = piece[:len(piece)+n] {
 		n, err = body.Read(piece[len(piece):cap(piece)])
@@ -86,27 +90,31 @@ func fill(piece []byte, body io.Reader) (_ []byte, err error) {
 	return piece, err
 }
 
-// admit lets the requests of a route in to their handler, or refuses them.
+// admit checks a request's access, receives its body and passes it to next, unless the server is full.
 func (s *Server) admit(rt route, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		t, start := &ticket{admission: s.admission}, time.Now()
+		control, start := http.NewResponseController(w), time.Now()
+		t := &ticket{admission: s.admission, writes: rt.writes, answer: transfer{setDeadline: control.SetWriteDeadline}}
 		defer func() {
 			t.end()
+			t.failure = cmp.Or(t.failure, s.admission.transfers.end(&t.answer))
 			s.record(rt.call, t.failure, time.Since(start))
 		}()
 		var body net.Buffers
 		if t.failure = s.access.check(r, rt.writes); t.failure == nil {
-			body, t.failure = t.enter(r, rt)
+			body, t.failure = t.enter(control, r, rt)
 		}
 		if t.failure != nil {
 			t.end()
 			discardBody(r)
+			if errors.Is(t.failure, failure.ErrSlow) && r.ProtoMajor == 1 {
+				w.Header().Set("Connection", "close") // a read that timed out has ended the connection's context
+			}
 			rt.refuse(w, r, t.failure)
 			return
 		}
 		ctx := context.WithValue(r.Context(), ticketKey{}, t)
 		// These fail only for a connection that has closed, which ends the context too.
-		control := http.NewResponseController(w)
 		_ = control.SetReadDeadline(time.Time{})
 		if rt.long {
 			_ = control.SetWriteDeadline(time.Time{})
@@ -121,7 +129,8 @@ func (s *Server) admit(rt route, next http.Handler) http.Handler {
 	})
 }
 
-// errUndecodable is a ticket's failure until a call has been made. Connect answers for one that it cannot decode.
+// errUndecodable is a ticket's failure until a call has been made. If Connect cannot decode
+// a request, it answers by itself and makes no call.
 var errUndecodable = invalid.Errorf("the request could not be decoded")
 
 // discardBody lets an HTTP/1 client finish sending, or it would see a broken connection and not the refusal.

@@ -13,6 +13,7 @@ import (
 	"connectrpc.com/grpcreflect"
 	"github.com/gdsembed/gdsembed/server/pb"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"google.golang.org/protobuf/proto"
 )
 
 // route is how the requests of one path are let in.
@@ -69,13 +70,15 @@ func (s *Server) routes() http.Handler {
 	return mux
 }
 
-// finishCall gives up a call's place before its answer is sent, and gives its error a code.
+// finishCall gives back a call's place and memory before its answer is sent, and gives its error a code.
 func finishCall(call connect.UnaryFunc) connect.UnaryFunc {
 	return func(ctx context.Context, request connect.AnyRequest) (connect.AnyResponse, error) {
-		defer ticketOf(ctx).leavePlace()
 		response, err := call(ctx, request)
-		ticketOf(ctx).failure = err
-		if err != nil {
+		size := 0
+		if err == nil {
+			size = proto.Size(response.Any().(proto.Message))
+		}
+		if err := ticketOf(ctx).finish(size, err); err != nil {
 			return nil, connectError(err)
 		}
 		return response, nil

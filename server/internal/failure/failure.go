@@ -14,7 +14,7 @@ var (
 	ErrBusy            = errors.New("the server is busy")
 	ErrUnavailable     = errors.New("unavailable")
 	ErrTooLarge        = errors.New("the request is too large")
-	ErrSlow            = errors.New("the request did not arrive in time")
+	ErrSlow            = errors.New("the client was too slow to send the request")
 	ErrUnauthenticated = errors.New("no valid token")
 	ErrForbidden       = errors.New("not allowed")
 )
