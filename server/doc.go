@@ -6,6 +6,7 @@
 //	access ─▶ receive, under admission ─▶ json or codec ─▶ check  ─▶ service ─▶ engine
 //	                                                                     └─▶ commits, for writes
 //
+// serve.go listens and drains, and transfers.go bounds the memory that slow clients hold.
 // Beside the requests, follow.go keeps up with the store and probes it, and compaction.go reclaims space.
-// In a cluster, the router of internal/cluster stands before the service, and its log in place of commits.
+// In a cluster, the router of internal/cluster stands before the service, and the cluster's log replaces commits.
 package server

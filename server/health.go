@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"time"
 
 	"github.com/gdsembed/gdsembed/server/internal/failure"
 
@@ -24,7 +25,7 @@ func (s *Server) live() error {
 
 // ready fails while requests should go elsewhere.
 func (s *Server) ready() error {
-	if s.draining.Load() {
+	if s.draining.Err() != nil {
 		return errors.New("shutting down")
 	}
 	if s.node != nil {
@@ -33,7 +34,7 @@ func (s *Server) ready() error {
 	return s.store.health()
 }
 
-// healthHandler needs no token. It gives the details only to a request that may read.
+// healthHandler needs no token and takes any Host. It gives the details only to a request that may read.
 func (s *Server) healthHandler(probe func() error) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		err, mayRead := probe(), s.access.check(r, false) == nil
@@ -65,4 +66,15 @@ func (h healthChecker) Check(_ context.Context, r *grpchealth.CheckRequest) (*gr
 		return &grpchealth.CheckResponse{Status: grpchealth.StatusNotServing}, nil
 	}
 	return &grpchealth.CheckResponse{Status: grpchealth.StatusServing}, nil
+}
+
+// Watch has the status checked again at a short interval, and at once when the server begins to drain.
+// The library sends the status only if it has changed.
+func (h healthChecker) Watch(_ context.Context, _ *grpchealth.CheckRequest, recheck func()) (stop func(), _ error) {
+	ctx, stop := context.WithCancel(h.server.draining)
+	go func() {
+		every(ctx, 250*time.Millisecond, func(context.Context) { recheck() })
+		recheck()
+	}()
+	return stop, nil
 }

@@ -165,6 +165,7 @@ func TestDeadlinesEndTheWork(t *testing.T) {
 }
 
 func TestDrainingFinishesRequests(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, Options{DrainDelay: 2 * time.Second, Timeout: time.Minute})
 	release := r.holdCommits()
 	var work sync.WaitGroup
@@ -172,6 +173,11 @@ func TestDrainingFinishesRequests(t *testing.T) {
 	r.await("GET /metrics", "", 200, "gdsembed_requests_in_flight 1")
 	work.Go(r.stop)
 	r.await("GET /readyz", "", 503, "shutting down")
+	if response, err := r.web.Get(r.url("/livez")); err == nil { // on a slow machine, the delay may be over
+		if response.Body.Close(); !response.Close {
+			t.Error("a draining server keeps a connection open")
+		}
+	}
 	r.await("GET /livez", "", 0, "refused")
 	release()
 	work.Wait()

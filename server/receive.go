@@ -55,6 +55,9 @@ func (t *ticket) enter(control *http.ResponseController, r *http.Request, rt rou
 		return nil, full()
 	}
 	t.place = place
+	if body, size, err = t.decompress(r.Header, body, size, rt.maxBody); err != nil {
+		return nil, err
+	}
 	return body, t.reserve((1 + growth) * size)
 }
 

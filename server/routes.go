@@ -16,7 +16,7 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-// route is how the requests of one path are let in.
+// route says how the requests for one path are admitted.
 type route struct {
 	call    string // its name in the metrics
 	writes  bool
@@ -37,7 +37,7 @@ func (s *Server) routes() http.Handler {
 	plain("POST /delete", route{maxBody: maxJSONQueryBytes, writes: true}, jsonHandler(calls, deleteJSON))
 	plain("GET /info", route{}, infoHandler(calls))
 
-	// A compressed request could take far more memory than was set aside for its size.
+	// admit has decompressed the request. Answers are not compressed, since vectors hardly shrink.
 	uncompressed := connect.WithCompression("gzip", nil, nil)
 	_, engine := pb.NewEngineHandler(calls, uncompressed, codecs(), connect.WithInterceptors(connect.UnaryInterceptorFunc(finishCall)))
 	errorWriter := connect.NewErrorWriter()
@@ -55,15 +55,17 @@ func (s *Server) routes() http.Handler {
 	}
 
 	// The rest skip admission, so that they answer under overload.
-	small := connect.WithHandlerOptions(uncompressed, connect.WithReadMaxBytes(maxHeaderBytes))
-	mux.Handle(grpchealth.NewHandler(healthChecker{s}, small))
+	small := connect.WithReadMaxBytes(4 << 10)
+	healthPath, health := grpchealth.NewHandler(healthChecker{s}, small)
+	mux.Handle(healthPath, health)
+	mux.Handle(healthPath+"Watch", s.streaming(health))
 	mux.HandleFunc("GET /livez", s.healthHandler(s.live))
 	mux.HandleFunc("GET /readyz", s.healthHandler(s.ready))
 	mux.HandleFunc("GET /healthz", s.healthHandler(s.ready))
 	mux.Handle("GET /metrics", s.access.forReaders(promhttp.HandlerFor(s.metrics.registry, promhttp.HandlerOpts{}), replyError))
 	reflector := grpcreflect.NewStaticReflector(pb.EngineName, grpchealth.HealthV1ServiceName)
 	reflect := func(pattern string, handler http.Handler) {
-		mux.Handle(pattern, s.access.forReaders(handler, refuseCall))
+		mux.Handle(pattern, s.access.forReaders(s.streaming(handler), refuseCall))
 	}
 	reflect(grpcreflect.NewHandlerV1(reflector, small))
 	reflect(grpcreflect.NewHandlerV1Alpha(reflector, small))
