@@ -91,6 +91,7 @@ func TestSlowClientsHoldNothingThatOthersNeed(t *testing.T) {
 }
 
 func TestSlowReadersHoldNothingThatOthersNeed(t *testing.T) {
+	t.Parallel()
 	for _, http2 := range []bool{false, true} {
 		r := newRig(t, Options{MemoryBytes: 8 << 20, Timeout: time.Minute})
 		if http2 {
@@ -115,8 +116,11 @@ func TestSlowReadersHoldNothingThatOthersNeed(t *testing.T) {
 		for r.admission.transfers.held() > r.admission.transfers.limit/2 { // until that Get's handler has returned
 			time.Sleep(time.Millisecond)
 		}
-		second := readSlowly() // now there is no room for another transfer
+		second := readSlowly() // now there is no room for another large transfer
 		r.expect("POST /search", topQuery, 200, "d9")
+		time.Sleep(slowAfter)
+		_, err = r.client.Get(t.Context(), get)
+		dt.Check(t, err)
 		_, firstErr := io.Copy(io.Discard, first)
 		_, secondErr := io.Copy(io.Discard, second)
 		if firstErr == nil || secondErr != nil {

@@ -33,8 +33,9 @@ type transfer struct {
 	cutOff      bool
 }
 
-// grow counts more bytes for a transfer. No transfer counts as more than half of the limit, so one client
-// cannot use it all. An urgent transfer is never refused: it may cut off clients that are not yet slow.
+// grow counts more bytes for a transfer. An urgent or small transfer is never refused, and may cut off
+// clients that are not yet slow. To make that rare, the other transfers may use only three quarters of
+// the limit. None counts as more than half of that share, so one client cannot use it all.
 func (all *transfers) grow(t *transfer, bytes int64, urgent bool) error {
 	all.mu.Lock()
 	defer all.mu.Unlock()
@@ -45,8 +46,12 @@ func (all *transfers) grow(t *transfer, bytes int64, urgent bool) error {
 		t.began = time.Now()
 	}
 	urgent = urgent || t.bytes+bytes <= smallTransfer
-	bytes = min(bytes, all.limit/2-t.bytes)
-	for all.bytes+bytes > all.limit {
+	limit := all.limit / 4 * 3
+	bytes = min(bytes, limit/2-t.bytes)
+	if urgent {
+		limit = all.limit
+	}
+	for all.bytes+bytes > limit {
 		slowest := all.slowest(t, urgent)
 		if slowest == nil {
 			return fmt.Errorf("%w: other clients' transfers hold its memory; try again", failure.ErrBusy)
