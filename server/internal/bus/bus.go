@@ -15,20 +15,25 @@ import (
 // Bus is a connection. It is safe for concurrent use.
 type Bus struct {
 	*nats.Conn
-	// Node names this connection among all.
+	// Node is a random name for this connection.
 	Node string
 
 	inbox   string
 	waiting sync.Map // each call's channel of replies, by its reply subject
 }
 
-// Connect connects to any of some servers, and keeps doing so.
+// Connect connects to any of the servers in a list of URLs. Once connected, it reconnects whenever it must.
 func Connect(urls string, log *slog.Logger, options ...nats.Option) (*Bus, error) {
+	urls, err := escapeCredentials(urls)
+	if err != nil {
+		return nil, err
+	}
 	b := &Bus{Node: nuid.Next()}
 	connection, err := nats.Connect(urls, append([]nats.Option{
 		nats.Name("gdsserve " + b.Node), nats.MaxReconnects(-1), nats.ReconnectWait(200 * time.Millisecond),
 		nats.PingInterval(time.Second), nats.MaxPingsOutstanding(2), nats.Timeout(time.Second), nats.FlusherTimeout(5 * time.Second),
-		nats.ReconnectBufSize(-1), // a message that could not be sent must not arrive after its caller has given up
+		nats.IgnoreAuthErrorAbort(), // the operator may yet correct a server's password
+		nats.ReconnectBufSize(-1),   // a message that could not be sent must not arrive after its caller has given up
 		nats.DisconnectErrHandler(func(_ *nats.Conn, err error) {
 			if err != nil {
 				log.Warn("lost NATS", "cause", err)
@@ -57,17 +62,17 @@ func (b *Bus) deliver(reply *nats.Msg) {
 	}
 }
 
-// expect returns a subject for replies, and where they arrive until forget is called.
-func (b *Bus) expect(most int) (subject string, replies chan *nats.Msg, forget func()) {
-	subject, replies = b.inbox+nuid.Next(), make(chan *nats.Msg, most)
+// expect returns a new subject for replies, and a channel that receives them until forget is called.
+func (b *Bus) expect(capacity int) (subject string, replies chan *nats.Msg, forget func()) {
+	subject, replies = b.inbox+nuid.Next(), make(chan *nats.Msg, capacity)
 	b.waiting.Store(subject, replies)
 	return subject, replies, func() { b.waiting.Delete(subject) }
 }
 
-// nobodyListens reports whether a reply is the server's own, to a request without subscribers.
+// nobodyListens reports whether NATS itself sent the reply, to say that the request had no subscriber.
 func nobodyListens(reply *nats.Msg) bool { return strings.HasPrefix(reply.Header.Get("Status"), "503") }
 
-// Survey asks every subscriber, and returns the answers that come in so much time.
+// Survey asks every subscriber, and returns the answers that arrive before patience runs out.
 func (b *Bus) Survey(subject string, patience time.Duration) (answers [][]byte, err error) {
 	const mostAnswers = 1 << 12
 	replyTo, replies, forget := b.expect(mostAnswers)

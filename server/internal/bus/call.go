@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -12,13 +13,14 @@ import (
 	"github.com/nats-io/nats.go"
 )
 
-// A call goes first to one replica, which NATS picks. If that one refuses or is slow, the call is
-// repeated to all of them, and the first good answer wins. A replica that has it already only says that
-// it is working, so nobody needs a list of the replicas, and a dead one is noticed by its silence.
+// A call goes first to one replica, which NATS picks. If that replica refuses or is slow, the caller
+// repeats the call to all of them, and takes the first good answer. A replica acknowledges each repeat,
+// and the caller treats a replica that sends no acknowledgement as dead. So nobody keeps a list of replicas.
 const (
 	toOne, toAll = ".one", ".all"
 
-	// The first repeat comes after so many times the usual time of a call, and the pauses then double.
+	// The first repeat comes after hedgeAfter times the method's usual time, and the pauses then double.
+	// Every pause is kept between leastPause and mostPause.
 	hedgeAfter            = 4
 	leastPause, mostPause = 20 * time.Millisecond, 500 * time.Millisecond
 	// silence is how long a call goes on without a sign from any replica. It outlasts a change of NATS server.
@@ -34,7 +36,7 @@ type Replicas struct {
 	Bus     *Bus
 	Subject string
 
-	usual       atomic.Int64 // a moving average of the calls' times
+	usual       sync.Map // for each method, an *atomic.Int64 with a moving average of its calls' times
 	absentSince atomic.Pointer[time.Time]
 }
 
@@ -57,11 +59,19 @@ func (r *Replicas) Call(ctx context.Context, method string, request []byte) ([]b
 		deadline, _ := ctx.Deadline()
 		m := &nats.Msg{Subject: r.Subject + to, Reply: replyTo, Header: nats.Header{methodHeader: {method}, timeoutHeader: {time.Until(deadline).String()}}}
 		r.Bus.attach(ctx, m, request)
-		_ = r.Bus.PublishMsg(m) // as if it were lost
+		_ = r.Bus.PublishMsg(m) // a call that cannot be sent is repeated like one that is lost
 	}
 	start := time.Now()
 	a := attempt{heard: start, working: map[string]bool{}}
-	pause := min(max(hedgeAfter*time.Duration(r.usual.Load()), leastPause), mostPause)
+	defer func() {
+		// Without this, the replicas that lost the race would work on until the deadline.
+		if a.repeats > 0 || ctx.Err() != nil {
+			_ = r.Bus.PublishMsg(&nats.Msg{Subject: r.Subject + toAll, Reply: replyTo, Header: nats.Header{methodHeader: {hangUp}}})
+		}
+	}()
+	average, _ := r.usual.LoadOrStore(method, new(atomic.Int64))
+	usual := average.(*atomic.Int64)
+	pause := min(max(hedgeAfter*time.Duration(usual.Load()), leastPause), mostPause)
 	timer := time.NewTimer(pause)
 	defer timer.Stop()
 	for send(toOne); ; {
@@ -79,7 +89,7 @@ func (r *Replicas) Call(ctx context.Context, method string, request []byte) ([]b
 		case reply := <-replies:
 			answer, settled, err := r.hear(ctx, &a, reply)
 			if settled {
-				r.usual.Add((int64(min(time.Since(start), mostPause)) - r.usual.Load()) / 16)
+				usual.Add((int64(min(time.Since(start), mostPause)) - usual.Load()) / 16)
 				return answer, err
 			}
 			if a.repeats == 0 {

@@ -16,11 +16,15 @@ const (
 	// A body that is too large for one message is offered as a stream instead.
 	streamHeader, sizeHeader = "Stream", "Size"
 
+	// hangUp, in place of a method, tells the replicas that the caller no longer waits for an answer.
+	hangUp = "hang up"
+
 	working = "working" // a state: the node has the call, and has not finished
 	failed  = "failed"  // a state: the data is a failure.Relayed in JSON
 )
 
-// attach gives a message its body. It returns nil, or for a stream a channel that is closed at its end.
+// attach gives a message its body. If the body has to be streamed, ended is closed when the stream ends.
+// Otherwise ended is nil.
 func (b *Bus) attach(ctx context.Context, m *nats.Msg, body []byte) (ended <-chan struct{}) {
 	if len(body) <= b.PieceBytes() {
 		m.Data = body

@@ -13,8 +13,8 @@ import (
 
 // Handler answers calls.
 type Handler interface {
-	// Admit lets in a call with a body of a size, or refuses it. leave is called once it has been answered.
-	Admit(ctx context.Context, size int64) (_ context.Context, leave func(), err error)
+	// Admit lets in a call whose body has size bytes, or refuses it. leave is called after the answer is sent.
+	Admit(ctx context.Context, method string, size int64) (_ context.Context, leave func(), err error)
 	Answer(ctx context.Context, method string, request []byte) ([]byte, error)
 }
 
@@ -26,7 +26,7 @@ type Replica struct {
 
 	stateMu       sync.Mutex
 	subscriptions []*nats.Subscription
-	calls         map[string]bool // in progress, by their reply subjects
+	calls         map[string]context.CancelFunc // the calls in progress, by their reply subjects
 	running       sync.WaitGroup
 }
 
@@ -56,21 +56,28 @@ func (r *Replica) Wait() { r.running.Wait() }
 func (r *Replica) take(call *nats.Msg, repeated bool) {
 	r.stateMu.Lock()
 	defer r.stateMu.Unlock()
-	if r.subscriptions == nil {
+	cancel, inProgress := r.calls[call.Reply]
+	hungUp := call.Header.Get(methodHeader) == hangUp
+	if hungUp && inProgress {
+		cancel()
+	}
+	if hungUp || r.subscriptions == nil {
 		return
 	}
 	if repeated {
 		r.reply(call, working, nil)
 	}
-	if r.calls[call.Reply] {
+	if inProgress {
 		return
 	}
 	if r.calls == nil {
-		r.calls = map[string]bool{}
+		r.calls = map[string]context.CancelFunc{}
 	}
-	r.calls[call.Reply] = true
+	ctx, cancel := context.WithCancel(context.Background())
+	r.calls[call.Reply] = cancel
 	r.running.Go(func() {
-		if err := r.answer(call); err != nil {
+		defer cancel()
+		if err := r.answer(ctx, call); err != nil {
 			cause, _ := json.Marshal(failure.Relayed{Outcome: failure.OutcomeOf(err), Message: err.Error()}) // it has only numbers and strings
 			r.reply(call, failed, cause)
 		}
@@ -85,14 +92,15 @@ func (r *Replica) reply(call *nats.Msg, state string, data []byte) {
 	_ = r.Bus.PublishMsg(&nats.Msg{Subject: call.Reply, Header: nats.Header{nodeHeader: {r.Bus.Node}, stateHeader: {state}}, Data: data})
 }
 
-func (r *Replica) answer(call *nats.Msg) error {
+func (r *Replica) answer(ctx context.Context, call *nats.Msg) error {
 	timeout, err := time.ParseDuration(call.Header.Get(timeoutHeader))
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	ctx, leave, err := r.Handler.Admit(ctx, bodySize(call))
+	method := call.Header.Get(methodHeader)
+	ctx, leave, err := r.Handler.Admit(ctx, method, bodySize(call))
 	if err != nil {
 		return err
 	}
@@ -101,7 +109,7 @@ func (r *Replica) answer(call *nats.Msg) error {
 	if err != nil {
 		return err
 	}
-	answer, err := r.Handler.Answer(ctx, call.Header.Get(methodHeader), request)
+	answer, err := r.Handler.Answer(ctx, method, request)
 	if err != nil {
 		return err
 	}
@@ -110,6 +118,6 @@ func (r *Replica) answer(call *nats.Msg) error {
 	if err := r.Bus.PublishMsg(m); err != nil || ended == nil {
 		return err
 	}
-	<-ended // its memory counts until then
+	<-ended // the answer's memory stays reserved until the caller has fetched it
 	return nil
 }

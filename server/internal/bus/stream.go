@@ -23,8 +23,8 @@ const (
 	streamPatience = 10 * time.Second
 )
 
-// Offer lets one reader fetch a source from the subject that it returns. ended is closed once the reader
-// has had it all or has gone, or ctx ends. A read of the source may still be running then.
+// Offer returns a subject from which one reader can fetch the source. ended is closed when the reader has
+// finished or gone, or when ctx ends. A read of the source may still be running then.
 func (b *Bus) Offer(ctx context.Context, source io.Reader) (subject string, ended <-chan struct{}) {
 	subject, requests, forget := b.expect(1)
 	pieces, done := make(chan *nats.Msg), make(chan struct{})
@@ -85,7 +85,7 @@ func (b *Bus) servePieces(ctx context.Context, requests, pieces <-chan *nats.Msg
 	}
 }
 
-// Fetch writes what is offered at a subject.
+// Fetch copies the stream that is offered at a subject to a writer.
 func (b *Bus) Fetch(ctx context.Context, subject string, into io.Writer) error {
 	defer func() { _ = b.Publish(subject, nil) }() // without it, the offer times out
 	for number, heard := 0, time.Now(); ; {

@@ -114,7 +114,7 @@ func inShard(shard int, err error) error {
 // shardCalls is the node as a bus.Handler.
 type shardCalls struct{ node *Node }
 
-func (s shardCalls) Admit(ctx context.Context, size int64) (context.Context, func(), error) {
+func (s shardCalls) Admit(ctx context.Context, _ string, size int64) (context.Context, func(), error) {
 	return s.node.host.Admit(ctx, size)
 }
 
