@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"sync/atomic"
 
 	"github.com/gdsembed/gdsembed/server/internal/failure"
@@ -71,6 +72,7 @@ type ticket struct {
 	memory    *pool // the pool that bytes were taken from
 	bytes     int64
 	writes    bool
+	header    http.Header // of the answer
 	answer    transfer
 	failure   error // what the request was answered with
 }
@@ -121,5 +123,6 @@ func (t *ticket) finish(answerBytes int, err error) error {
 	}
 	t.end()
 	t.failure = err
+	t.header.Del(classHeader) // admit set it for errUndecodable
 	return err
 }

@@ -36,6 +36,7 @@ func TestJSONRoutes(t *testing.T) {
 	r.expect("POST /put", `{"documents": []}`, 200, "")
 	r.expect("POST /search", topQuery, 200, `"d9"`)
 	r.expect("GET /info", "", 200, `"documents":11`)
+	r.expect("POST "+pb.EngineGetProcedure, `{"ids": {"names": ["x"]}, "lengths_only": true, "skip_missing": true}`, 200, "[-1]")
 	for _, want := range []string{
 		`gdsembed_call_seconds_count{call="put",code="200"} 3`, `gdsembed_call_seconds_count{call="rerank",code="200"} 1`, "gdsembed_generation 4",
 		"gdsembed_segments ", `gdsembed_stage_seconds_count{stage="io"}`, "gdsembed_search_recall 0", "gdsembed_refresh_failures_total 0",
@@ -53,7 +54,8 @@ func TestHitsBeyondDepthAreMarked(t *testing.T) {
 func TestAFieldOfANewerClientIsRefused(t *testing.T) {
 	request := &pb.SearchRequest{Queries: tokens(2, 1, 0)}
 	request.Queries.ProtoReflect().SetUnknown(protowire.AppendVarint(protowire.AppendTag(nil, 99, protowire.VarintType), 1))
-	if _, err := newRig(t, Options{}).client.Search(t.Context(), request); connect.CodeOf(err) != connect.CodeInvalidArgument || !strings.Contains(err.Error(), "field 99 of Vectors") {
+	_, err := newRig(t, Options{}).client.Search(t.Context(), request)
+	if refusal, ok := errors.AsType[*connect.Error](err); !ok || refusal.Meta().Get(classHeader) != "invalid" || !strings.Contains(err.Error(), "field 99 of Vectors") {
 		t.Error(err)
 	}
 }

@@ -8,7 +8,8 @@ import (
 	"connectrpc.com/connect"
 )
 
-// classHeader names an error's class, which is finer than its code.
+// classHeader names an error's class, which is finer than its code. Every error of a call has it, so a
+// client can tell the server's errors from a proxy's.
 const classHeader = "Gdsembed-Error"
 
 func connectError(err error) error {

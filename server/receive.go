@@ -97,7 +97,7 @@ func fill(piece []byte, body io.Reader) (_ []byte, err error) {
 func (s *Server) admit(rt route, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		control, start := http.NewResponseController(w), time.Now()
-		t := &ticket{admission: s.admission, writes: rt.writes, answer: transfer{setDeadline: control.SetWriteDeadline}}
+		t := &ticket{admission: s.admission, writes: rt.writes, header: w.Header(), answer: transfer{setDeadline: control.SetWriteDeadline}}
 		defer func() {
 			t.end()
 			t.failure = cmp.Or(t.failure, s.admission.transfers.end(&t.answer))
@@ -128,6 +128,7 @@ func (s *Server) admit(rt route, next http.Handler) http.Handler {
 		}
 		r = r.WithContext(ctx)
 		r.Body, t.failure = io.NopCloser(&body), errUndecodable
+		t.header.Set(classHeader, string(failure.OutcomeOf(t.failure).Class))
 		next.ServeHTTP(w, r)
 	})
 }

@@ -122,6 +122,10 @@ func (s *service) Get(ctx context.Context, r *pb.GetRequest) (*pb.Vectors, error
 	if err != nil {
 		return nil, err
 	}
+	if r.LengthsOnly && r.SkipMissing {
+		lengths, err := lengthsOrMissing(e.Engine, ids)
+		return &pb.Vectors{Lengths: lengths}, err
+	}
 	if r.LengthsOnly {
 		_, lengths, err := e.KnownLengths(ids)
 		return &pb.Vectors{Lengths: lengths}, check.InField("ids", err)
@@ -137,6 +141,20 @@ func (s *service) Get(ctx context.Context, r *pb.GetRequest) (*pb.Vectors, error
 	cls, clsErr := download(batch.CLS, e.Shape.CLS)
 	bow, bowErr := download(batch.BOW, e.Shape.BOW)
 	return &pb.Vectors{Cls: cls, Bow: bow, Lengths: batch.Lengths}, errors.Join(clsErr, bowErr, batch.Release())
+}
+
+// lengthsOrMissing returns each document's number of tokens, or -1 for an unknown id.
+func lengthsOrMissing(e *flat.Engine, ids flat.IDs) (lengths []int32, _ error) {
+	for _, name := range ids.Strings() {
+		_, length, err := e.KnownLengths(flat.IDs{Names: []string{name}})
+		if errors.Is(err, gds.ErrNotFound) {
+			length = []int32{-1}
+		} else if err != nil {
+			return nil, err
+		}
+		lengths = append(lengths, length[0])
+	}
+	return lengths, nil
 }
 
 func download(buffer device.Buffer, width int) (*pb.Matrix, error) {

@@ -74,7 +74,7 @@ type EngineClient interface {
 	Delete(context.Context, *DeleteRequest) (*DeleteResponse, error)
 	// Compact reclaims the space of replaced and deleted documents, while reads and writes go on.
 	Compact(context.Context, *CompactRequest) (*CompactResponse, error)
-	// Snapshot copies the store into a new folder under the one that the operator has set.
+	// Snapshot copies the store into a new folder under the server's --snapshot-dir.
 	Snapshot(context.Context, *SnapshotRequest) (*SnapshotResponse, error)
 }
 
@@ -258,7 +258,7 @@ type EngineHandler interface {
 	Delete(context.Context, *DeleteRequest) (*DeleteResponse, error)
 	// Compact reclaims the space of replaced and deleted documents, while reads and writes go on.
 	Compact(context.Context, *CompactRequest) (*CompactResponse, error)
-	// Snapshot copies the store into a new folder under the one that the operator has set.
+	// Snapshot copies the store into a new folder under the server's --snapshot-dir.
 	Snapshot(context.Context, *SnapshotRequest) (*SnapshotResponse, error)
 }
 

@@ -143,11 +143,11 @@ func (x *Matrix) GetHalf() bool {
 // Vectors are the embeddings of some queries or documents.
 type Vectors struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// A row for each, if the store has CLS vectors.
+	// A row for each query or document, if the store has CLS vectors.
 	Cls *Matrix `protobuf:"bytes,1,opt,name=cls,proto3" json:"cls,omitempty"`
 	// All their tokens.
 	Bow *Matrix `protobuf:"bytes,2,opt,name=bow,proto3" json:"bow,omitempty"`
-	// Each one's number of tokens. It may be left out if there is only one.
+	// The number of tokens of each query or document. It may be left out if there is only one.
 	Lengths       []int32 `protobuf:"fixed32,3,rep,packed,name=lengths,proto3" json:"lengths,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -325,9 +325,9 @@ type RerankRequest struct {
 	// The most hits for each query: all by default.
 	TopK      int64    `protobuf:"varint,2,opt,name=top_k,json=topK,proto3" json:"top_k,omitempty"`
 	ClsWeight *float32 `protobuf:"fixed32,3,opt,name=cls_weight,json=clsWeight,proto3,oneof" json:"cls_weight,omitempty"`
-	// Read only so many, those that the sketch ranks best. -1 takes a search's default.
+	// Read only this many candidates, chosen by the sketch. -1 takes a search's default.
 	Shortlist int64 `protobuf:"varint,4,opt,name=shortlist,proto3" json:"shortlist,omitempty"`
-	// Score only the first so many. The rest follow in their order.
+	// Score only the first depth candidates. The rest follow in their order.
 	Depth int64 `protobuf:"varint,5,opt,name=depth,proto3" json:"depth,omitempty"`
 	// Leave out unknown candidates instead of failing.
 	SkipMissing bool `protobuf:"varint,6,opt,name=skip_missing,json=skipMissing,proto3" json:"skip_missing,omitempty"`
@@ -445,9 +445,9 @@ type Hits struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Ids    *Ids                   `protobuf:"bytes,1,opt,name=ids,proto3" json:"ids,omitempty"`
 	Scores []float32              `protobuf:"fixed32,2,rep,packed,name=scores,proto3" json:"scores,omitempty"`
-	// How many each query has.
+	// How many hits each query has.
 	Lengths []int32 `protobuf:"fixed32,3,rep,packed,name=lengths,proto3" json:"lengths,omitempty"`
-	// False for those beyond a depth. It is left out if all were scored.
+	// False for a hit beyond depth. It is left out if every hit was scored.
 	Scored []bool `protobuf:"varint,4,rep,packed,name=scored,proto3" json:"scored,omitempty"`
 	// With allow_partial, the shards whose documents are left out.
 	MissingShards []int32 `protobuf:"fixed32,5,rep,packed,name=missing_shards,json=missingShards,proto3" json:"missing_shards,omitempty"`
@@ -637,8 +637,10 @@ type GetRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Ids   *Ids                   `protobuf:"bytes,1,opt,name=ids,proto3" json:"ids,omitempty"`
 	// Read nothing, and give only the lengths.
-	LengthsOnly   bool   `protobuf:"varint,2,opt,name=lengths_only,json=lengthsOnly,proto3" json:"lengths_only,omitempty"`
-	After         string `protobuf:"bytes,3,opt,name=after,proto3" json:"after,omitempty"`
+	LengthsOnly bool   `protobuf:"varint,2,opt,name=lengths_only,json=lengthsOnly,proto3" json:"lengths_only,omitempty"`
+	After       string `protobuf:"bytes,3,opt,name=after,proto3" json:"after,omitempty"`
+	// With lengths_only, give an unknown id the length -1 instead of failing.
+	SkipMissing   bool `protobuf:"varint,4,opt,name=skip_missing,json=skipMissing,proto3" json:"skip_missing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -692,6 +694,13 @@ func (x *GetRequest) GetAfter() string {
 		return x.After
 	}
 	return ""
+}
+
+func (x *GetRequest) GetSkipMissing() bool {
+	if x != nil {
+		return x.SkipMissing
+	}
+	return false
 }
 
 type InfoRequest struct {
@@ -1280,12 +1289,13 @@ const file_gdsembed_proto_rawDesc = "" +
 	"\x05after\x18\x03 \x01(\tR\x05after\"M\n" +
 	"\x0fExplainResponse\x12\x16\n" +
 	"\x06tokens\x18\x01 \x03(\x0fR\x06tokens\x12\"\n" +
-	"\fsimilarities\x18\x02 \x03(\x02R\fsimilarities\"i\n" +
+	"\fsimilarities\x18\x02 \x03(\x02R\fsimilarities\"\x8c\x01\n" +
 	"\n" +
 	"GetRequest\x12\"\n" +
 	"\x03ids\x18\x01 \x01(\v2\x10.gdsembed.v1.IdsR\x03ids\x12!\n" +
 	"\flengths_only\x18\x02 \x01(\bR\vlengthsOnly\x12\x14\n" +
-	"\x05after\x18\x03 \x01(\tR\x05after\"S\n" +
+	"\x05after\x18\x03 \x01(\tR\x05after\x12!\n" +
+	"\fskip_missing\x18\x04 \x01(\bR\vskipMissing\"S\n" +
 	"\vInfoRequest\x12\x18\n" +
 	"\arefresh\x18\x01 \x01(\bR\arefresh\x12\x14\n" +
 	"\x05after\x18\x02 \x01(\tR\x05after\x12\x14\n" +
