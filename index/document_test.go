@@ -42,7 +42,7 @@ func TestHalvesRefuses(t *testing.T) {
 }
 
 func TestShapeValidate(t *testing.T) {
-	for _, shape := range []Shape{{}, {-1, 4}, {4, MaxWidth + 1}} {
+	for _, shape := range []Shape{{}, {CLS: -1, BOW: 4}, {CLS: 4, BOW: MaxWidth + 1}} {
 		wantError(t, shape.Validate(), ErrInvalid, "width")
 	}
 }
@@ -53,8 +53,8 @@ func TestPutRefusesAndGoesOn(t *testing.T) {
 	must(t, err)
 	for word, doc := range map[string]Document{
 		"negative":         makeDoc(testShape, -1, 0, 1),
-		"CLS has 7 values": makeDoc(Shape{7, 4}, 5, 0, 1),
-		"whole rows":       makeDoc(Shape{8, 3}, 5, 0, 1),
+		"CLS has 7 values": makeDoc(Shape{CLS: 7, BOW: 4}, 5, 0, 1),
+		"whole rows":       makeDoc(Shape{CLS: 8, BOW: 3}, 5, 0, 1),
 		"65536 tokens":     makeDoc(testShape, 5, 0, MaxTokens+1),
 		"string id":        withNames(makeDocs(1, 1, 0))[0],
 	} {
@@ -88,4 +88,19 @@ func TestBadNames(t *testing.T) {
 		wantError(t, w.Put(doc), ErrInvalid)
 	}
 	must(t, w.Abort())
+}
+
+func TestNewDocumentKeepsTheWidthForPut(t *testing.T) {
+	w, err := create(unsynced, t.TempDir(), Shape{BOW: 4}, WriteOptions{})
+	must(t, err)
+	narrow, err := NewDocument(1, nil, [][]float32{{1, 2}, {3, 4}})
+	must(t, err)
+	wantError(t, w.Put(narrow), ErrInvalid, "document 1", "width 2, expected 4")
+	for word, tokens := range map[string][][]float64{"token 1 has 3": {{1, 2, 3, 4, 5}, {6, 7, 8}}, "above 0": {{}}, "token 1: ": {{1}, {1e9}}} {
+		_, err = NewDocument(2, nil, tokens)
+		wantError(t, err, ErrInvalid, "document 2", word)
+	}
+	right, err := NewDocument(3, nil, [][]float32{{1, 2, 3, 4}})
+	must(t, err)
+	must(t, commit(t, w, []Document{right}))
 }

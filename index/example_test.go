@@ -24,10 +24,7 @@ func Example() {
 	writer, err := index.Create(dir, index.Shape{CLS: 2, BOW: 3}, index.WriteOptions{})
 	check(err)
 	defer func() { check(writer.Abort()) }()
-	doc := index.Document{ID: 7}
-	doc.CLS, err = index.Halves(nil, []float32{0.5, -1})
-	check(err)
-	doc.BOW, err = index.Halves(nil, []float32{1, 2, 3, 4, 5, 6}) // two tokens
+	doc, err := index.NewDocument(7, []float32{0.5, -1}, [][]float32{{1, 2, 3}, {4, 5, 6}})
 	check(err)
 	check(writer.Put(doc))
 	check(writer.Commit(context.Background()))

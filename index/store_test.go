@@ -15,7 +15,7 @@ import (
 
 func TestRoundTrip(t *testing.T) {
 	spillEarly(t)
-	for _, shape := range []Shape{{128, 32}, {1, 0}, {0, 1}, {3, 7}, {0, 128}, {MaxWidth, 300}} {
+	for _, shape := range []Shape{{CLS: 128, BOW: 32}, {CLS: 1, BOW: 0}, {CLS: 0, BOW: 1}, {CLS: 3, BOW: 7}, {CLS: 0, BOW: 128}, {CLS: MaxWidth, BOW: 300}} {
 		for _, order := range []Order{OrderGiven, OrderCluster} {
 			t.Run(fmt.Sprint(shape, order), func(t *testing.T) {
 				random := rand.New(rand.NewPCG(1, 2))

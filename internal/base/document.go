@@ -31,6 +31,9 @@ type Document struct {
 	Name string            // the string id, only in stores that have them
 	CLS  []float16.Float16 // Shape.CLS values
 	BOW  []float16.Float16 // one row of Shape.BOW values for each token
+	// TokenWidth, if not 0, is the width of the rows in BOW. Put refuses the document unless that is
+	// the store's width. Without it, Put can tell only whether BOW divides into whole rows.
+	TokenWidth int
 }
 
 // Validate returns ErrInvalid unless a store can have this shape.
@@ -62,6 +65,8 @@ func (s Shape) fault(doc Document) string {
 	switch {
 	case len(doc.CLS) != s.CLS:
 		return fmt.Sprintf("CLS has %d values, expected %d", len(doc.CLS), s.CLS)
+	case doc.TokenWidth != 0 && doc.TokenWidth != s.BOW:
+		return fmt.Sprintf("its tokens have width %d, expected %d", doc.TokenWidth, s.BOW)
 	case len(doc.BOW) != tokens*s.BOW:
 		return fmt.Sprintf("BOW has %d values, expected whole rows of width %d", len(doc.BOW), s.BOW)
 	case tokens > MaxTokens:
