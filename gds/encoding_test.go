@@ -66,7 +66,7 @@ func TestEnginesFollowAConversionAndAFirstDocument(t *testing.T) {
 			c.mustRead(t, writer, span(0, int64(documents)))
 			c.mustRead(t, reader, span(0, int64(documents)))
 			prefetch := startPrefetch(t, reader, q, span(0, 200))
-			dt.Check(t, errors.Join(prefetch.Wait(t.Context()), writer.Compact(t.Context(), index.CompactOptions{Encoding: index.Encoding2Bit})))
+			dt.Check(t, errors.Join(prefetch.Wait(t.Context()), writer.Compact(t.Context(), index.CompactOptions{Encoding: index.Encoding2Bit, Force: true})))
 			c.mustRead(t, reader, span(0, int64(documents)))
 
 			late := randomDoc(seeded(2), usual, int64(documents), 9)

@@ -95,14 +95,14 @@ func TestStagesAddUp(t *testing.T) {
 
 func TestWritersExcludeEachOther(t *testing.T) {
 	c := newCorpus(t, tiny, 3, 3)
-	e := c.open(t, Options{})
+	e := c.open(t, Options{WriteWait: index.NoWait})
 	other, err := index.Begin(c.dir)
 	dt.Check(t, err)
 	if err := e.Delete(t.Context(), []int64{1}); !errors.Is(err, index.ErrLocked) {
 		t.Errorf("beside another writer: %v", err)
 	}
 	time.AfterFunc(5*time.Millisecond, func() { _ = other.Abort() })
-	dt.Check(t, c.open(t, Options{WriteWait: time.Hour}).Put(t.Context(), []index.Document{c.docs[1]}))
+	dt.Check(t, c.open(t, Options{}).Put(t.Context(), []index.Document{c.docs[1]}))
 	if err := e.Delete(t.Context(), []int64{1, 9}); !errors.Is(err, ErrNotFound) {
 		t.Errorf("an unknown id: %v", err)
 	}

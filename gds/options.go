@@ -69,8 +69,8 @@ type Options struct {
 	Queues int
 	// ReadTimeout is how long a batch of reads may take before it is given up: 30 s by default.
 	ReadTimeout time.Duration
-	// WriteWait is how long a write waits for one in another engine or process to end, before it
-	// gives up with [index.ErrLocked]. The default is not at all.
+	// WriteWait limits a write's wait for writers in other engines or processes, after which the error
+	// is [index.ErrLocked]. By default the wait ends only with the context. With [index.NoWait] there is none.
 	WriteWait time.Duration
 	// ManualRetraining leaves an outgrown sketch to [Engine.BuildSketch]. By default, a write that
 	// outgrows it starts that in the background, and waits if it is outgrown three times over.
@@ -105,8 +105,8 @@ func (o Options) withDefaults() (Options, error) {
 		return o, invalid.Errorf("Depth is %d, outside 1 to %d", o.Depth, maxDepth)
 	case o.Queues < 0 || o.Queues > maxQueues:
 		return o, invalid.Errorf("Queues is %d, outside 1 to %d", o.Queues, maxQueues)
-	case min(o.CacheBytes, *o.PoolBytes, *o.MergeGap, int64(o.ReadTimeout), int64(o.WriteWait), int64(o.Workers)) < 0:
-		return o, invalid.Errorf("CacheBytes, PoolBytes, MergeGap, ReadTimeout, WriteWait and Workers cannot be negative")
+	case min(o.CacheBytes, *o.PoolBytes, *o.MergeGap, int64(o.ReadTimeout), int64(o.Workers)) < 0:
+		return o, invalid.Errorf("CacheBytes, PoolBytes, MergeGap, ReadTimeout and Workers cannot be negative")
 	}
 	o.ArenaBytes &^= directio.Block - 1
 	o.CPUs = slices.Compact(slices.Sorted(slices.Values(o.CPUs)))

@@ -28,8 +28,8 @@ type SketchOptions struct {
 	// Workers is the most processors to train and assign on. The default is all, up to 16. A GPU
 	// engine finds the nearest centroids on the GPU, and by default Options.Workers of them feed it.
 	Workers int
-	// Wait is how long to wait for a transaction, a compaction or another build to end, before giving
-	// up with [index.ErrLocked].
+	// Wait is limits the wait for a transaction, a compaction or another build to end. The default is
+	// Options.WriteWait.
 	Wait time.Duration
 	// Progress, if set, is called with the work done so far and in all.
 	Progress func(done, total int64)
@@ -55,12 +55,12 @@ func (e *Engine) BuildSketch(ctx context.Context, options SketchOptions) error {
 	if err != nil {
 		return err
 	}
-	return e.besideWriters(ctx, options.Wait, func(ctx context.Context, started func()) error {
-		return e.buildSketch(ctx, job, options, started)
+	return e.besideWriters(ctx, func(ctx context.Context) error {
+		return e.buildSketch(ctx, job, options)
 	})
 }
 
-func (e *Engine) buildSketch(ctx context.Context, job *scoring, options SketchOptions, started func()) (err error) {
+func (e *Engine) buildSketch(ctx context.Context, job *scoring, options SketchOptions) (err error) {
 	r, err := e.begin(ctx)
 	if err != nil {
 		return err
@@ -77,7 +77,7 @@ func (e *Engine) buildSketch(ctx context.Context, job *scoring, options SketchOp
 	}
 	var found storeparts.Measurement
 	build := storeparts.BuildOptions{
-		Centroids: options.Centroids, Workers: options.Workers, Started: started, Training: stage(0, 20), Assigning: stage(20, 40),
+		Centroids: options.Centroids, Workers: options.Workers, Wait: cmp.Or(options.Wait, e.options.WriteWait), Training: stage(0, 20), Assigning: stage(20, 40),
 		Measure: func(store any, heldOut []int64) (_ storeparts.Measurement, err error) {
 			found, err = r.measure(store.(*index.Store), job, heldOut, stage(40, 100))
 			return found, err

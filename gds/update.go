@@ -5,18 +5,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
-	"time"
 
 	"github.com/gdsembed/gdsembed/gds/internal/snapshot"
 	"github.com/gdsembed/gdsembed/index"
+	"github.com/gdsembed/gdsembed/internal/store/lock"
 	"github.com/gdsembed/gdsembed/internal/storeparts"
 	"golang.org/x/sync/semaphore"
 )
 
 // Put inserts or replaces documents in one atomic commit. When it returns, the commit is durable
-// and this engine serves it. Writers of one engine take turns. While any other writer holds the
-// store for longer than Options.WriteWait, the error is [index.ErrLocked].
+// and this engine serves it. Writers take turns, across engines and processes too: see Options.WriteWait.
 func (e *Engine) Put(ctx context.Context, docs []index.Document) error {
 	_, err := commit(ctx, e, docs, (*index.Writer).Put, false)
 	return err
@@ -106,17 +104,15 @@ func (e *Engine) beginWriting(ctx context.Context) (*index.Writer, error) {
 
 // Compact runs [index.Compact] beside the readers and writers, and then serves the result.
 func (e *Engine) Compact(ctx context.Context, options index.CompactOptions) error {
-	patience, tell := options.Wait, options.Started
-	options.Wait, options.Warn = 0, e.warner(options.Warn)
-	return e.besideWriters(ctx, patience, func(ctx context.Context, started func()) error {
-		options.Started = func() {
-			started()
-			if tell != nil {
-				tell()
-			}
+	tell := options.Started
+	options.Wait, options.Warn = cmp.Or(options.Wait, e.options.WriteWait), e.warner(options.Warn)
+	options.Started = func() {
+		_ = e.refresh() // frees the files that the step before replaced; serve reports a lasting failure
+		if tell != nil {
+			tell()
 		}
-		return index.Compact(ctx, e.dir, options)
-	})
+	}
+	return e.besideWriters(ctx, func(ctx context.Context) error { return index.Compact(ctx, e.dir, options) })
 }
 
 // warner returns warn, or if that is nil, a function that logs and counts.
@@ -127,29 +123,13 @@ func (e *Engine) warner(warn func(error)) func(error) {
 	return func(warning error) { e.reportWarnings([]error{warning}) }
 }
 
-// besideWriters runs long work that ends in a commit, and then serves that. The work needs the store's
-// lock to start, so it has a turn with this engine's writers until it calls started.
-func (e *Engine) besideWriters(ctx context.Context, patience time.Duration, work func(ctx context.Context, started func()) error) error {
-	const lockPoll = 10 * time.Millisecond
-	attempt := func(ctx context.Context) error {
-		if err := e.writeTurn.Acquire(ctx, 1); err != nil {
-			return err
-		}
-		endTurn := sync.OnceFunc(func() { e.writeTurn.Release(1) })
-		defer endTurn()
+// besideWriters runs long work that ends in a commit, and then serves that commit.
+func (e *Engine) besideWriters(ctx context.Context, work func(context.Context) error) error {
+	return e.inTurn(ctx, e.compactionTurn, func(ctx context.Context) error {
 		if err := e.refresh(); err != nil {
 			return err
 		}
-		return e.serve(work(ctx, endTurn))
-	}
-	return e.inTurn(ctx, e.compactionTurn, func(ctx context.Context) error {
-		// The waiting is done here and not by the store, since it must not hold up this engine's writers.
-		for start := time.Now(); ; time.Sleep(lockPoll) {
-			err := attempt(ctx)
-			if !errors.Is(err, index.ErrLocked) || time.Since(start) >= max(patience, e.options.WriteWait) {
-				return err
-			}
-		}
+		return e.serve(work(ctx))
 	})
 }
 
@@ -182,8 +162,14 @@ func (e *Engine) inTurn(ctx context.Context, turn *semaphore.Weighted, f func(co
 		return err
 	}
 	defer leave()
-	if turn.Acquire(ctx, 1) != nil {
-		return context.Cause(ctx)
+	held := []string{lock.Commit}
+	if turn == e.compactionTurn {
+		held = append(held, lock.Compaction)
+	}
+	waiting, stop := lock.LimitSelfWait(ctx, e.dir, held...) // as when Update's fill calls Put
+	defer stop()
+	if turn.Acquire(waiting, 1) != nil {
+		return context.Cause(waiting)
 	}
 	defer turn.Release(1)
 	return withCause(ctx, f(ctx))

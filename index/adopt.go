@@ -8,10 +8,10 @@ import (
 	"strconv"
 	"unicode/utf8"
 
-	"github.com/gdsembed/gdsembed/index/internal/vfs"
 	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/half"
 	"github.com/gdsembed/gdsembed/internal/invalid"
+	"github.com/gdsembed/gdsembed/internal/store/vfs"
 )
 
 // AdoptOptions names the files of an ESPN index.
@@ -62,6 +62,9 @@ func adopt(ctx context.Context, fs vfs.FS, dir string, opts AdoptOptions) (err e
 		return err
 	}
 	defer func() { _ = a.tx.end() }() // a file that cannot be removed does not undo a commit
+	if err := a.tx.dir.StartGrowing(); err != nil {
+		return err
+	}
 	if err := readOffsets(ctx, a.Offsets, a.survey); err != nil {
 		return err
 	}

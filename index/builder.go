@@ -8,9 +8,9 @@ import (
 	"io"
 	"slices"
 
-	"github.com/gdsembed/gdsembed/index/internal/vfs"
 	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/invalid"
+	"github.com/gdsembed/gdsembed/internal/store/vfs"
 	"github.com/google/uuid"
 )
 

@@ -1,11 +1,12 @@
 package index
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"slices"
 
-	"github.com/gdsembed/gdsembed/index/internal/vfs"
+	"github.com/gdsembed/gdsembed/internal/store/vfs"
 )
 
 // CopyTo writes the snapshot as a new store in dir, which must be absent or an empty folder. It
@@ -27,6 +28,9 @@ func (s *Store) copyTo(ctx context.Context, fs vfs.FS, dir string, progress func
 		return err
 	}
 	defer func() { _ = tx.end() }() // a file that cannot be removed does not undo a commit
+	if err := cmp.Or(tx.dir.StartGrowing(), tx.dir.CheckRoom(s.Info().DiskBytes)); err != nil {
+		return err
+	}
 	tx.manifest = s.manifest
 	tx.manifest.Segments = slices.Clone(s.manifest.Segments)
 	c := copier{store: s, dir: tx.dir, meter: meter{ctx: ctx, report: progress, total: s.Info().DiskBytes}}

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/x448/float16"
@@ -86,7 +87,7 @@ func TestConversionTakesInWhatIsCommittedMeanwhile(t *testing.T) {
 			dir, want = copyFixture(t, name), fixtureContents(name)
 		}
 		before, late := open(t, dir), makeDocs(3, 20, 7)
-		must(t, compact(t.Context(), unsynced, dir, CompactOptions{Encoding: Encoding4Bit, Started: func() {
+		must(t, compact(t.Context(), unsynced, dir, CompactOptions{Encoding: Encoding4Bit, Force: true, Started: func() {
 			update(t, dir, late)
 			update(t, dir, nil, 20)
 		}}))
@@ -158,5 +159,44 @@ func TestAnotherModelIsRefused(t *testing.T) {
 		wantError(t, err, ErrWrongModel, "other")
 		wantError(t, err, ErrInvalid)
 		wantTidy(t, dir)
+	}
+}
+
+func TestAPoorConversionIsRefusedUnlessForced(t *testing.T) {
+	shape := Shape{BOW: 32}
+	docs := topical(shape, 200, 0)
+	grown := newStore(t, shape, WriteOptions{}, nil)
+	for part := range slices.Chunk(docs, 50) {
+		update(t, grown, part)
+	}
+	for word, dir := range map[string]string{"keeps only": grown, "96 documents": newStore(t, shape, WriteOptions{}, docs[:95])} {
+		before := open(t, dir).Info()
+		wantError(t, compact(t.Context(), unsynced, dir, CompactOptions{Encoding: Encoding1Bit}), ErrPoorRecall, word, "force")
+		if after := open(t, dir).Info(); after != before {
+			t.Fatalf("%+v became %+v", before, after)
+		}
+		wantTidy(t, dir)
+		must(t, compact(t.Context(), unsynced, copyOf(t, dir), CompactOptions{Encoding: EncodingInt8}))
+		var warning error
+		must(t, compact(t.Context(), unsynced, dir, CompactOptions{Encoding: Encoding1Bit, Force: true, Warn: func(err error) { warning = err }}))
+		if info := open(t, dir).Info(); info.Encoding != Encoding1Bit || errors.Is(warning, ErrPoorRecall) != (dir == grown) {
+			t.Errorf("%+v, with the warning %v", info, warning)
+		}
+	}
+}
+
+func TestAStoreOfSmallCommitsIsMeasured(t *testing.T) {
+	shape := Shape{BOW: 32}
+	docs := topical(shape, 150, 1)
+	for _, encoding := range encodings {
+		want := open(t, newStore(t, shape, WriteOptions{Encoding: encoding}, docs[:100])).Info().Recall
+		dir := newStore(t, shape, WriteOptions{Encoding: encoding}, nil)
+		for part := range slices.Chunk(docs, 50) {
+			update(t, dir, part)
+		}
+		got := open(t, dir).Info().Recall
+		if math.Abs(got-want) > 0.1 {
+			t.Errorf("%s: a recall of %v, and %v from the original values", encoding, got, want)
+		}
 	}
 }

@@ -10,8 +10,11 @@ import (
 var (
 	// ErrNotFound is returned for an id or name that the store does not hold.
 	ErrNotFound = base.ErrNotFound
-	// ErrLocked is returned while another writer, in any process, holds the store.
+	// ErrLocked is returned when a wait for another writer, in any process, runs out.
 	ErrLocked = base.ErrLocked
+	// ErrDiskFull is returned when the disk is full, or when a write would take the space that is kept
+	// for deletes. See [DiskSpace]. It is the same value as syscall.ENOSPC.
+	ErrDiskFull = base.ErrDiskFull
 	// ErrExists is returned by Create and Adopt when the path is anything but absent or an empty folder.
 	ErrExists = base.ErrExists
 	// ErrNotStore is returned for a path with no manifest, or with one that another program wrote.
@@ -21,8 +24,8 @@ var (
 	// ErrWrongModel is returned when a store's vectors are not known to be from the model that the
 	// caller expects. It wraps ErrInvalid.
 	ErrWrongModel = base.ErrWrongModel
-	// ErrPoorRecall is the warning that an encoding keeps under 70% of the fp16 top 10 on a sample, or
-	// that a sketch's longest default shortlist holds under 99% of the exact one.
+	// ErrPoorRecall says that an encoding keeps under 70% of the fp16 top 10 on a sample, or that a
+	// sketch suits the vectors badly. Compact returns it instead of converting. Elsewhere it is a warning.
 	ErrPoorRecall = base.ErrPoorRecall
 	// ErrVersion is returned for a store with a newer format, part or encoding than this build reads.
 	ErrVersion = base.ErrVersion

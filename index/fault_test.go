@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/gdsembed/gdsembed/index/internal/vfs"
+	"github.com/gdsembed/gdsembed/internal/store/vfs"
 )
 
 // change is one way to alter a store. prepare makes the store that it starts from.
@@ -57,7 +57,7 @@ func changesIn(encoding Encoding) []change {
 	creating := change{"create " + string(encoding), func(*testing.T, string) {}, build, nil, full}
 	if encoding != EncodingFP16 {
 		return []change{creating, updating, {"convert to " + string(encoding), changesIn(EncodingFP16)[1].prepare, func(t *testing.T, fs vfs.FS, dir string) error {
-			return compact(t.Context(), fs, dir, CompactOptions{Encoding: encoding})
+			return compact(t.Context(), fs, dir, CompactOptions{Encoding: encoding, Force: true})
 		}, full, full}}
 	}
 	sketched := func(t *testing.T, dir string) {

@@ -11,8 +11,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/gdsembed/gdsembed/index/internal/vfs"
 	"github.com/gdsembed/gdsembed/internal/codec"
+	"github.com/gdsembed/gdsembed/internal/store/vfs"
 	"github.com/x448/float16"
 )
 

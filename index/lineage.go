@@ -7,7 +7,7 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/gdsembed/gdsembed/index/internal/vfs"
+	"github.com/gdsembed/gdsembed/internal/store/vfs"
 )
 
 // A generation number does not identify a commit: restore a backup and commit to it, and the number

@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gdsembed/gdsembed/index/internal/vfs"
+	"github.com/gdsembed/gdsembed/internal/store/vfs"
 )
 
 // atCall runs f just before the nth call that changes the disk, and reports whether it has.
@@ -224,7 +224,7 @@ func TestCommitsDuringACompactionSurviveIt(t *testing.T) {
 			update(t, dir, newer, id+12)
 			want = want.with(newer, id+12)
 		}
-		wantError(t, Compact(t.Context(), dir, CompactOptions{}), ErrLocked)
+		wantError(t, Compact(t.Context(), dir, CompactOptions{Wait: NoWait}), ErrLocked)
 	}
 	must(t, compact(t.Context(), unsynced, dir, CompactOptions{Progress: func(_, _ int64) { once.Do(write) }}))
 	must(t, want.in(t, dir))

@@ -12,7 +12,7 @@ import (
 	"strconv"
 	"syscall"
 
-	"github.com/gdsembed/gdsembed/index/internal/vfs"
+	"github.com/gdsembed/gdsembed/internal/store/vfs"
 	"github.com/google/uuid"
 )
 
@@ -129,8 +129,10 @@ func notAStore(path string, err error) error {
 	return err
 }
 
-func readManifest(folder *vfs.Folder) (manifest, error) {
-	file, _, err := regular(folder.Open(manifestFile))
+func readManifest(folder *vfs.Folder) (manifest, error) { return readManifestAs(folder, manifestFile) }
+
+func readManifestAs(folder *vfs.Folder, name string) (manifest, error) {
+	file, _, err := regular(folder.Open(name))
 	if err != nil {
 		return manifest{}, notAStore(folder.Path(""), err)
 	}

@@ -9,6 +9,7 @@ import (
 	"syscall"
 
 	"github.com/dustin/go-humanize"
+	"github.com/gdsembed/gdsembed/internal/store/vfs"
 )
 
 const (
@@ -24,7 +25,8 @@ const (
 // The transaction's own segment is left out. Merging it would raise Newest for documents that have
 // not changed, and caches would drop them.
 func (t *transaction) mergeSmallSegments(ctx context.Context) error {
-	room := t.dir.FreeBytes() / 2
+	t.dir.SetFloor(vfs.NoFloor) // a merge frees what it takes before any other writer has a turn
+	room := t.dir.Space().Free / 2
 	if _, wanted := t.chooseMerge(math.MaxInt64); wanted > room {
 		t.warn(fmt.Errorf("merging small segments needs %s, over half of the free space: %w", humanize.IBytes(uint64(wanted)), syscall.ENOSPC))
 	}
@@ -75,6 +77,7 @@ func (t *transaction) chooseMerge(room int64) (from int, size int64) {
 // fails, it leaves the list as it was and no files behind.
 func (t *transaction) rewriteFrom(ctx context.Context, r rewrite) (err error) {
 	segments := t.manifest.Segments
+	r.to = len(segments)
 	r.output, err = t.newSegment(segments[len(segments)-1].Newest, "")
 	if err != nil {
 		return err

@@ -1,8 +1,8 @@
 package index
 
 import (
-	"github.com/gdsembed/gdsembed/index/internal/vfs"
 	"github.com/gdsembed/gdsembed/internal/invalid"
+	"github.com/gdsembed/gdsembed/internal/store/vfs"
 )
 
 const (

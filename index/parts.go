@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gdsembed/gdsembed/index/internal/vfs"
 	"github.com/gdsembed/gdsembed/internal/codec"
 	"github.com/gdsembed/gdsembed/internal/sketch"
+	"github.com/gdsembed/gdsembed/internal/store/vfs"
 	"github.com/gdsembed/gdsembed/internal/storeparts"
 )
 

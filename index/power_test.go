@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/gdsembed/gdsembed/index/internal/vfs"
+	"github.com/gdsembed/gdsembed/internal/store/vfs"
 )
 
 // node models what a disk is sure to keep of a file or folder. A file keeps what it held at its

@@ -9,14 +9,14 @@ import (
 	"time"
 )
 
-// rewrite copies the live records of source's segments, starting with from, into one new segment.
+// rewrite copies the live records of source's segments from up to to into one new segment.
 // It is how a store is compacted, how small segments are merged, and how records are put in
 // cluster order.
 type rewrite struct {
 	CompactOptions
-	source *Store
-	from   int
-	output *builder
+	source   *Store
+	from, to int
+	output   *builder
 	// convertTo, if set, has the encoding that fp16 records are converted to. Otherwise their bytes
 	// are moved as they are, so that nothing is rounded twice.
 	convertTo *manifest
@@ -44,7 +44,7 @@ func (r *rewrite) run(ctx context.Context) (written []segmentMeta, err error) {
 
 func (r *rewrite) write(ctx context.Context) ([]segmentMeta, error) {
 	segments := r.source.segments
-	for i := r.from; i < len(segments); i++ {
+	for i := r.from; i < r.to; i++ {
 		for position := range segments[i].table.length {
 			if err := cmp.Or(r.consider(i, position), ctx.Err()); err != nil {
 				return nil, err

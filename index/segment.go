@@ -7,9 +7,9 @@ import (
 	"os"
 	"sync/atomic"
 
-	"github.com/gdsembed/gdsembed/index/internal/vfs"
 	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/codec"
+	"github.com/gdsembed/gdsembed/internal/store/vfs"
 )
 
 // Segment describes one immutable data file of a store.

@@ -7,9 +7,9 @@ import (
 	"io"
 	"slices"
 
-	"github.com/gdsembed/gdsembed/index/internal/vfs"
 	"github.com/gdsembed/gdsembed/internal/invalid"
 	"github.com/gdsembed/gdsembed/internal/sketch"
+	"github.com/gdsembed/gdsembed/internal/store/vfs"
 	"github.com/gdsembed/gdsembed/internal/storeparts"
 )
 
@@ -39,7 +39,10 @@ type sketchedSegment struct {
 }
 
 func buildSketch(ctx context.Context, fs vfs.FS, dir string, opts storeparts.BuildOptions) error {
-	return asCompaction(ctx, fs, dir, 0, opts.Started, func(c *compaction) error {
+	return asCompaction(ctx, fs, dir, opts.Wait, nil, func(c *compaction) error {
+		if err := c.tx.dir.StartGrowing(); err != nil {
+			return err
+		}
 		b := sketchBuild{compaction: c, BuildOptions: opts, meta: sketchMeta{Number: c.number}, segments: map[uint64]sketchedSegment{}}
 		latest, err := b.prepare(ctx)
 		if err != nil {

@@ -8,8 +8,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/gdsembed/gdsembed/index/internal/vfs"
 	"github.com/gdsembed/gdsembed/internal/sketch"
+	"github.com/gdsembed/gdsembed/internal/store/vfs"
 	"golang.org/x/sys/unix"
 )
 

@@ -4,14 +4,13 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"os"
 	"path/filepath"
 	"reflect"
 	"runtime"
 	"testing"
 
-	"github.com/gdsembed/gdsembed/index/internal/vfs"
 	"github.com/gdsembed/gdsembed/internal/sketch"
+	"github.com/gdsembed/gdsembed/internal/store/vfs"
 	"github.com/gdsembed/gdsembed/internal/storeparts"
 )
 
@@ -19,7 +18,7 @@ import (
 func sketchWith(ctx context.Context, fs vfs.FS, dir string, meanwhile func()) error {
 	quiet := func(int64, int64) {}
 	return buildSketch(ctx, fs, dir, storeparts.BuildOptions{
-		Started: func() {}, Training: quiet, Assigning: quiet,
+		Training: quiet, Assigning: quiet,
 		Measure: func(any, []int64) (storeparts.Measurement, error) {
 			meanwhile()
 			return storeparts.Measurement{Shortlist: 32, CLSShortlist: 64, Recall: 1, Queries: 1}, nil
@@ -100,12 +99,12 @@ func TestWritesDuringABuildAreInTheSketch(t *testing.T) {
 		for round := range uint64(6) {
 			update(t, dir, makeDocs(4, 20, 1+round), int64(1+round))
 		}
-		wantError(t, Compact(t.Context(), dir, CompactOptions{}), ErrLocked)
+		wantError(t, Compact(t.Context(), dir, CompactOptions{Wait: NoWait}), ErrLocked)
 		var err error
 		last, err = Begin(dir)
 		must(t, err)
 		go func() {
-			for _, err := os.Stat(filepath.Join(dir, gateFile)); err != nil; _, err = os.Stat(filepath.Join(dir, gateFile)) {
+			for !someoneWaits(t, dir) {
 				runtime.Gosched()
 			}
 			committed <- commit(t, last, makeDocs(2, 500, 9))

@@ -8,9 +8,9 @@ import (
 	"io"
 	"math/rand/v2"
 
-	"github.com/gdsembed/gdsembed/index/internal/vfs"
 	"github.com/gdsembed/gdsembed/internal/seq"
 	"github.com/gdsembed/gdsembed/internal/sketch"
+	"github.com/gdsembed/gdsembed/internal/store/vfs"
 )
 
 // sketchInput reads documents for a sketch, a batch at a time.

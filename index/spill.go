@@ -5,7 +5,7 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/gdsembed/gdsembed/index/internal/vfs"
+	"github.com/gdsembed/gdsembed/internal/store/vfs"
 	"github.com/gdsembed/gdsembed/internal/view"
 	"golang.org/x/sys/unix"
 )

@@ -4,21 +4,22 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"path/filepath"
-	"slices"
 	"syscall"
 
-	"github.com/gdsembed/gdsembed/index/internal/vfs"
 	"github.com/gdsembed/gdsembed/internal/invalid"
+	"github.com/gdsembed/gdsembed/internal/store/lock"
+	"github.com/gdsembed/gdsembed/internal/store/vfs"
 	"github.com/google/uuid"
 )
 
 // A new store is written in the sibling folder .NAME.partial and renamed when it is whole.
 //
 // An empty folder that already exists may be a mount point or have its own permissions, so it is
-// filled in place. Until the manifest is there, partialFile marks the contents as disposable:
-// without it they could be a store that has lost its manifest.
+// filled in place. In both cases the empty file partialFile marks the contents as disposable until
+// the store is whole. Without it they could be a user's files, or a store that has lost its manifest.
 const partialFile = "PARTIAL"
 
 func createTransaction(fs vfs.FS, target string, shape Shape, opts WriteOptions) (*transaction, error) {
@@ -49,13 +50,13 @@ func createTransaction(fs vfs.FS, target string, shape Shape, opts WriteOptions)
 	if err := t.openNewFolder(fs); err != nil {
 		return nil, err
 	}
-	t.lock, err = tryLock(t.dir, lockFile)
+	t.lock, err = lock.Try(t.dir, lock.Commit)
 	if err != nil {
 		t.dir.Close()
 		return nil, lockError(target, err)
 	}
 	if err := t.checkVacant(); err != nil { // another creator may have just finished
-		t.lock.unlock()
+		t.lock.Unlock()
 		t.dir.Close()
 		return nil, err
 	}
@@ -73,6 +74,9 @@ func (t *transaction) openNewFolder(fs vfs.FS) error {
 	if errors.Is(err, os.ErrNotExist) {
 		t.staged = true
 		path = filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+".partial")
+		if info, err := os.Lstat(path); err == nil && !info.IsDir() {
+			return errExists(path)
+		}
 		err = fs.MkdirAll(path)
 	}
 	if err != nil {
@@ -94,17 +98,23 @@ func (t *transaction) openNewFolder(fs vfs.FS) error {
 
 // checkVacant returns ErrExists unless the folder is empty or holds only an abandoned creation.
 func (t *transaction) checkVacant() error {
-	if t.staged {
-		if t.dir.Moved() { // its last creator has made it the store
-			return errExists(t.target)
-		}
-		return nil
+	if t.staged && t.dir.Moved() { // its last creator has made it the store
+		return errExists(t.target)
+	}
+	isMarker := func(name string) bool {
+		info, err := t.dir.Stat(name)
+		return err == nil && info.Mode().IsRegular() && info.Size() == 0
 	}
 	names, err := t.dir.List()
-	abandoned := slices.Contains(names, partialFile)
+	abandoned := isMarker(partialFile)
 	for _, name := range names {
-		if name != lockFile && name != "lost+found" && (!abandoned || !workFile.MatchString(name)) {
-			return errExists(t.target)
+		_, statErr := t.dir.Stat(name)
+		switch {
+		case name == "lost+found":
+		case name == lock.Commit && (statErr != nil || isMarker(name)):
+		case abandoned && (isWorkFile(name, math.MaxUint64) || t.staged && name == manifestFile):
+		default:
+			return errExists(t.dir.Path(""))
 		}
 	}
 	return err
@@ -114,9 +124,9 @@ func errExists(dir string) error {
 	return fmt.Errorf("%s %w and is not an empty folder; remove it or choose another path", dir, ErrExists)
 }
 
-// prepare removes what a creator that died left behind, and marks a folder that is filled in place.
+// prepare removes what a creator that died left behind, and marks the folder.
 func (t *transaction) prepare() error {
-	if err := t.clear(); err != nil || t.staged {
+	if err := t.clear(); err != nil {
 		return err
 	}
 	if err := writeFile(t.dir, partialFile, func(io.Writer) error { return nil }); err != nil {
@@ -130,10 +140,10 @@ func (t *transaction) clear() error {
 	if err := t.dir.Remove(manifestFile); err != nil {
 		return err
 	}
-	if err := t.removeWorkFiles(func(name string) bool { return name == partialFile }); err != nil {
+	if err := t.removeWorkFiles(math.MaxUint64, func(name string) bool { return name == partialFile }); err != nil {
 		return err
 	}
-	return t.removeWorkFiles(func(string) bool { return false })
+	return t.removeWorkFiles(math.MaxUint64, func(string) bool { return false })
 }
 
 // unstage moves a whole new store to its path.

@@ -11,9 +11,9 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/gdsembed/gdsembed/index/internal/vfs"
 	"github.com/gdsembed/gdsembed/internal/codec"
 	"github.com/gdsembed/gdsembed/internal/invalid"
+	"github.com/gdsembed/gdsembed/internal/store/vfs"
 )
 
 var errStoreClosed = fmt.Errorf("the store is %w", ErrClosed)

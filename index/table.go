@@ -9,7 +9,7 @@ import (
 	"os"
 	"runtime"
 
-	"github.com/gdsembed/gdsembed/index/internal/vfs"
+	"github.com/gdsembed/gdsembed/internal/store/vfs"
 	"github.com/gdsembed/gdsembed/internal/view"
 	"github.com/google/uuid"
 	"golang.org/x/sys/unix"

@@ -8,8 +8,9 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/gdsembed/gdsembed/index/internal/vfs"
 	"github.com/gdsembed/gdsembed/internal/invalid"
+	"github.com/gdsembed/gdsembed/internal/store/lock"
+	"github.com/gdsembed/gdsembed/internal/store/vfs"
 )
 
 const nextManifestFile = manifestFile + ".new"
@@ -18,12 +19,12 @@ const nextManifestFile = manifestFile + ".new"
 // replaces the manifest, so a transaction that fails or dies leaves only files to sweep away.
 type transaction struct {
 	dir      *vfs.Dir
-	target   string    // where the store is or will be
-	creating bool      // whether the store does not exist yet
-	staged   bool      // whether dir has yet to be moved to target
-	lock     *fileLock // nil while a compaction lets others write
-	base     *Store    // the store as the transaction found it
-	manifest manifest  // the store as it will be
+	target   string     // where the store is or will be
+	creating bool       // whether the store does not exist yet
+	staged   bool       // whether dir has yet to be moved to target
+	lock     *lock.Lock // nil while a compaction lets others write
+	base     *Store     // the store as the transaction found it
+	manifest manifest   // the store as it will be
 
 	// compacting is the number of the segment that a running compaction writes, or 0. The segments
 	// with lower numbers are its input.
@@ -53,11 +54,7 @@ func beginTransaction(ctx context.Context, fs vfs.FS, path string, patience time
 	if err != nil {
 		return nil, err
 	}
-	err = retryLocked(ctx, patience, func() error {
-		gate, err := t.tryLock(ctx)
-		gate.unlock()
-		return err
-	})
+	t.lock, err = lock.Acquire(ctx, t.dir, patience)
 	if err != nil {
 		err = lockError(t.target, err)
 	} else {
@@ -69,16 +66,6 @@ func beginTransaction(ctx context.Context, fs vfs.FS, path string, patience time
 		return nil, err
 	}
 	return t, nil
-}
-
-// tryLock passes the gate and tries for the lock. The caller unlocks the gate, even after an error.
-func (t *transaction) tryLock(ctx context.Context) (gate *fileLock, err error) {
-	gate, err = waitForLock(ctx, t.dir, gateFile, gatePatience)
-	if err != nil {
-		return nil, err
-	}
-	t.lock, err = tryLock(t.dir, lockFile)
-	return gate, err
 }
 
 // load starts the transaction from the latest commit, once it has the lock. It shares what segments
@@ -117,6 +104,7 @@ func (t *transaction) publish(ctx context.Context) error {
 		return invalid.Errorf("%s has reached the limit of %d segments; compact it", t.target, maxSegments)
 	}
 	t.manifest.clampTotals()
+	t.dir.SetFloor(vfs.NoFloor) // the work is done, and the manifest is small
 	data, err := t.manifest.encode()
 	if err != nil {
 		return err
@@ -155,7 +143,7 @@ func (t *transaction) publish(ctx context.Context) error {
 // checkInPlace returns ErrReplaced unless the locked folder is still at its path, with the commit
 // that the transaction began on. Otherwise a commit would succeed where no reader sees it.
 func (t *transaction) checkInPlace() error {
-	if t.dir.Moved() || !t.lock.valid() || !t.creating && outdated(&t.dir.Folder, t.base.manifest) {
+	if t.dir.Moved() || !t.lock.Valid() || !t.creating && outdated(&t.dir.Folder, t.base.manifest) {
 		return t.errReplaced()
 	}
 	return nil
@@ -179,13 +167,13 @@ func (t *transaction) explain(err error) error {
 func (t *transaction) end() (err error) {
 	defer t.dir.Close()
 	switch {
-	case t.lock == nil || !t.lock.valid(): // the files are someone else's to remove
+	case !t.lock.Valid(): // the files are someone else's to remove
 	case t.creating:
 		err = t.clear()
 	default:
 		err = t.sweep()
 	}
-	t.lock.unlock()
+	t.lock.Unlock()
 	if t.base != nil {
 		t.base.Close() // after unlocking, because closing a removed file frees its space, which takes long
 	}
@@ -193,4 +181,12 @@ func (t *transaction) end() (err error) {
 		err = t.dir.RemoveSelf()
 	}
 	return err
+}
+
+// lockError explains why the store at path could not be locked.
+func lockError(path string, err error) error {
+	if errors.Is(err, ErrLocked) {
+		return fmt.Errorf("%s is locked: %w", path, err)
+	}
+	return fmt.Errorf("cannot write to %s: %w", path, err)
 }

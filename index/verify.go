@@ -7,7 +7,7 @@ import (
 	"os"
 	"slices"
 
-	"github.com/gdsembed/gdsembed/index/internal/vfs"
+	"github.com/gdsembed/gdsembed/internal/store/vfs"
 )
 
 // Damage is one fault that Verify found.

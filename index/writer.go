@@ -8,8 +8,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gdsembed/gdsembed/index/internal/vfs"
 	"github.com/gdsembed/gdsembed/internal/invalid"
+	"github.com/gdsembed/gdsembed/internal/store/lock"
+	"github.com/gdsembed/gdsembed/internal/store/vfs"
 )
 
 // Order says how records are arranged in a data file. It affects speed and never results.
@@ -55,6 +56,7 @@ type Writer struct {
 	members spill[member]
 	failure error
 	closed  bool
+	growing bool // whether a put has been admitted
 }
 
 // member is a cluster number that the caller gave.
@@ -79,16 +81,21 @@ func create(fs vfs.FS, dir string, shape Shape, opts WriteOptions) (*Writer, err
 	return newWriter(tx, opts.Order)
 }
 
+// NoWait, as a Wait option, gives ErrLocked at once if another writer holds the store.
+const NoWait = lock.NoWait
+
 // BeginOptions configures a transaction.
 type BeginOptions struct {
-	// Wait is how long to wait for another transaction to end, before giving up with ErrLocked.
+	// Wait limits the wait for other writers, after which the error is ErrLocked. With 0 the wait ends
+	// only with the context, and with NoWait there is none.
 	Wait time.Duration
 	// Model, if set, is the model that made the new vectors. See [Store.CheckModel].
 	Model string
 }
 
-// Begin starts a transaction on the store in dir. It returns ErrLocked instead of waiting for
-// another transaction. A compaction does not stand in its way.
+// Begin starts a transaction on the store in dir. Writers take turns in the order of their arrival,
+// across processes too. A goroutine that waits for a transaction which it began itself gets
+// ErrLocked after five seconds.
 func Begin(dir string) (*Writer, error) { return BeginWith(context.Background(), dir, BeginOptions{}) }
 
 // BeginWith is Begin with options. Ending ctx ends a wait for the lock.
@@ -152,6 +159,12 @@ func (w *Writer) put(doc Document) (_ int64, err error) {
 	if err := w.Shape().Check(doc); err != nil {
 		return 0, err
 	}
+	if !w.growing {
+		if err := w.tx.dir.StartGrowing(); err != nil {
+			return 0, err
+		}
+		w.growing = true
+	}
 	if doc.ID, err = w.tx.admit(doc); err != nil {
 		return 0, err
 	}
@@ -210,6 +223,11 @@ func (w *Writer) commit(ctx context.Context) error {
 	}
 	if warning := w.encoder.warning(); warning != nil {
 		w.tx.warn(warning)
+	}
+	if w.growing {
+		if err := w.tx.estimateRecall(ctx); err != nil {
+			return err
+		}
 	}
 	if err := w.addTombstones(ctx); err != nil {
 		return err
@@ -283,6 +301,7 @@ func (w *Writer) arrange(ctx context.Context) error {
 		return err
 	}
 	defer source.Close()
+	w.tx.dir.SetFloor(vfs.CompactionFloor)
 	r := rewrite{source: source, from: len(source.segments) - 1}
 	r.Order = w.order
 	r.Cluster = func(id int64) (int64, bool) {

@@ -53,9 +53,9 @@ func TestOneWriter(t *testing.T) {
 
 		w, err = Begin(dir)
 		must(t, err)
-		_, err = Begin(dir)
+		_, err = BeginWith(t.Context(), dir, BeginOptions{Wait: NoWait})
 		wantError(t, err, ErrLocked, dir)
-		wantError(t, Compact(t.Context(), dir, CompactOptions{}), ErrLocked)
+		wantError(t, Compact(t.Context(), dir, CompactOptions{Wait: NoWait}), ErrLocked)
 		must(t, w.Delete(1))
 		must(t, w.Abort())
 		must(t, w.Abort())
@@ -92,11 +92,11 @@ func TestCreateNeverOverwrites(t *testing.T) {
 
 func TestWritersKeepOtherFiles(t *testing.T) {
 	dir := newStore(t, testShape, WriteOptions{}, makeDocs(2, 1, 0))
-	for _, name := range []string{"notes.txt", "espn.data", "000099.data", nextManifestFile} {
+	for _, name := range []string{"notes.txt", "espn.data", "000099.data", "20240131.data", "0000002.table", "scratch-1", nextManifestFile} {
 		must(t, os.WriteFile(filepath.Join(dir, name), nil, 0o666))
 	}
 	update(t, dir, nil)
-	if left := list(t, dir); !slices.Equal(left, []string{"000001.data", "000001.table", manifestFile, "espn.data", "notes.txt"}) {
+	if left := list(t, dir); !slices.Equal(left, []string{"0000002.table", "000001.data", "000001.table", "20240131.data", manifestFile, "espn.data", "notes.txt", "scratch-1"}) {
 		t.Fatalf("left %v", left)
 	}
 }

@@ -14,7 +14,13 @@ import (
 
 // waitFlag declares how long a command that writes waits for another.
 func waitFlag(cmd *cobra.Command, wait *time.Duration) {
-	cmd.Flags().DurationVar(wait, "wait", time.Minute, "how long to wait for another writer; 0 fails at once")
+	*wait = time.Minute
+	cmd.Flags().Func("wait", "the longest `duration` to wait for another writer; 0 fails at once (default 1m)", func(text string) (err error) {
+		if *wait, err = time.ParseDuration(text); *wait == 0 {
+			*wait = index.NoWait
+		}
+		return err
+	})
 }
 
 func putCommand() *cobra.Command {

@@ -3,6 +3,7 @@ package base
 import (
 	"errors"
 	"fmt"
+	"syscall"
 
 	"github.com/gdsembed/gdsembed/internal/invalid"
 )
@@ -13,6 +14,7 @@ var (
 	ErrWrongModel   = invalid.Errorf("wrong model")
 	ErrNotFound     = errors.New("no such document")
 	ErrLocked       = errors.New("another writer holds the store")
+	ErrDiskFull     = error(syscall.ENOSPC) // so that the kernel's refusal and ours are one error
 	ErrExists       = errors.New("already exists")
 	ErrNotStore     = errors.New("not a gdsembed store")
 	ErrReplaced     = errors.New("the store was replaced")

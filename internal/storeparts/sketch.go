@@ -2,6 +2,7 @@ package storeparts
 
 import (
 	"context"
+	"time"
 
 	"github.com/gdsembed/gdsembed/internal/sketch"
 )
@@ -28,10 +29,10 @@ type Measurement struct {
 type BuildOptions struct {
 	Centroids int // 0 suits the store's size
 	Workers   int // 0 is as many as there are processors
+	// Wait limits the wait for a transaction, a compaction or another build. 0 sets no limit.
+	Wait time.Duration
 	// NewMatcher is that of [sketch.Batches].
 	NewMatcher func(*sketch.Codebook) (sketch.Matcher, error)
-	// Started is called once the build has its input and writers can commit again.
-	Started func()
 	// Training and Assigning are told of the progress of those stages.
 	Training, Assigning func(done, total int64)
 	// Measure tries the new sketch, in an *index.Store of the input. Training did not see the
@@ -39,6 +40,6 @@ type BuildOptions struct {
 	Measure func(store any, heldOut []int64) (Measurement, error)
 }
 
-// BuildSketch gives the store in dir a new sketch, in one commit. It does not wait for another
-// compaction or build. Package index sets it.
+// BuildSketch gives the store in dir a new sketch, in one commit.
+// Package index sets it.
 var BuildSketch func(ctx context.Context, dir string, opts BuildOptions) error

@@ -23,8 +23,8 @@ const (
 	queries      = 32
 	queryTokens  = 32
 	maxDocuments = 512 + queries
-	// minDocuments is the fewest among which a top 10 says anything.
-	minDocuments = 64 + queries
+	// MinDocuments is the fewest among which a top 10 says anything.
+	MinDocuments = 64 + queries
 	// documentValues bounds the sample's memory and the time to score it. It is 96 tokens of width 128.
 	documentValues = 96 * 128
 )
@@ -64,10 +64,18 @@ func (s *Sample) Offer(tokens []float16.Float16) {
 	s.documents[place] = taken
 }
 
+// Mean returns the mean of the sample's tokens, or nil if it has none.
+func (s *Sample) Mean() []float16.Float16 {
+	if len(s.documents) == 0 {
+		return nil
+	}
+	return codec.Mean(slices.Concat(s.documents...), s.width)
+}
+
 // Recall returns the share of the fp16 top 10 that the codec keeps, or 0 if the sample is too small.
 // A measured recall is never 0.
 func (s *Sample) Recall(ctx context.Context, c *codec.Codec) (float64, error) {
-	if len(s.documents) < minDocuments {
+	if len(s.documents) < MinDocuments {
 		return 0, nil
 	}
 	var plain, encoded [][]byte

@@ -3,7 +3,6 @@ package vfs
 import (
 	"errors"
 	"fmt"
-	"math"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -15,8 +14,9 @@ import (
 // folder even after another has taken its path.
 type Dir struct {
 	Folder
-	fs   FS
-	root *os.Root
+	fs    FS
+	root  *os.Root
+	floor Floor
 }
 
 // OpenDir opens the folder that is at path now.
@@ -29,7 +29,7 @@ func (fs FS) OpenDir(path string) (*Dir, error) {
 	if err != nil {
 		return nil, errors.Join(err, root.Close())
 	}
-	return &Dir{Folder{path, handle}, fs, root}, nil
+	return &Dir{Folder: Folder{path, handle}, fs: fs, root: root}, nil
 }
 
 // Close closes the folder. Its open files stay open.
@@ -53,15 +53,15 @@ func (d *Dir) createNew(name string) (*os.File, error) {
 
 // Create makes a file that must not exist yet, so it never writes through a link.
 func (d *Dir) Create(name string) (*File, error) {
-	return d.fs.create(d.Path(name), func() (*os.File, error) { return d.createNew(name) })
+	return d.create(d.Path(name), func() (*os.File, error) { return d.createNew(name) })
 }
 
 // ScratchPrefix starts the name that a scratch file has for an instant.
-const ScratchPrefix = "scratch-"
+const ScratchPrefix = ".gdsembed-scratch-"
 
 // Scratch makes a nameless file on the folder's disk, which goes when it is closed or the process dies.
 func (d *Dir) Scratch() (*File, error) {
-	return d.fs.create("", func() (*os.File, error) {
+	return d.create("", func() (*os.File, error) {
 		name := fmt.Sprint(ScratchPrefix, rand.Uint64())
 		file, err := d.createNew(name)
 		if err != nil {
@@ -121,15 +121,6 @@ func (d *Dir) List() ([]string, error) {
 
 // Sync makes the creations, renames and removals in the folder durable.
 func (d *Dir) Sync() error { return d.fs.run(Op{Kind: SyncDir, Path: d.path}, d.handle.Sync) }
-
-// FreeBytes is how much can be written to the folder's disk, or no limit if the disk does not say.
-func (d *Dir) FreeBytes() int64 {
-	var disk unix.Statfs_t
-	if unix.Fstatfs(int(d.handle.Fd()), &disk) != nil || disk.Blocks == 0 {
-		return math.MaxInt64
-	}
-	return int64(disk.Bavail) * disk.Bsize
-}
 
 // MoveTo renames the folder itself. It never replaces another.
 func (d *Dir) MoveTo(path string) error {

@@ -34,6 +34,8 @@ type Op struct {
 type FS struct {
 	// Intercept, if set, runs in place of each call. Calling do performs it.
 	Intercept func(op Op, do func() error) error
+	// Disk, if set, gives the free bytes and the size of the disk, in place of the kernel.
+	Disk func() (free, size int64)
 }
 
 func (fs FS) run(op Op, do func() error) error {
@@ -43,9 +45,9 @@ func (fs FS) run(op Op, do func() error) error {
 	return fs.Intercept(op, do)
 }
 
-func (fs FS) create(path string, open func() (*os.File, error)) (*File, error) {
-	f := &File{fs: fs}
-	err := fs.run(Op{Kind: Create, Path: path}, func() (err error) {
+func (d *Dir) create(path string, open func() (*os.File, error)) (*File, error) {
+	f := &File{dir: d}
+	err := d.fs.run(Op{Kind: Create, Path: path}, func() (err error) {
 		f.file, err = open()
 		return err
 	})
@@ -62,16 +64,19 @@ func (fs FS) MkdirAll(path string) error {
 
 // File is a file that is written from start to end.
 type File struct {
-	fs   FS
+	dir  *Dir
 	file *os.File
 }
 
 func (f *File) run(kind Kind, do func() error) error {
-	return f.fs.run(Op{Kind: kind, Path: f.file.Name()}, do)
+	return f.dir.fs.run(Op{Kind: kind, Path: f.file.Name()}, do)
 }
 
 // Write appends to the file.
 func (f *File) Write(p []byte) (n int, err error) {
+	if err := f.dir.CheckRoom(int64(len(p))); err != nil {
+		return 0, err
+	}
 	err = f.run(Write, func() (err error) {
 		n, err = f.file.Write(p)
 		return err
