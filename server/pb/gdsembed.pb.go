@@ -1233,6 +1233,75 @@ func (x *SnapshotResponse) GetName() string {
 	return ""
 }
 
+// Mutation is an entry of a cluster's log. No call takes it.
+type Mutation struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Puts          *Ids                   `protobuf:"bytes,1,opt,name=puts,proto3" json:"puts,omitempty"`
+	Documents     *Vectors               `protobuf:"bytes,2,opt,name=documents,proto3" json:"documents,omitempty"`
+	Deletes       *Ids                   `protobuf:"bytes,3,opt,name=deletes,proto3" json:"deletes,omitempty"`
+	SkipMissing   bool                   `protobuf:"varint,4,opt,name=skip_missing,json=skipMissing,proto3" json:"skip_missing,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Mutation) Reset() {
+	*x = Mutation{}
+	mi := &file_gdsembed_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Mutation) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Mutation) ProtoMessage() {}
+
+func (x *Mutation) ProtoReflect() protoreflect.Message {
+	mi := &file_gdsembed_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Mutation.ProtoReflect.Descriptor instead.
+func (*Mutation) Descriptor() ([]byte, []int) {
+	return file_gdsembed_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *Mutation) GetPuts() *Ids {
+	if x != nil {
+		return x.Puts
+	}
+	return nil
+}
+
+func (x *Mutation) GetDocuments() *Vectors {
+	if x != nil {
+		return x.Documents
+	}
+	return nil
+}
+
+func (x *Mutation) GetDeletes() *Ids {
+	if x != nil {
+		return x.Deletes
+	}
+	return nil
+}
+
+func (x *Mutation) GetSkipMissing() bool {
+	if x != nil {
+		return x.SkipMissing
+	}
+	return false
+}
+
 var File_gdsembed_proto protoreflect.FileDescriptor
 
 const file_gdsembed_proto_rawDesc = "" +
@@ -1330,7 +1399,12 @@ const file_gdsembed_proto_rawDesc = "" +
 	"\x0fCompactResponse\"\x11\n" +
 	"\x0fSnapshotRequest\"&\n" +
 	"\x10SnapshotResponse\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name2\xbf\x04\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"\xb3\x01\n" +
+	"\bMutation\x12$\n" +
+	"\x04puts\x18\x01 \x01(\v2\x10.gdsembed.v1.IdsR\x04puts\x122\n" +
+	"\tdocuments\x18\x02 \x01(\v2\x14.gdsembed.v1.VectorsR\tdocuments\x12*\n" +
+	"\adeletes\x18\x03 \x01(\v2\x10.gdsembed.v1.IdsR\adeletes\x12!\n" +
+	"\fskip_missing\x18\x04 \x01(\bR\vskipMissing2\xbf\x04\n" +
 	"\x06Engine\x127\n" +
 	"\x06Search\x12\x1a.gdsembed.v1.SearchRequest\x1a\x11.gdsembed.v1.Hits\x127\n" +
 	"\x06Rerank\x12\x1a.gdsembed.v1.RerankRequest\x1a\x11.gdsembed.v1.Hits\x12D\n" +
@@ -1354,7 +1428,7 @@ func file_gdsembed_proto_rawDescGZIP() []byte {
 	return file_gdsembed_proto_rawDescData
 }
 
-var file_gdsembed_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_gdsembed_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_gdsembed_proto_goTypes = []any{
 	(*Ids)(nil),              // 0: gdsembed.v1.Ids
 	(*Matrix)(nil),           // 1: gdsembed.v1.Matrix
@@ -1375,6 +1449,7 @@ var file_gdsembed_proto_goTypes = []any{
 	(*CompactResponse)(nil),  // 16: gdsembed.v1.CompactResponse
 	(*SnapshotRequest)(nil),  // 17: gdsembed.v1.SnapshotRequest
 	(*SnapshotResponse)(nil), // 18: gdsembed.v1.SnapshotResponse
+	(*Mutation)(nil),         // 19: gdsembed.v1.Mutation
 }
 var file_gdsembed_proto_depIdxs = []int32{
 	1,  // 0: gdsembed.v1.Vectors.cls:type_name -> gdsembed.v1.Matrix
@@ -1391,29 +1466,32 @@ var file_gdsembed_proto_depIdxs = []int32{
 	0,  // 11: gdsembed.v1.PutRequest.ids:type_name -> gdsembed.v1.Ids
 	2,  // 12: gdsembed.v1.PutRequest.documents:type_name -> gdsembed.v1.Vectors
 	0,  // 13: gdsembed.v1.DeleteRequest.ids:type_name -> gdsembed.v1.Ids
-	3,  // 14: gdsembed.v1.Engine.Search:input_type -> gdsembed.v1.SearchRequest
-	4,  // 15: gdsembed.v1.Engine.Rerank:input_type -> gdsembed.v1.RerankRequest
-	6,  // 16: gdsembed.v1.Engine.Explain:input_type -> gdsembed.v1.ExplainRequest
-	8,  // 17: gdsembed.v1.Engine.Get:input_type -> gdsembed.v1.GetRequest
-	9,  // 18: gdsembed.v1.Engine.Info:input_type -> gdsembed.v1.InfoRequest
-	11, // 19: gdsembed.v1.Engine.Put:input_type -> gdsembed.v1.PutRequest
-	13, // 20: gdsembed.v1.Engine.Delete:input_type -> gdsembed.v1.DeleteRequest
-	15, // 21: gdsembed.v1.Engine.Compact:input_type -> gdsembed.v1.CompactRequest
-	17, // 22: gdsembed.v1.Engine.Snapshot:input_type -> gdsembed.v1.SnapshotRequest
-	5,  // 23: gdsembed.v1.Engine.Search:output_type -> gdsembed.v1.Hits
-	5,  // 24: gdsembed.v1.Engine.Rerank:output_type -> gdsembed.v1.Hits
-	7,  // 25: gdsembed.v1.Engine.Explain:output_type -> gdsembed.v1.ExplainResponse
-	2,  // 26: gdsembed.v1.Engine.Get:output_type -> gdsembed.v1.Vectors
-	10, // 27: gdsembed.v1.Engine.Info:output_type -> gdsembed.v1.InfoResponse
-	12, // 28: gdsembed.v1.Engine.Put:output_type -> gdsembed.v1.PutResponse
-	14, // 29: gdsembed.v1.Engine.Delete:output_type -> gdsembed.v1.DeleteResponse
-	16, // 30: gdsembed.v1.Engine.Compact:output_type -> gdsembed.v1.CompactResponse
-	18, // 31: gdsembed.v1.Engine.Snapshot:output_type -> gdsembed.v1.SnapshotResponse
-	23, // [23:32] is the sub-list for method output_type
-	14, // [14:23] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	0,  // 14: gdsembed.v1.Mutation.puts:type_name -> gdsembed.v1.Ids
+	2,  // 15: gdsembed.v1.Mutation.documents:type_name -> gdsembed.v1.Vectors
+	0,  // 16: gdsembed.v1.Mutation.deletes:type_name -> gdsembed.v1.Ids
+	3,  // 17: gdsembed.v1.Engine.Search:input_type -> gdsembed.v1.SearchRequest
+	4,  // 18: gdsembed.v1.Engine.Rerank:input_type -> gdsembed.v1.RerankRequest
+	6,  // 19: gdsembed.v1.Engine.Explain:input_type -> gdsembed.v1.ExplainRequest
+	8,  // 20: gdsembed.v1.Engine.Get:input_type -> gdsembed.v1.GetRequest
+	9,  // 21: gdsembed.v1.Engine.Info:input_type -> gdsembed.v1.InfoRequest
+	11, // 22: gdsembed.v1.Engine.Put:input_type -> gdsembed.v1.PutRequest
+	13, // 23: gdsembed.v1.Engine.Delete:input_type -> gdsembed.v1.DeleteRequest
+	15, // 24: gdsembed.v1.Engine.Compact:input_type -> gdsembed.v1.CompactRequest
+	17, // 25: gdsembed.v1.Engine.Snapshot:input_type -> gdsembed.v1.SnapshotRequest
+	5,  // 26: gdsembed.v1.Engine.Search:output_type -> gdsembed.v1.Hits
+	5,  // 27: gdsembed.v1.Engine.Rerank:output_type -> gdsembed.v1.Hits
+	7,  // 28: gdsembed.v1.Engine.Explain:output_type -> gdsembed.v1.ExplainResponse
+	2,  // 29: gdsembed.v1.Engine.Get:output_type -> gdsembed.v1.Vectors
+	10, // 30: gdsembed.v1.Engine.Info:output_type -> gdsembed.v1.InfoResponse
+	12, // 31: gdsembed.v1.Engine.Put:output_type -> gdsembed.v1.PutResponse
+	14, // 32: gdsembed.v1.Engine.Delete:output_type -> gdsembed.v1.DeleteResponse
+	16, // 33: gdsembed.v1.Engine.Compact:output_type -> gdsembed.v1.CompactResponse
+	18, // 34: gdsembed.v1.Engine.Snapshot:output_type -> gdsembed.v1.SnapshotResponse
+	26, // [26:35] is the sub-list for method output_type
+	17, // [17:26] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_gdsembed_proto_init() }
@@ -1429,7 +1507,7 @@ func file_gdsembed_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_gdsembed_proto_rawDesc), len(file_gdsembed_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   19,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
