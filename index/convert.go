@@ -25,6 +25,9 @@ func (s *Store) planConversion(ctx context.Context, opts CompactOptions) (*encod
 		return nil, invalid.Errorf("the store is in %s, and only fp16 can be converted, so that nothing is rounded twice; pack the original vectors as %s",
 			m.Encoding.Name, opts.Encoding)
 	}
+	if err := m.checkNotReplica(s.path); err != nil {
+		return nil, err
+	}
 	sample := loss.NewSample(m.Shape.BOW)
 	if err := s.offerTo(ctx, sample); err != nil {
 		return nil, err

@@ -128,7 +128,7 @@ func TestAStoreMovesToFormat2WhenItNeedsTo(t *testing.T) {
 	for name, change := range map[string]func(*Writer) error{
 		"name":     func(w *Writer) error { return w.Put(spaced[0]) },
 		"model":    func(w *Writer) error { return w.SetModel("m") },
-		"position": func(w *Writer) error { return w.SetPosition(Position{"log", 3}) },
+		"position": func(w *Writer) error { return w.SetPosition(Position{Log: "log", Sequence: 3}) },
 	} {
 		dir, want := copyFixture(t, "named"), fixtureContents("named")
 		for _, end := range []func(*Writer) error{(*Writer).Abort, func(w *Writer) error { return w.Commit(t.Context()) }} {

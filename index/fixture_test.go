@@ -75,7 +75,7 @@ func TestFormat2(t *testing.T) {
 		}
 		info := s.Info()
 		if sum := checksum(view.Bytes(values)); sum != wantSum || info.Format != 2 || info.Encoding != encoding ||
-			info.Model != "example/model" || info.Position != (Position{"example log", 7}) {
+			info.Model != "example/model" || info.Position != (Position{Log: "example log", Sequence: 7}) {
 			t.Errorf("%+v, with values of checksum %#x", info, sum)
 		}
 		update(t, dir, nil, 0)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/gdsembed/gdsembed/internal/docname"
+	"github.com/gdsembed/gdsembed/internal/invalid"
 )
 
 // Position is how far a store has applied an outside log, such as a message stream. It commits with
@@ -11,17 +12,24 @@ import (
 type Position struct {
 	Log      string `json:"log"` // names the log
 	Sequence uint64 `json:"sequence"`
+	// Time is when the log stored the entry at Sequence, in Unix nanoseconds. It tells that entry from
+	// another that got the same number after the log was restored from a backup.
+	Time int64 `json:"time,omitzero"`
+	// Replica says that the store follows the log as a cluster's replica. It then refuses every change
+	// to its documents that does not call SetPosition.
+	Replica bool `json:"replica,omitzero"`
 }
 
-// SetPosition makes the commit record a position, even if it changes no document.
+// SetPosition makes the commit record a position, even if it changes no document. The zero
+// Position clears the store's.
 func (w *Writer) SetPosition(p Position) error {
 	if w.failure != nil {
 		return w.failure
 	}
-	if err := docname.Check(p.Log); err != nil {
+	if err := docname.Check(p.Log); err != nil && p != (Position{}) {
 		return fmt.Errorf("the log's name: %w", err)
 	}
-	w.tx.manifest.Position = p
+	w.tx.manifest.Position, w.positioned = p, true
 	return nil
 }
 
@@ -65,4 +73,12 @@ func checkModel(path, recorded, expected string) error {
 			ErrWrongModel, path, expected)
 	}
 	return fmt.Errorf("%w: %s was made by %.100q, and %.100q is expected", ErrWrongModel, path, recorded, expected)
+}
+
+// checkNotReplica refuses a change to the documents of a cluster's replica.
+func (m manifest) checkNotReplica(path string) error {
+	if !m.Position.Replica {
+		return nil
+	}
+	return invalid.Errorf("%s is a replica in a cluster, and a direct write would make it differ from the others: write through the cluster, or take the store out with gdsbench detach", path)
 }

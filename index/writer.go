@@ -48,15 +48,16 @@ type WriteOptions struct {
 // goroutine at a time. After ErrInvalid or ErrNotFound from Put or Delete it can go on; after a
 // failed write, every call returns that failure.
 type Writer struct {
-	tx      *transaction
-	order   Order
-	segment *builder
-	encoder *encoder
-	deleted spill[int64]
-	members spill[member]
-	failure error
-	closed  bool
-	growing bool // whether a put has been admitted
+	tx         *transaction
+	order      Order
+	segment    *builder
+	encoder    *encoder
+	deleted    spill[int64]
+	members    spill[member]
+	failure    error
+	closed     bool
+	positioned bool // whether SetPosition was called
+	growing    bool // whether a put has been admitted
 }
 
 // member is a cluster number that the caller gave.
@@ -238,6 +239,9 @@ func (w *Writer) commit(ctx context.Context) error {
 			return nil
 		}
 		return w.tx.publish(ctx)
+	}
+	if err := w.tx.base.manifest.checkNotReplica(w.tx.target); err != nil && !w.positioned {
+		return err
 	}
 	if _, err := w.segment.finish(ctx); err != nil {
 		return err

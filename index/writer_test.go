@@ -126,3 +126,24 @@ func TestBadOptions(t *testing.T) {
 	wantError(t, err, ErrInvalid, "path")
 	wantError(t, Compact(t.Context(), dir, CompactOptions{BytesPerSecond: -1}), ErrInvalid, "rate")
 }
+
+func TestAReplicaTakesWritesOnlyFromItsLog(t *testing.T) {
+	docs := makeDocs(3, 1, 0)
+	dir := newStore(t, testShape, WriteOptions{}, docs)
+	write := func(position *Position, deleted ...int64) error {
+		w, err := begin(t.Context(), unsynced, dir, BeginOptions{}, nil)
+		must(t, err)
+		if position != nil {
+			must(t, w.SetPosition(*position))
+		}
+		return commit(t, w, nil, deleted...)
+	}
+	must(t, write(&Position{Log: "log", Sequence: 1, Time: 5, Replica: true}))
+	wantError(t, write(nil, 0), ErrInvalid, dir, "gdsbench detach")
+	wantError(t, Compact(t.Context(), dir, CompactOptions{Encoding: EncodingInt8}), ErrInvalid, "replica")
+	must(t, write(&Position{Log: "log", Sequence: 2, Replica: true}, 1))
+	must(t, Compact(t.Context(), dir, CompactOptions{}))
+	must(t, write(&Position{}))
+	must(t, write(nil, 2))
+	must(t, contents{}.with(docs, 1, 2).in(t, dir))
+}
