@@ -15,7 +15,6 @@ import (
 	"github.com/gdsembed/gdsembed/index"
 	"github.com/gdsembed/gdsembed/internal/codec"
 	dt "github.com/gdsembed/gdsembed/internal/devicetest"
-	"github.com/gdsembed/gdsembed/internal/storeparts"
 	"github.com/gdsembed/gdsembed/internal/view"
 	"golang.org/x/sys/unix"
 )
@@ -70,7 +69,7 @@ func storeDocs(tb testing.TB, shape index.Shape, docs []index.Document, options 
 func (c *corpus) record(tb testing.TB, docs []index.Document) {
 	store, err := index.Open(c.dir)
 	dt.Check(tb, err)
-	c.codec = storeparts.Of(store).Codec()
+	c.codec = store.Codec()
 	dt.Check(tb, store.Close())
 	for _, doc := range docs {
 		c.expect(doc)

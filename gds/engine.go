@@ -20,7 +20,6 @@ import (
 	"github.com/gdsembed/gdsembed/index"
 	"github.com/gdsembed/gdsembed/internal/codec"
 	"github.com/gdsembed/gdsembed/internal/fault"
-	"github.com/gdsembed/gdsembed/internal/storeparts"
 	"golang.org/x/sync/semaphore"
 )
 
@@ -133,7 +132,7 @@ func (e *Engine) start(store *index.Store) (err error) {
 	if e.dev.IsGPU() {
 		e.gpuSketch = gpusketch.NewKeeper(e.sketchGPU(), o.Logger)
 	}
-	if err := e.startWorkers(storeparts.Of(store).Codec()); err != nil {
+	if err := e.startWorkers(store.Codec()); err != nil {
 		return err
 	}
 	if err := e.startReading(store); err != nil {

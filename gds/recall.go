@@ -9,7 +9,7 @@ import (
 	"github.com/gdsembed/gdsembed/index"
 	"github.com/gdsembed/gdsembed/internal/half"
 	"github.com/gdsembed/gdsembed/internal/score"
-	"github.com/gdsembed/gdsembed/internal/storeparts"
+	"github.com/gdsembed/gdsembed/internal/store"
 	"github.com/gdsembed/gdsembed/internal/view"
 	"golang.org/x/sync/errgroup"
 )
@@ -39,7 +39,7 @@ type trial struct {
 }
 
 // measure compares shortlists from a store's new sketch with an exact scan of the request's snapshot.
-func (r *request) measure(store *index.Store, job *scoring, heldOut []int64, progress func(done, total int64)) (m storeparts.Measurement, err error) {
+func (r *request) measure(store *index.Store, job *scoring, heldOut []int64, progress func(done, total int64)) (m store.Measurement, err error) {
 	var trials []trial
 	for _, query := range job.queries {
 		trials = append(trials, trial{query, -1})

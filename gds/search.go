@@ -11,7 +11,6 @@ import (
 	"github.com/gdsembed/gdsembed/index"
 	"github.com/gdsembed/gdsembed/internal/invalid"
 	"github.com/gdsembed/gdsembed/internal/score"
-	"github.com/gdsembed/gdsembed/internal/storeparts"
 )
 
 const (
@@ -166,7 +165,7 @@ func (s *scoring) shortlistLength(source *shortlist.Source, asked int) int {
 
 // source returns a store's sketch, to be searched on the engine's workers.
 func (r *request) source(store *index.Store) (*shortlist.Source, error) {
-	source := &shortlist.Source{Store: storeparts.Of(store), Documents: store.Info().Documents}
+	source := &shortlist.Source{Store: store, Documents: store.Info().Documents}
 	source.Each = func(pieces int, do func(piece int) error) error { return workers.Each(r.Ctx, r.Workers, pieces, do) }
 	return source, source.Load()
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/gdsembed/gdsembed/gds/internal/workers"
 	"github.com/gdsembed/gdsembed/index"
 	"github.com/gdsembed/gdsembed/internal/invalid"
-	"github.com/gdsembed/gdsembed/internal/storeparts"
+	"github.com/gdsembed/gdsembed/internal/store"
 )
 
 // SketchOptions configures [Engine.BuildSketch]. The zero value suits most stores.
@@ -75,18 +75,18 @@ func (e *Engine) buildSketch(ctx context.Context, job *scoring, options SketchOp
 			}
 		}
 	}
-	var found storeparts.Measurement
-	build := storeparts.BuildOptions{
+	var found store.Measurement
+	build := store.BuildOptions{
 		Centroids: options.Centroids, Workers: options.Workers, Wait: cmp.Or(options.Wait, e.options.WriteWait), Training: stage(0, 20), Assigning: stage(20, 40),
-		Measure: func(store any, heldOut []int64) (_ storeparts.Measurement, err error) {
-			found, err = r.measure(store.(*index.Store), job, heldOut, stage(40, 100))
+		Measure: func(trial *store.Store, heldOut []int64) (_ store.Measurement, err error) {
+			found, err = r.measure(trial, job, heldOut, stage(40, 100))
 			return found, err
 		},
 	}
 	if e.dev.IsGPU() {
 		build.NewMatcher, build.Workers = e.sketchGPU().NewMatcher, cmp.Or(options.Workers, len(e.workspaces))
 	}
-	if err := storeparts.BuildSketch(r.Ctx, e.dir, build); err != nil {
+	if err := store.BuildSketch(r.Ctx, e.dir, build); err != nil {
 		return err
 	}
 	stage(0, 100)(1, 1)

@@ -8,8 +8,8 @@ import (
 
 	"github.com/gdsembed/gdsembed/gds/internal/snapshot"
 	"github.com/gdsembed/gdsembed/index"
+	"github.com/gdsembed/gdsembed/internal/store"
 	"github.com/gdsembed/gdsembed/internal/store/lock"
-	"github.com/gdsembed/gdsembed/internal/storeparts"
 	"golang.org/x/sync/semaphore"
 )
 
@@ -98,8 +98,7 @@ func (e *Engine) transact(ctx context.Context, fill func(context.Context, *index
 func (e *Engine) beginWriting(ctx context.Context) (*index.Writer, error) {
 	current := e.snapshots.Pin()
 	defer current.Release()
-	w, err := storeparts.Of(current.Store).Begin(ctx, e.options.WriteWait)
-	return w.(*index.Writer), err
+	return store.BeginAfter(ctx, current.Store, index.BeginOptions{Wait: e.options.WriteWait})
 }
 
 // Compact runs [index.Compact] beside the readers and writers, and then serves the result.

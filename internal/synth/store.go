@@ -4,20 +4,21 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/gdsembed/gdsembed/index"
+	"github.com/gdsembed/gdsembed/internal/base"
+	"github.com/gdsembed/gdsembed/internal/store"
 )
 
 // Store writes documents 0 to documents-1 to a new store in dir.
-func (p Profile) Store(ctx context.Context, dir string, seed uint64, documents int64, options index.WriteOptions, progress func(done, total int64)) error {
-	if documents < 0 || documents > index.MaxDocuments {
-		return fmt.Errorf("cannot generate %d documents: a store holds 0 to %d", documents, index.MaxDocuments)
+func (p Profile) Store(ctx context.Context, dir string, seed uint64, documents int64, options store.WriteOptions, progress func(done, total int64)) error {
+	if documents < 0 || documents > base.MaxDocuments {
+		return fmt.Errorf("cannot generate %d documents: a store holds 0 to %d", documents, base.MaxDocuments)
 	}
-	w, err := index.Create(dir, p.Shape, options)
+	w, err := store.Create(dir, p.Shape, options)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = w.Abort() }() // the first error is the one to report
-	var doc index.Document
+	var doc base.Document
 	for id := range documents {
 		if err := w.Put(p.Document(seed, id, &doc)); err != nil {
 			return err

@@ -9,14 +9,14 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/gdsembed/gdsembed/index"
+	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/x448/float16"
 )
 
 // Profile describes a corpus.
 type Profile struct {
 	Name  string
-	Shape index.Shape
+	Shape base.Shape
 
 	// Token counts are log-normal with this median and sigma, from 1 to MaxTokens.
 	MedianTokens int
@@ -31,9 +31,9 @@ type Profile struct {
 }
 
 var profiles = []Profile{
-	{Name: "colberter", Shape: index.Shape{CLS: 128, BOW: 32}, MedianTokens: 28, Sigma: 0.4, MaxTokens: 180},
-	{Name: "colbert", Shape: index.Shape{BOW: 128}, MedianTokens: 68, Sigma: 0.4, MaxTokens: 180},
-	{Name: "colpali", Shape: index.Shape{BOW: 128}, MedianTokens: 1030, MaxTokens: 1030},
+	{Name: "colberter", Shape: base.Shape{CLS: 128, BOW: 32}, MedianTokens: 28, Sigma: 0.4, MaxTokens: 180},
+	{Name: "colbert", Shape: base.Shape{BOW: 128}, MedianTokens: 68, Sigma: 0.4, MaxTokens: 180},
+	{Name: "colpali", Shape: base.Shape{BOW: 128}, MedianTokens: 1030, MaxTokens: 1030},
 }
 
 // Names lists the profiles that Lookup knows.
@@ -82,12 +82,12 @@ func (p Profile) Topic(seed uint64, id int64) int {
 
 // Document returns a document whose vectors have about unit length. If reuse is not nil, the
 // document is also stored there, and takes over its memory.
-func (p Profile) Document(seed uint64, id int64, reuse *index.Document) index.Document {
+func (p Profile) Document(seed uint64, id int64, reuse *base.Document) base.Document {
 	if reuse == nil {
-		reuse = new(index.Document)
+		reuse = new(base.Document)
 	}
 	values := p.Tokens(seed, id) * p.Shape.BOW
-	*reuse = index.Document{
+	*reuse = base.Document{
 		ID:  id,
 		CLS: slices.Grow(reuse.CLS[:0], p.Shape.CLS)[:p.Shape.CLS],
 		BOW: slices.Grow(reuse.BOW[:0], values)[:values],

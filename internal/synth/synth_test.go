@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/gdsembed/gdsembed/index"
+	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/x448/float16"
 )
 
@@ -19,9 +19,9 @@ func dot(a, b []float16.Float16) (sum float64) {
 }
 
 func TestDocumentsAreValidAndRepeatable(t *testing.T) {
-	odd := Profile{Shape: index.Shape{CLS: 3, BOW: 13}, MedianTokens: 5, Sigma: 1, MaxTokens: 9, Topics: 2}
+	odd := Profile{Shape: base.Shape{CLS: 3, BOW: 13}, MedianTokens: 5, Sigma: 1, MaxTokens: 9, Topics: 2}
 	for _, p := range append(slices.Clone(profiles), odd) {
-		var reused index.Document
+		var reused base.Document
 		for id := range int64(20) {
 			doc := p.Document(1, id, nil)
 			if err := p.Shape.Check(doc); err != nil {
@@ -50,7 +50,7 @@ func TestTokenCounts(t *testing.T) {
 
 func TestGeometry(t *testing.T) {
 	for _, topics := range []int{0, 3} {
-		p := Profile{Shape: index.Shape{CLS: 4096}, Topics: topics}
+		p := Profile{Shape: base.Shape{CLS: 4096}, Topics: topics}
 		first := p.Document(1, 0, nil)
 		for id := range int64(20) {
 			var want float64
@@ -73,7 +73,7 @@ func TestLookupListsTheChoices(t *testing.T) {
 }
 
 func BenchmarkDocument(b *testing.B) {
-	var doc index.Document
+	var doc base.Document
 	var id, bytes int64
 	for ; b.Loop(); id++ {
 		profiles[0].Document(1, id, &doc)

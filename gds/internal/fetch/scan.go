@@ -7,7 +7,6 @@ import (
 	"github.com/gdsembed/gdsembed/gds/internal/cache"
 	"github.com/gdsembed/gdsembed/gds/internal/radix"
 	"github.com/gdsembed/gdsembed/internal/score"
-	"github.com/gdsembed/gdsembed/internal/storeparts"
 )
 
 const (
@@ -30,7 +29,7 @@ func (r *Request) Scan(queries []score.Query, allows func(id int64) bool, found 
 	scanPart := func(segment, part, parts int) error {
 		sorter.Reset(0)
 		listed = listed[:0]
-		err := storeparts.Of(r.Snapshot.Store).VisitLive(r.Ctx, segment, part, parts, func(id, offset int64) {
+		err := r.Snapshot.Store.VisitLive(r.Ctx, segment, part, parts, func(id, offset int64) {
 			if allows(id) {
 				sorter.Add(uint64(offset), len(listed))
 				listed = append(listed, id)

@@ -13,7 +13,7 @@ import (
 	"github.com/gdsembed/gdsembed/gds/internal/gpusketch"
 	"github.com/gdsembed/gdsembed/internal/score"
 	"github.com/gdsembed/gdsembed/internal/sketch"
-	"github.com/gdsembed/gdsembed/internal/storeparts"
+	"github.com/gdsembed/gdsembed/internal/store"
 )
 
 const (
@@ -32,12 +32,12 @@ const (
 
 // Source is a snapshot to choose from.
 type Source struct {
-	Store     storeparts.Store
+	Store     *store.Store
 	Documents int64
 	// Each runs pieces of work, until one fails: several at once for the host, and in order for a GPU.
 	Each func(pieces int, do func(piece int) error) error
 
-	*storeparts.Sketch
+	*store.Sketch
 	starts   []int               // each segment's first ordinal
 	resident *gpusketch.Resident // nil where the host estimates
 }

@@ -12,7 +12,6 @@ import (
 	"github.com/gdsembed/gdsembed/gds/internal/transport"
 	"github.com/gdsembed/gdsembed/index"
 	"github.com/gdsembed/gdsembed/internal/codec"
-	"github.com/gdsembed/gdsembed/internal/storeparts"
 )
 
 // Snapshot is one commit of the store, with its data files open for the transport.
@@ -73,7 +72,7 @@ func (s *Snapshot) close() error {
 // ChangedSince passes every document that may differ from an earlier snapshot's to visit, until
 // that returns false.
 func (s *Snapshot) ChangedSince(earlier *Snapshot, visit func(ids []int64) bool) error {
-	return storeparts.Of(s.Store).ChangedSince(storeparts.Of(earlier.Store), visit)
+	return s.Store.ChangedSince(earlier.Store, visit)
 }
 
 // Resolve returns the ids of documents with these names, and -1 for each that the store lacks.

@@ -8,7 +8,6 @@ import (
 
 	"github.com/gdsembed/gdsembed/gds/internal/transport"
 	"github.com/gdsembed/gdsembed/index"
-	"github.com/gdsembed/gdsembed/internal/storeparts"
 )
 
 // Tracker follows a store's commits. It is safe for concurrent use.
@@ -28,7 +27,7 @@ type Tracker struct {
 func Sample(store *index.Store) (sample *os.File) {
 	var largest int64
 	for i, segment := range store.Segments() {
-		if file := storeparts.Of(store).DataFile(i); file != nil && segment.Bytes > largest {
+		if file := store.DataFile(i); file != nil && segment.Bytes > largest {
 			sample, largest = file, segment.Bytes
 		}
 	}
@@ -71,7 +70,7 @@ func (t *Tracker) Refresh(prepare func(old, next *Snapshot)) error {
 		return err
 	}
 	// The files differ if they have been restored from a copy.
-	if store.Info() == old.Info && storeparts.Of(store).SharesAllFiles(storeparts.Of(old.Store)) {
+	if store.Info() == old.Info && store.SharesAllFiles(old.Store) {
 		return store.Close()
 	}
 	next, err := t.newSnapshot(store, old)
@@ -89,13 +88,13 @@ func (t *Tracker) Refresh(prepare func(old, next *Snapshot)) error {
 
 // newSnapshot takes over store, and opens those of its data files that previous, if any, lacks.
 func (t *Tracker) newSnapshot(store *index.Store, previous *Snapshot) (*Snapshot, error) {
-	s := &Snapshot{Store: store, Info: store.Info(), Codec: storeparts.Of(store).Codec(), tracker: t}
+	s := &Snapshot{Store: store, Info: store.Info(), Codec: store.Codec(), tracker: t}
 	var known []*File
 	if previous != nil {
 		s.Version, known = previous.Version+1, previous.Files
 	}
 	for i, segment := range store.Segments() {
-		f, err := t.openFile(segment, storeparts.Of(store).DataFile(i), known)
+		f, err := t.openFile(segment, store.DataFile(i), known)
 		if err != nil {
 			_ = s.close() // the first error is the one to report
 			return nil, err

@@ -1,0 +1,177 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strconv"
+	"unicode/utf8"
+
+	"github.com/gdsembed/gdsembed/internal/base"
+	"github.com/gdsembed/gdsembed/internal/half"
+	"github.com/gdsembed/gdsembed/internal/invalid"
+	"github.com/gdsembed/gdsembed/internal/store/vfs"
+)
+
+// AdoptOptions names the files of an ESPN index.
+type AdoptOptions struct {
+	// Data is the file of zero-padded records.
+	Data string
+	// Offsets is the JSON array of {"doc_id", "offset_size", "io_size"}: each record's id, byte
+	// offset and padded size. The store has string ids unless every doc_id is a plain decimal.
+	Offsets string
+	// Shape gives the widths, which ESPN's files do not record.
+	Shape Shape
+	// Model, if set, names the model that made the vectors.
+	Model string
+	// Progress, if set, is called with the bytes of records read so far and in all.
+	Progress func(done, total int64)
+}
+
+// Adopt creates a store in dir that reads an ESPN data file where it lies. It reads the file once,
+// to compute checksums and to count tokens by dropping trailing rows of zeros. The store refers to
+// the file by its absolute path, and never changes or removes it.
+func Adopt(ctx context.Context, dir string, opts AdoptOptions) error {
+	return adopt(ctx, vfs.FS{}, dir, opts)
+}
+
+type adopter struct {
+	AdoptOptions
+	data    dataFile
+	size    int64
+	tx      *transaction
+	segment *builder
+	meter   meter
+}
+
+func adopt(ctx context.Context, fs vfs.FS, dir string, opts AdoptOptions) (err error) {
+	a := adopter{AdoptOptions: opts, meter: meter{ctx: ctx, report: opts.Progress}}
+	if a.data.path, err = filepath.Abs(opts.Data); err != nil {
+		return err
+	}
+	if !utf8.ValidString(a.data.path) {
+		return invalid.Errorf("the path %q is not UTF-8; rename the file", a.data.path)
+	}
+	if a.data.file, a.data.opened, err = openRegular(a.data.path); err != nil {
+		return err
+	}
+	a.size = a.data.opened.Size()
+	defer a.data.file.Close()
+	if a.tx, err = createTransaction(fs, dir, opts.Shape, WriteOptions{Model: opts.Model}); err != nil {
+		return err
+	}
+	defer func() { _ = a.tx.end() }() // a file that cannot be removed does not undo a commit
+	if err := a.tx.dir.StartGrowing(); err != nil {
+		return err
+	}
+	if err := readOffsets(ctx, a.Offsets, a.survey); err != nil {
+		return err
+	}
+	if a.segment, err = a.tx.newSegment(a.tx.manifest.Generation, a.data.path); err != nil {
+		return err
+	}
+	defer a.segment.close()
+	a.segment.meta.DataBytes = a.size
+	if err := guard(func() error { return a.writeTable(ctx) }); err != nil {
+		return err
+	}
+	return a.tx.publish(ctx)
+}
+
+// survey is the first pass over the offsets. It settles the kind of ids, and finds most mistakes
+// before any data is read.
+func (a *adopter) survey(e espnEntry) error {
+	if _, ok := e.number(); !ok {
+		a.tx.manifest.Named = true
+	}
+	a.meter.total += e.size
+	return a.check(e)
+}
+
+func (a *adopter) check(e espnEntry) error {
+	least := int64(a.Shape.RecordBytes(0))
+	switch {
+	case e.offset%recordAlign != 0:
+		return invalid.Errorf("offset_size %d is not a multiple of %d; expected an offset in bytes", e.offset, recordAlign)
+	case e.size < least || e.size > MaxRecordBytes:
+		return invalid.Errorf("io_size is %d, expected from %d (the CLS vector) to %d bytes", e.size, least, MaxRecordBytes)
+	case e.offset > min(a.size, maxFileBytes)-e.size:
+		return invalid.Errorf("%d bytes at offset %d pass the end of %s, which has %d; the file is truncated or the wrong one",
+			e.size, e.offset, a.Data, a.size)
+	}
+	return nil
+}
+
+func (a *adopter) writeTable(ctx context.Context) error {
+	f := fetcher{meter: &a.meter}
+	var readErr error // kept apart from readOffsets' errors, which name the wrong entry for it
+	err := readOffsets(ctx, a.Offsets, func(e espnEntry) error {
+		if err := a.check(e); err != nil {
+			return err
+		}
+		readErr = f.add(&a.data, e.offset, int(e.size), func(padded []byte, err error) error {
+			if err == nil {
+				err = a.add(e, padded)
+			}
+			if err != nil {
+				return fmt.Errorf("%s, offset %d: %w", a.Data, e.offset, err)
+			}
+			return nil
+		})
+		return readErr
+	})
+	if readErr != nil {
+		return readErr
+	}
+	if err != nil {
+		return err
+	}
+	if err := f.flush(); err != nil {
+		return err
+	}
+	if a.segment.entries.length == 0 {
+		return invalid.Errorf("%s lists no documents", a.Offsets)
+	}
+	meta, err := a.segment.finish(ctx)
+	if _, ok := errors.AsType[*DuplicateError](err); ok {
+		return fmt.Errorf("%s: %w", a.Offsets, err)
+	}
+	a.tx.manifest.Segments = []segmentMeta{meta}
+	return err
+}
+
+func (a *adopter) add(e espnEntry, padded []byte) error {
+	id, _ := e.number()
+	name := ""
+	if a.tx.manifest.Named {
+		name = e.id
+	}
+	tokens, row := 0, half.Bytes*a.Shape.BOW
+	if row > 0 {
+		tokens = (len(padded) - a.Shape.RecordBytes(0)) / row
+	}
+	if !allZero(padded[a.Shape.RecordBytes(tokens):]) {
+		return invalid.Errorf("document %s does not end with a whole row for CLS width %d and BOW width %d; check the widths",
+			base.Label(id, name), a.Shape.CLS, a.Shape.BOW)
+	}
+	for tokens > 0 && allZero(padded[a.Shape.RecordBytes(tokens-1):][:row]) {
+		tokens--
+	}
+	record := padded[:a.Shape.RecordBytes(tokens)]
+	doc := a.Shape.Document(id, name, record)
+	if err := a.Shape.Check(doc); err != nil {
+		return err
+	}
+	id, err := a.tx.admit(doc)
+	if err != nil {
+		return err
+	}
+	return a.segment.add(id, name, placeOf(e.offset, tokens), checksum(record))
+}
+
+// number returns the id as a number, if printing that gives the same text back.
+func (e espnEntry) number() (int64, bool) {
+	id, err := strconv.ParseInt(e.id, 10, 64)
+	return id, err == nil && id >= 0 && strconv.FormatInt(id, 10) == e.id
+}

@@ -1,0 +1,100 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/gdsembed/gdsembed/internal/invalid"
+	"github.com/gdsembed/gdsembed/internal/store/loss"
+	"github.com/gdsembed/gdsembed/internal/view"
+)
+
+// planConversion returns the encoding that a compaction is to convert the store to, with its centre
+// and its measured recall. It returns nil if the store keeps the encoding that it has.
+func (s *Store) planConversion(ctx context.Context, opts CompactOptions) (*encodingMeta, error) {
+	m := s.manifest
+	if opts.Encoding == "" || opts.Encoding == m.Encoding.name() {
+		return nil, nil
+	}
+	encoding, err := newEncodingMeta(opts.Encoding, m.Shape)
+	if err != nil {
+		return nil, err
+	}
+	if m.Encoding != nil {
+		return nil, invalid.Errorf("the store is in %s, and only fp16 can be converted, so that nothing is rounded twice; pack the original vectors as %s",
+			m.Encoding.Name, opts.Encoding)
+	}
+	if err := m.checkNotReplica(s.path); err != nil {
+		return nil, err
+	}
+	sample := loss.NewSample(m.Shape.BOW)
+	if err := s.offerTo(ctx, sample); err != nil {
+		return nil, err
+	}
+	encoding.Centre = view.Bytes(sample.Mean())
+	if encoding.Recall, err = sample.Recall(ctx, encoding.codec(m.Shape)); err != nil {
+		return nil, err
+	}
+	refusal := poorRecallWarning(encoding)
+	if encoding.Recall == 0 && m.Tokens > 0 && encoding.Name != EncodingInt8 {
+		refusal = fmt.Errorf("%w is possible: measuring %s takes %d documents with tokens, and the store has fewer", ErrPoorRecall, encoding.Name, loss.MinDocuments)
+	}
+	if refusal != nil && !opts.Force {
+		return nil, fmt.Errorf("%w; the store is unchanged, because a conversion cannot be undone (force it to convert anyway)", refusal)
+	}
+	return encoding, nil
+}
+
+// offerTo offers evenly spaced live documents to a sample.
+func (s *Store) offerTo(ctx context.Context, sample *loss.Sample) error {
+	const offers = 2048 // several times what the sample keeps, since some have no tokens
+	stride, skip := int(s.manifest.Documents/offers)+1, 0
+	for segment, g := range s.segments {
+		for ; skip < g.table.length; skip += stride {
+			r, err := s.storedAt(segment, skip)
+			if err == nil && r.place.count() > 0 {
+				var doc Document
+				doc, err = s.Get(int64(r.key))
+				sample.Offer(doc.BOW)
+			}
+			if err := cmp.Or(err, ctx.Err()); err != nil {
+				return err
+			}
+		}
+		skip -= g.table.length
+	}
+	return nil
+}
+
+// estimateRecall measures the encoding of a store whose commits were all too small to measure it.
+// The original values are gone, so the decoded ones stand in for them. Those are encoded under another
+// rotation, which rounds them as coarsely as the originals were rounded.
+func (t *transaction) estimateRecall(ctx context.Context) error {
+	encoding := t.manifest.Encoding
+	if encoding == nil || encoding.Recall != 0 || t.base.manifest.Documents < loss.MinDocuments {
+		return nil
+	}
+	sample := loss.NewSample(t.manifest.Shape.BOW)
+	if t.base.offerTo(ctx, sample) != nil {
+		return ctx.Err() // damage must not stop the commit that may mend it
+	}
+	rotated := *encoding
+	rotated.Seed++
+	var err error
+	encoding.Recall, err = sample.Recall(ctx, rotated.codec(t.manifest.Shape))
+	if warning := poorRecallWarning(encoding); warning != nil {
+		t.warn(warning)
+	}
+	return err
+}
+
+// convertLatecomers finishes a conversion under the lock. It converts the segments from the given
+// one on, which writers have committed in fp16 since the compaction began.
+func (t *transaction) convertLatecomers(ctx context.Context, encoding *encodingMeta, from int) error {
+	t.manifest.Encoding = encoding
+	if from == len(t.manifest.Segments) {
+		return nil
+	}
+	return t.rewriteFrom(ctx, rewrite{source: t.base, from: from, convertTo: &t.manifest})
+}

@@ -1,0 +1,108 @@
+package store
+
+import (
+	"bytes"
+	"fmt"
+
+	"github.com/gdsembed/gdsembed/internal/base"
+	"github.com/gdsembed/gdsembed/internal/codec"
+	"github.com/gdsembed/gdsembed/internal/half"
+	"github.com/gdsembed/gdsembed/internal/invalid"
+	"github.com/gdsembed/gdsembed/internal/view"
+	"github.com/x448/float16"
+)
+
+// Encoding says how a store keeps its token vectors. CLS vectors are always fp16. Every encoding but
+// fp16 loses precision: reads give the decoded values, and scores are those of the decoded values.
+type Encoding string
+
+// The encodings, with the bytes that a token of width 128 takes.
+const (
+	EncodingFP16 Encoding = "fp16" // 256
+	EncodingInt8 Encoding = "int8" // 130
+	Encoding4Bit Encoding = "4bit" // 66
+	Encoding2Bit Encoding = "2bit" // 34
+	Encoding1Bit Encoding = "1bit" // 18
+)
+
+// rotationSeed is fixed, so that the same input gives the same records. The manifest has it, so it
+// can change.
+const rotationSeed = 1
+
+// encodingMeta is the manifest's description of an encoding other than fp16.
+type encodingMeta struct {
+	Name Encoding `json:"name"`
+	Seed uint64   `json:"seed"`
+	// Centre is fp16. The first commit that has tokens sets it, and it never changes.
+	Centre []byte `json:"centre,omitempty"`
+	// Recall is set by the first commit that has enough documents to measure it.
+	Recall float64 `json:"recall,omitempty"`
+}
+
+// newEncodingMeta returns nil for fp16, which the empty encoding also means.
+func newEncodingMeta(name Encoding, shape Shape) (*encodingMeta, error) {
+	e, err := codec.Lookup(string(name))
+	if err != nil || e.Name == codec.FP16 {
+		return nil, err
+	}
+	if shape.BOW == 0 {
+		return nil, invalid.Errorf("the encoding %s is for token vectors, and the store has none", name)
+	}
+	return &encodingMeta{Name: name, Seed: rotationSeed}, nil
+}
+
+func (e *encodingMeta) name() Encoding {
+	if e == nil {
+		return EncodingFP16
+	}
+	return e.Name
+}
+
+// check refuses an encoding that this build does not know, or that cannot be a store's of this shape.
+func (e *encodingMeta) check(path string, shape Shape) error {
+	if e == nil {
+		return nil
+	}
+	if _, err := codec.Lookup(string(e.Name)); err != nil {
+		return fmt.Errorf("%w: %s has the encoding %.40q, which this build does not read; upgrade gdsembed", ErrVersion, path, e.Name)
+	}
+	centreFits := len(e.Centre) == 0 || len(e.Centre) == shape.BOW*half.Bytes && base.FirstNonFinite(e.centre()) < 0
+	if e.Name == "" || e.Name == EncodingFP16 || shape.BOW == 0 || !centreFits {
+		return damaged(path, "its encoding is impossible")
+	}
+	return nil
+}
+
+func (e *encodingMeta) centre() []float16.Float16 { return view.As[float16.Float16](e.Centre) }
+
+// sameCodec reports whether two encodings give the same bytes the same meaning.
+func (e *encodingMeta) sameCodec(other *encodingMeta) bool {
+	if e == nil || other == nil {
+		return e == other
+	}
+	return e.Name == other.Name && e.Seed == other.Seed && bytes.Equal(e.Centre, other.Centre)
+}
+
+// codec returns the codec of an encoding that has been checked.
+func (e *encodingMeta) codec(shape Shape) *codec.Codec {
+	if e == nil {
+		return codec.Plain(shape.CLS, shape.BOW)
+	}
+	known, _ := codec.Lookup(string(e.Name))
+	return codec.New(known, shape.CLS, shape.BOW, e.Seed, e.centre())
+}
+
+// RecordBytes returns the size on disk of a document with so many tokens, in the store's encoding.
+func (s *Store) RecordBytes(tokens int) int { return s.codec.RecordBytes(tokens) }
+
+// decode returns a record's document. In fp16 it shares the record's memory.
+func (s *Store) decode(id int64, name string, record []byte) Document {
+	if !s.codec.Lossy() {
+		return s.manifest.Shape.Document(id, name, record)
+	}
+	cls, stored := record[:s.codec.CLSBytes()], record[s.codec.CLSBytes():]
+	doc := s.manifest.Shape.Document(id, name, cls)
+	doc.BOW = make([]float16.Float16, len(stored)/s.codec.TokenBytes()*s.codec.Width)
+	s.codec.Decode(doc.BOW, stored, new(codec.Scratch))
+	return doc
+}

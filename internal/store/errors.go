@@ -1,0 +1,62 @@
+package store
+
+import (
+	"fmt"
+
+	"github.com/gdsembed/gdsembed/internal/base"
+)
+
+// Errors wrap one of these, or the operating system's or the context's error. Test with errors.Is.
+var (
+	// ErrNotFound is returned for an id or name that the store does not hold.
+	ErrNotFound = base.ErrNotFound
+	// ErrLocked is returned when a wait for another writer, in any process, runs out.
+	ErrLocked = base.ErrLocked
+	// ErrDiskFull is returned when the disk is full, or when a write would take the space that is kept
+	// for deletes. See [DiskSpace]. It is the same value as syscall.ENOSPC.
+	ErrDiskFull = base.ErrDiskFull
+	// ErrExists is returned by Create and Adopt when the path is anything but absent or an empty folder.
+	ErrExists = base.ErrExists
+	// ErrNotStore is returned for a path with no manifest, or with one that another program wrote.
+	ErrNotStore = base.ErrNotStore
+	// ErrReplaced is returned when another store, or a copy with another history, has taken the path.
+	ErrReplaced = base.ErrReplaced
+	// ErrWrongModel is returned when a store's vectors are not known to be from the model that the
+	// caller expects. It wraps ErrInvalid.
+	ErrWrongModel = base.ErrWrongModel
+	// ErrPoorRecall says that an encoding keeps under 70% of the fp16 top 10 on a sample, or that a
+	// sketch suits the vectors badly. Compact returns it instead of converting. Elsewhere it is a warning.
+	ErrPoorRecall = base.ErrPoorRecall
+	// ErrVersion is returned for a store with a newer format, part or encoding than this build reads.
+	ErrVersion = base.ErrVersion
+	// ErrCorrupt is returned when a file of the store is missing, cut short or fails a checksum.
+	ErrCorrupt = base.ErrCorrupt
+	// ErrClosed is returned by a Store after Close, and by a Writer after Commit or Abort.
+	ErrClosed = base.ErrClosed
+	// ErrInvalid is returned for a shape, document, option or input file that breaks a rule or a limit.
+	ErrInvalid = base.ErrInvalid
+)
+
+// DuplicateError is returned by Commit and Adopt when a document is given twice. It wraps ErrInvalid.
+type DuplicateError struct {
+	ID            int64
+	Name          string // empty unless the store has string ids
+	First, Second int64  // which two Puts gave it, counting from 0
+}
+
+func (e *DuplicateError) Error() string {
+	return fmt.Sprintf("duplicate id %s: rows %d and %d (counting from 0) both have it; give each document once",
+		base.Label(e.ID, e.Name), e.First, e.Second)
+}
+
+func (e *DuplicateError) Unwrap() error { return ErrInvalid }
+
+// damageError is ErrCorrupt with its parts kept apart, for Verify to list.
+type damageError struct{ file, reason string }
+
+func (e *damageError) Error() string { return fmt.Sprintf("%v: %s: %s", ErrCorrupt, e.file, e.reason) }
+func (e *damageError) Unwrap() error { return ErrCorrupt }
+
+func damaged(file, format string, args ...any) error {
+	return &damageError{file, fmt.Sprintf(format, args...)}
+}

@@ -1,0 +1,74 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+
+	"github.com/gdsembed/gdsembed/internal/store/lock"
+	"github.com/gdsembed/gdsembed/internal/store/vfs"
+)
+
+// removedManifestFile is the manifest's name while Remove runs. The store is gone from the moment of
+// that rename, and a Remove that was cut short can still tell which files are the store's.
+const removedManifestFile = manifestFile + ".removed"
+
+// Remove deletes the store in dir, after waiting for its writers and compactions. It removes only the
+// store's own files, and then the folder if that is empty. Readers that have the store open keep
+// their snapshot. A path that holds no store gives ErrNotStore, and is left as it is.
+func Remove(ctx context.Context, dir string) error { return remove(ctx, vfs.FS{}, dir) }
+
+func remove(ctx context.Context, fs vfs.FS, path string) error {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return err
+	}
+	dir, err := fs.OpenDir(path)
+	if err != nil {
+		return notAStore(path, err)
+	}
+	defer dir.Close()
+	if _, _, err := manifestToRemove(dir); err != nil { // leave no lock file in someone else's folder
+		return err
+	}
+	held, ticket, err := lock.AcquireIdle(ctx, dir, 0)
+	if err != nil {
+		return lockError(path, err)
+	}
+	defer ticket.Leave()
+	err = removeFiles(dir)
+	held.Unlock()
+	if err == nil && !dir.Moved() {
+		_ = dir.RemoveSelf() // it stays if it holds other files, or is a link or a mount point
+	}
+	return err
+}
+
+func manifestToRemove(dir *vfs.Dir) (m manifest, name string, err error) {
+	m, err = readManifest(&dir.Folder)
+	if errors.Is(err, os.ErrNotExist) {
+		if m, err := readManifestAs(&dir.Folder, removedManifestFile); err == nil {
+			return m, removedManifestFile, nil
+		}
+	}
+	return m, manifestFile, err
+}
+
+func removeFiles(dir *vfs.Dir) error {
+	m, name, err := manifestToRemove(dir)
+	if err != nil {
+		return err
+	}
+	if err := dir.Rename(name, removedManifestFile); err != nil {
+		return err
+	}
+	t := transaction{dir: dir}
+	if err := t.removeWorkFiles(m.NextSegment+numbersAhead, func(string) bool { return false }); err != nil {
+		return err
+	}
+	if err := errors.Join(dir.Sync(), dir.Remove(removedManifestFile)); err != nil {
+		return err
+	}
+	return dir.Sync()
+}

@@ -1,0 +1,275 @@
+package store
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/gdsembed/gdsembed/internal/invalid"
+	"github.com/gdsembed/gdsembed/internal/sketch"
+	"github.com/gdsembed/gdsembed/internal/store/vfs"
+)
+
+const (
+	// About heldOutDocuments are left out of the training, but no more than the share heldOutMost.
+	heldOutDocuments = 256
+	heldOutMost      = 1. / 8
+	// catchUps is how often a build sketches what has been committed meanwhile, before it takes the
+	// lock for the rest.
+	catchUps = 2
+)
+
+// sketchBuild gives a store a new sketch, and rewrites no record. It runs as a compaction does, beside
+// readers and writers, and its files have the number that the compaction has claimed.
+type sketchBuild struct {
+	*compaction
+	BuildOptions
+	meta     sketchMeta
+	book     *sketch.Codebook
+	segments map[uint64]sketchedSegment // by number
+	files    []string
+}
+
+type sketchedSegment struct {
+	salt uint32
+	fit  sketch.Fit
+}
+
+func buildSketch(ctx context.Context, fs vfs.FS, dir string, opts BuildOptions) error {
+	return asCompaction(ctx, fs, dir, opts.Wait, nil, func(c *compaction) error {
+		if err := c.tx.dir.StartGrowing(); err != nil {
+			return err
+		}
+		b := sketchBuild{compaction: c, BuildOptions: opts, meta: sketchMeta{Number: c.number}, segments: map[uint64]sketchedSegment{}}
+		latest, err := b.prepare(ctx)
+		if err != nil {
+			b.discard()
+			return err
+		}
+		committing := false
+		err = c.commitWith(ctx, func() error {
+			committing = true // from here on, the sweep that follows removes what the manifest does not list
+			return b.commit(ctx, latest)
+		})
+		if !committing {
+			b.discard()
+		}
+		return err
+	})
+}
+
+// discard removes the files at once. A later sweep removes whatever it fails to.
+func (b *sketchBuild) discard() {
+	for _, name := range b.files {
+		_ = b.tx.dir.Remove(name)
+	}
+}
+
+// prepare does all that needs no lock, and returns the latest commit that it has seen.
+func (b *sketchBuild) prepare(ctx context.Context) (latest manifest, err error) {
+	heldOut, err := b.train(ctx)
+	if err != nil {
+		return latest, err
+	}
+	if err := b.sketchSegments(ctx, b.source, b.Assigning); err != nil {
+		return latest, err
+	}
+	if err := b.measure(heldOut); err != nil {
+		return latest, err
+	}
+	for range catchUps {
+		store, err := b.source.Latest()
+		if err != nil {
+			return latest, err
+		}
+		latest = store.manifest
+		if err := cmp.Or(b.sketchSegments(ctx, store, nil), store.Close()); err != nil {
+			return latest, err
+		}
+	}
+	return latest, nil
+}
+
+func (b *sketchBuild) input(ctx context.Context, s *Store) sketchInput {
+	return sketchInput{ctx: ctx, decoder: s, workers: b.Workers, newMatcher: b.NewMatcher}
+}
+
+// train finds and writes the centroids, and returns the ids of the documents that it left out.
+func (b *sketchBuild) train(ctx context.Context) (heldOut []int64, err error) {
+	m := b.source.manifest
+	if most := sketch.MaxCentroids(m.Shape.BOW); b.Centroids < 0 || b.Centroids > most {
+		return nil, invalid.Errorf("%d centroids are asked for, and tokens of width %d can have up to %d", b.Centroids, m.Shape.BOW, most)
+	}
+	in := b.input(ctx, b.source)
+	heldOutChance := min(heldOutDocuments/float64(m.Documents), heldOutMost)
+	corpus := sketch.Corpus{CLS: m.Shape.CLS, Width: m.Shape.BOW, Documents: m.Documents, Tokens: m.Tokens}
+	corpus.Sample = func(chance float64, seed uint64) sketch.Batches {
+		return in.batches(b.source.sample(func(key uint64) bool { return draw(key, 0) >= heldOutChance && draw(key, seed+1) < chance }))
+	}
+	b.book, err = sketch.Train(ctx, corpus, cmp.Or(b.Centroids, sketch.DefaultCentroids(m.Tokens, m.Shape.BOW)), b.Training)
+	if err != nil {
+		return nil, err
+	}
+	unseen := b.source.sample(func(key uint64) bool { return draw(key, 0) < heldOutChance })
+	distance, err := b.book.Error(ctx, in.batches(func(visit func(storedRecord) error) error {
+		return unseen(func(r storedRecord) error {
+			heldOut = append(heldOut, int64(r.key))
+			return visit(r)
+		})
+	}))
+	if err != nil {
+		return nil, err
+	}
+	var file bytes.Buffer
+	if err := b.book.Write(&file); err != nil {
+		return nil, err
+	}
+	b.meta.Checksum, b.meta.Centroids = checksum(file.Bytes()), b.book.Centroids()
+	b.meta.Built = sketchTotals{m.Documents, m.Tokens, distance}
+	b.files = append(b.files, b.meta.centroidsFile())
+	return heldOut, writeFile(b.tx.dir, b.meta.centroidsFile(), func(w io.Writer) error {
+		_, err := file.WriteTo(w)
+		return err
+	})
+}
+
+// draw returns a number from 0 up to 1 that looks random, and is fixed by a key and a seed.
+func draw(key, seed uint64) float64 {
+	return float64(mix(mix(mix(key+1)+seed))>>11) / (1 << 53)
+}
+
+// sample returns a walk over the live records that are chosen by a key, which no two share.
+func (s *Store) sample(chosen func(key uint64) bool) func(visit func(storedRecord) error) error {
+	return func(visit func(storedRecord) error) error {
+		var key uint64
+		for segment, g := range s.segments {
+			for position := range g.table.length {
+				key++
+				if !chosen(key) {
+					continue
+				}
+				r, err := s.storedAt(segment, position)
+				if err == nil && r.place != tombstone {
+					err = visit(r)
+				}
+				if err != nil {
+					return err
+				}
+			}
+		}
+		return nil
+	}
+}
+
+// storedAt returns an entry, or a tombstone in place of one that a later segment hides.
+func (s *Store) storedAt(segment, position int) (storedRecord, error) {
+	var rec record
+	var newest bool
+	err := s.View(func() (err error) {
+		rec, newest, err = s.newestAt(segment, position)
+		return err
+	})
+	if !newest {
+		rec.place = tombstone
+	}
+	return storedRecord{entry{uint64(rec.id), rec.place, rec.checksum}, &s.segments[segment].data}, err
+}
+
+// sketchSegments writes the sketches that a snapshot's segments lack. progress may be nil.
+func (b *sketchBuild) sketchSegments(ctx context.Context, s *Store, progress func(done, total int64)) error {
+	var before, total int64
+	for _, g := range s.segments {
+		total += g.Entries
+	}
+	for segment, g := range s.segments {
+		if _, done := b.segments[g.Number]; done {
+			continue
+		}
+		documents := b.input(ctx, s).batches(func(visit func(storedRecord) error) error {
+			for position := range g.table.length {
+				r, err := s.storedAt(segment, position)
+				if err == nil {
+					err = visit(r)
+				}
+				if err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+		name := b.meta.segmentFile(g.segmentMeta)
+		b.files = append(b.files, name)
+		salt, fit, err := writeSketchFile(ctx, b.tx.dir, name, b.book, documents, func(done int64) {
+			if progress != nil {
+				progress(before+done, total)
+			}
+		})
+		if err != nil {
+			return err
+		}
+		b.segments[g.Number] = sketchedSegment{salt, fit}
+		before += g.Entries
+	}
+	return nil
+}
+
+// apply puts the new sketch into a manifest, all of whose segments have theirs.
+func (b *sketchBuild) apply(m *manifest) {
+	m.Sketch, m.Segments = new(b.meta), slices.Clone(m.Segments)
+	for i := range m.Segments {
+		meta := &m.Segments[i]
+		meta.SketchSalt = b.segments[meta.Number].salt
+		if i >= len(b.source.segments) {
+			m.Sketch.Added.add(meta.Entries, b.segments[meta.Number].fit)
+		}
+	}
+}
+
+// measure lets the caller try the new sketch before any search can use it.
+func (b *sketchBuild) measure(heldOut []int64) error {
+	m := b.source.manifest
+	b.apply(&m)
+	trial, err := openSnapshot(&b.tx.dir.Folder, m, b.source)
+	if err != nil {
+		return err
+	}
+	defer trial.Close()
+	b.meta.Measurement, err = b.Measure(trial, heldOut)
+	return err
+}
+
+// commit runs under the lock. seen is the latest commit whose segments have been sketched.
+func (b *sketchBuild) commit(ctx context.Context, seen manifest) error {
+	t := b.tx
+	if !b.inputIsIntact(0) || t.base.manifest.checkFollows(seen, t.target) != nil {
+		return t.errReplaced()
+	}
+	if err := b.sketchSegments(ctx, t.base, nil); err != nil {
+		return err
+	}
+	b.apply(&t.manifest)
+	return t.publish(ctx)
+}
+
+// BuildOptions configure BuildSketch. Every function but NewMatcher must be set.
+type BuildOptions struct {
+	Centroids int // 0 suits the store's size
+	Workers   int // 0 is as many as there are processors
+	// Wait limits the wait for a transaction, a compaction or another build. 0 sets no limit.
+	Wait time.Duration
+	// NewMatcher is that of [sketch.Batches].
+	NewMatcher func(*sketch.Codebook) (sketch.Matcher, error)
+	// Training and Assigning are told of the progress of those stages.
+	Training, Assigning func(done, total int64)
+	// Measure tries the new sketch, in a snapshot of the input. Training did not see the
+	// documents in heldOut.
+	Measure func(trial *Store, heldOut []int64) (Measurement, error)
+}
+
+// BuildSketch gives the store in dir a new sketch, in one commit.
+func BuildSketch(ctx context.Context, dir string, opts BuildOptions) error {
+	return buildSketch(ctx, vfs.FS{}, dir, opts)
+}
