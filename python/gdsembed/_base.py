@@ -8,17 +8,15 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict, TypeVar
 
-from . import _inputs, _native
+from . import _documents, _embeddings, _inputs, _native
 from ._errors import InvalidError
-from ._inputs import Array, Embeddings, Id, Ids, Vectors, integer
+from ._inputs import Array, Embeddings, Id, IdList, Ids, Vectors, integer
 from ._results import Batch, Explanation, Hits
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
 T = TypeVar("T")
-# One id, or a list, array, tensor or set of them.
-IdList = Any
 AUTO_SHORTLIST = -1
 
 
@@ -195,9 +193,10 @@ class BaseEngine(ABC):
     ) -> None:
         """Insert or replace documents in one commit, which is durable when it returns.
 
-        They are held in memory until then, so give a large corpus in parts.
+        They are held in memory until then, so give a large corpus in parts. `ids` may be
+        None if the documents come with their ids, as in a dict of id to matrix.
         """
-        self._put(*_inputs.documents(ids, documents, mask, cls, self._width))
+        self._put(*_documents.flattened(ids, documents, mask, cls, self._width))
 
     def delete(self, ids: IdList, *, skip_missing: bool = False) -> Array:
         """Delete documents in one commit, and return which of them were there.
@@ -240,8 +239,8 @@ class BaseEngine(ABC):
 
     def _queries(self, one: bool, tokens: Embeddings, mask: Any, cls: Any) -> Vectors:
         if one:
-            return _inputs.query(tokens, mask, cls, self._width)
-        return _inputs.flatten(_inputs.entries(tokens, mask, cls), self._width)
+            return _embeddings.query(tokens, mask, cls, self._width)
+        return _embeddings.flatten(_embeddings.entries(tokens, mask, cls), self._width)
 
     # A plan brings its inputs to the host on the caller's thread, whose CUDA stream they were made on.
 
@@ -280,9 +279,15 @@ class BaseEngine(ABC):
         cls: Any = None,
         **options: Any,
     ) -> Callable[[], list[Hits]]:
-        if not one and any(map(_inputs.is_one_id, candidates := list(candidates))):
-            raise InvalidError("a batch needs a list of candidates for each query")
-        ids, lengths = _inputs.joined([_inputs.ids(part) for part in candidates])
+        def checked(part: IdList) -> IdList:
+            if not one and _inputs.is_one_id(part):
+                raise InvalidError("a batch needs a list of candidates for each query")
+            if options.get("depth"):
+                _inputs.in_order(part, "the candidates")
+            return part
+
+        lists = _inputs.in_order(candidates, "the lists of candidates")
+        ids, lengths = _inputs.joined(map(checked, lists))
         queries = self._queries(one, tokens, mask, cls)
         scoring = rerank_scoring(top_k, **options)
         return partial(self._rerank, queries, scoring, ids, lengths)

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from . import _abi, _inputs, _native, _results
-from ._base import IdList
-from ._inputs import Array, Embeddings
+from . import _abi, _documents, _inputs, _native, _results
+from ._inputs import Array, Embeddings, IdList
 from ._native import Handle, call
 from ._results import Batch
 from ._tensor import borrow
@@ -25,7 +24,7 @@ class Cache:
         self._engine, self._width = engine, width
 
     def resize(self, bytes: int) -> None:
-        """Replace the cache with an empty one of so many bytes, or disable it with 0."""
+        """Replace the cache with an empty one of this size, or disable it with 0."""
         call("gds_cache_resize", self._engine, _inputs.integer(bytes, "bytes"))
 
     def clear(self) -> None:
@@ -61,7 +60,9 @@ class Cache:
         if documents is None and cls is None:
             given, values = _inputs.ids(ids), None
         else:
-            given, vectors = _inputs.documents(ids, documents, mask, cls, self._width)
+            given, vectors = _documents.flattened(
+                ids, documents, mask, cls, self._width
+            )
             values = _native.vectors(vectors)
         return self._flags("gds_cache_prefill", given, values, bool(no_evict))
 
@@ -74,7 +75,7 @@ class Cache:
         cls: Any = None,
     ) -> None:
         """Overwrite cached documents with values of the same sizes, or none of them."""
-        given, vectors = _inputs.documents(ids, documents, mask, cls, self._width)
+        given, vectors = _documents.flattened(ids, documents, mask, cls, self._width)
         self._flags("gds_cache_replace", given, _native.vectors(vectors))
 
     def apply_gradient(
@@ -92,7 +93,8 @@ class Cache:
         """
         gradient = borrow(cls, "cls"), borrow(bow, "bow")
         rest = *gradient, float(rate), bool(skip_missing)
-        return self._flags("gds_cache_apply_gradient", _inputs.ids(ids), *rest)
+        given = _inputs.ids(_inputs.in_order(ids, "the ids"))
+        return self._flags("gds_cache_apply_gradient", given, *rest)
 
     def lookup(self, ids: IdList) -> Batch:
         """`read` that raises NotCachedError instead of using the disk."""

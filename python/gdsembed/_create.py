@@ -8,11 +8,11 @@ from contextlib import closing
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
-from . import _inputs, _native
-from ._base import IdList
+from . import _documents, _inputs, _native
+from ._embeddings import Entry
 from ._engine import Encoding, Engine, OpenOptions
 from ._errors import InvalidError
-from ._inputs import Embeddings, Entry, Ids, Vectors
+from ._inputs import Embeddings, IdList, Ids, Vectors
 from ._native import Handle, Path, call
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 # Called with the stage ("writing" or "sketching"), the work done, and all of it if known.
 StageProgress = Callable[[str, int, "int | None"], object]
 
-# Documents go to the library in parts of about so many bytes, or at most so many of them.
+# Documents go to the library in parts, which end at either of these limits.
 PART_BYTES = 8 << 20
 PART_DOCUMENTS = 4096
 
@@ -32,23 +32,19 @@ def _print_progress(stage: str, done: int, total: int | None) -> None:
     print(f"\r{stage} {amount}", end=end, file=sys.stderr, flush=True)
 
 
-def _parts(
-    pairs: Iterable[tuple[Any, Entry]], width: int
-) -> Iterator[tuple[Ids, Vectors]]:
-    names: list[Any] = []
-    entries: list[Entry] = []
+def _parts(documents: Iterable[Entry], width: int) -> Iterator[tuple[Ids, Vectors]]:
+    part: list[Entry] = []
     size = 0
-    for name, entry in pairs:
-        # A generator may fill the same array again for its next document.
-        entry = Entry._make(None if part is None else part.copy() for part in entry)
-        names.append(name.item() if hasattr(name, "item") else name)
-        entries.append(entry)
-        size += sum(part.nbytes for part in entry if part is not None)
-        if size >= PART_BYTES or len(names) >= PART_DOCUMENTS:
-            yield _inputs.ids(names), _inputs.flatten(entries, width, stored=True)
-            names, entries, size = [], [], 0
-    if names:
-        yield _inputs.ids(names), _inputs.flatten(entries, width, stored=True)
+    for entry in documents:
+        part.append(entry)
+        size += sum(
+            rows.nbytes for rows in (entry.cls, entry.tokens) if rows is not None
+        )
+        if size >= PART_BYTES or len(part) >= PART_DOCUMENTS:
+            yield _documents.joined(part, width)
+            part, size = [], 0
+    if part:
+        yield _documents.joined(part, width)
 
 
 def _width(rows: _inputs.Array | None) -> int:
@@ -76,7 +72,8 @@ def create(
     """Make a store and open it. It appears whole or not at all, and gets its sketch next.
 
     Args:
-        ids: integers or strings, or None to count from 0.
+        ids: integers, strings or UUIDs. With None, documents keep the ids that they come
+            with, as in a dict of id to matrix, or else are numbered from 0.
         documents: a [tokens, width] array each, or padded batches. These, `ids`, `mask`
             and `cls` may be iterators, so the corpus need not fit in memory.
         mask: the batches' attention masks. Without them, rows of zeros are left out.
@@ -91,13 +88,8 @@ def create(
         device, options: as for `open`.
     """
     report = _print_progress if progress is True else progress or (lambda *_: None)
-    entries = _inputs.entries(documents, mask, cls, one=_inputs.is_one_id(ids))
-    ids = [ids] if _inputs.is_one_id(ids) else ids
-    total = len(ids) if isinstance(ids, Sized) else None
-    pairs: Iterable[tuple[Any, Entry]] = enumerate(entries)
-    if ids is not None:
-        pairs = _inputs.paired(ids, entries, "ids and documents")
-    parts = _parts(pairs, width)
+    total = len(ids) if isinstance(ids, Sized) and not _inputs.is_one_id(ids) else None
+    parts = _parts(_documents.each(ids, documents, mask, cls, numbering=True), width)
     if first := next(parts, None):
         parts = chain([first], parts)
         width, cls_width = (

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict
 import numpy as np
 
 from . import _abi, _inputs, _native, _results
-from ._base import BaseEngine, IdList, RerankOptions, Scoring, rerank_scoring
+from ._base import BaseEngine, RerankOptions, Scoring, rerank_scoring
 from ._cache import Cache
-from ._inputs import Array, Embeddings, Ids, Vectors
+from ._inputs import Array, Embeddings, IdList, Ids, Vectors
 from ._native import Handle, Path, Progress, call
 from ._prefetch import Prefetch
 from ._results import Batch, Explanation, Hits

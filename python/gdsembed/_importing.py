@@ -12,11 +12,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ._base import IdList
 from ._create import create
 from ._engine import Engine
 from ._errors import InvalidError
-from ._inputs import TOKEN_KEYS, Array, Id, to_numpy
+from ._inputs import TOKEN_KEYS, Array, Id, IdList, to_numpy
 from ._native import Path
 
 PYLATE_IDS = "plaid_ids_to_documents_ids"

@@ -1,13 +1,13 @@
-"""Ids and embeddings as people hold them, made into flat arrays on the host."""
+"""Numbers, arrays and ids as people hold them, made into flat arrays on the host."""
 
 from __future__ import annotations
 
 import operator
 import sys
 from array import array as packed_numbers
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, KeysView, Sequence
+from collections.abc import Set as AbstractSet
 from contextlib import suppress
-from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,12 +16,15 @@ from ._errors import InvalidError
 
 Array = np.ndarray[Any, np.dtype[Any]]
 Id = int | str
+# One id, or a list, array, tensor, column or iterator of ids.
+IdList = Any
 # A NumPy array, a torch tensor, or nested lists. Or, for several, an iterable of those.
 Embeddings = Any
 
-# The keys of encoders' outputs. PyLate's "masks" also leaves out punctuation.
-TOKEN_KEYS = ("token_embeddings", "embeddings")
-MASK_KEYS = ("masks", "attention_mask")
+# The keys under which an encoder's output, or a record, has its token vectors.
+TOKEN_KEYS = ("token_embeddings", "embeddings", "bow")
+
+_SET_ITERATOR: type = type(iter(set[Id]()))
 
 
 class Ids(NamedTuple):
@@ -43,13 +46,6 @@ class Vectors(NamedTuple):
         return len(self.lengths if self.cls is None else self.cls)
 
 
-class Entry(NamedTuple):
-    """One query or document."""
-
-    cls: Array | None
-    tokens: Array | None
-
-
 def integer(value: Any, name: str, least: int = 0) -> int:
     """Check a number that ctypes would otherwise wrap round."""
     number = operator.index(value)
@@ -58,24 +54,35 @@ def integer(value: Any, name: str, least: int = 0) -> int:
     return number
 
 
+def is_instance(value: Any, module: str, name: str) -> bool:
+    """`isinstance` for a class of a library that the program may not have imported."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
 def to_numpy(value: Any) -> Array:
-    if isinstance(value, np.ndarray) and value.dtype != object:
+    if type(value) is np.ndarray and value.dtype != object:
         return value
-    torch = sys.modules.get("torch")
-    if torch and isinstance(value, torch.Tensor):
-        if value.is_floating_point() and value.dtype not in (torch.half, torch.double):
-            value = value.float()  # NumPy has neither bfloat16 nor float8
+    if is_instance(value, "torch", "Tensor"):
+        if value.is_floating_point() and str(value.dtype) not in _NUMPY_FLOATS:
+            value = value.float()
         return np.asarray(value.numpy(force=True))
-    if hasattr(value, "__cuda_array_interface__") and hasattr(value, "get"):  # CuPy
+    if is_instance(value, "cupy", "ndarray"):
         return np.asarray(value.get())
-    if isinstance(value, np.ndarray):  # of rows, as pandas reads them from Parquet
-        value = value.tolist()
-    if isinstance(value, list | tuple) and value and _is_array(value[0]):
+    if is_instance(value, "numpy.ma", "MaskedArray") and np.ma.is_masked(value):
+        raise InvalidError(
+            "got a masked array: give its `data`, and a `mask=` of 0 and 1"
+        )
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        value = value.tolist()  # rows, as pandas reads them from Parquet
+    if isinstance(value, list | tuple) and value and is_array(value[0]):
         value = [to_numpy(row) for row in value]
     return np.asarray(value)
 
 
-def _is_array(value: Any) -> bool:
+_NUMPY_FLOATS = "torch.float16", "torch.float32", "torch.float64"
+
+
+def is_array(value: Any) -> bool:
     if isinstance(value, np.ndarray):
         return bool(value.dtype != object)
     return hasattr(value, "__dlpack__") and hasattr(value, "shape")
@@ -92,108 +99,20 @@ def integers(value: Any, name: str, dtype: type[np.signedinteger[Any]]) -> Array
     return np.ascontiguousarray(numbers, dtype)
 
 
-def is_one_id(value: Any) -> bool:
-    return isinstance(value, str | int | np.generic) or getattr(value, "ndim", 1) == 0
-
-
-def ids(given: Any) -> Ids:
-    """Take one id, or any collection of them."""
-    if type(given) is list and given and type(given[0]) is int:
-        with suppress(TypeError, OverflowError):  # for the slow way to explain
-            given = np.frombuffer(packed_numbers("q", given), np.int64)
-    if type(given) is np.ndarray and given.dtype == np.int64 and given.ndim == 1:
-        return Ids(given, np.ascontiguousarray(given))
-    if isinstance(given, bytes):
-        raise TypeError("an id is an integer or a str, not bytes")
-    if (
-        not _is_array(given)
-        or isinstance(given, np.ndarray)
-        and given.dtype.kind in "UT"
-    ):
-        given = [given] if is_one_id(given) else list(given)
-        if any(issubclass(kind, str) for kind in set(map(type, given))):
-            return _string_ids(given)
-    numbers = integers(given, "ids that are not strings", np.int64)
-    if numbers.ndim != 1:
-        raise InvalidError(f"ids must be one list, and have shape {numbers.shape}")
-    return Ids(numbers, numbers)
-
-
-def _string_ids(given: list[Any]) -> Ids:
-    names = [str(id if isinstance(id, str) else operator.index(id)) for id in given]
-    text = "\0".join(names) + "\0"
-    if text.count("\0") != len(names):
-        raise InvalidError("an id has a null character")
-    return Ids(names, np.frombuffer(text.encode(), np.uint8))
-
-
-def joined(lists: list[Ids]) -> tuple[Ids, Array]:
-    """Return several lists of ids as one, and their lengths."""
-    lengths = np.array([len(part.given) for part in lists], np.int32)
-    if len(lists) == 1:
-        return lists[0], lengths
-    if any(part.strings for part in lists):
-        return ids([id for part in lists for id in part.given]), lengths
-    return ids(np.concatenate([part.flat for part in lists] or [np.empty(0)])), lengths
-
-
-def _floats(value: Any, name: str) -> Array:
-    array = to_numpy(value)
-    kind = array.dtype.kind
-    if kind == "V" and "float" in array.dtype.name:  # such as ml_dtypes' bfloat16
-        return array.astype(np.float32)
-    # Plain integers are what [[1, 0]] gives. Bytes are another library's quantised codes.
-    if kind != "f" and not (kind == "i" and array.itemsize > 1):
-        raise TypeError(f"{name} must be floating-point, not {array.dtype}")
-    return array
-
-
-def _first_key(output: Mapping[str, Any], keys: tuple[str, ...]) -> Any:
-    return next((output[key] for key in keys if key in output), None)
-
-
-def _matrices(embeddings: Embeddings, nested: bool) -> Iterator[tuple[Array, bool]]:
-    """Yield each matrix of tokens, and whether it comes from a padded batch."""
-    if isinstance(embeddings, Mapping):
-        tokens = _first_key(embeddings, TOKEN_KEYS)
-        if tokens is None:
-            raise InvalidError(f"a mapping of embeddings needs a key of {TOKEN_KEYS}")
-        mask = _first_key(embeddings, MASK_KEYS)
-        yield from zip(_token_matrices(tokens, mask, nested), repeat(False))
-    elif isinstance(embeddings, str | bytes):
-        raise TypeError("got text where embeddings are expected: encode it first")
-    elif nested or _is_array(embeddings):
-        array = _floats(embeddings, "token vectors")
-        if array.ndim == 3:
-            yield from zip(array, repeat(True))
-        elif nested and array.ndim == 2:
-            yield array, False
-        elif nested and array.shape == (0,):
-            yield array.reshape(0, 0), False
-        else:
-            wanted = "[tokens, width]" if nested else "a list of [tokens, width] arrays"
-            raise InvalidError(
-                f"expected {wanted} or a padded [count, tokens, width] batch, and got"
-                f" shape {array.shape}"
-            )
-    else:
-        for item in embeddings:
-            yield from _matrices(item, nested=True)
-
-
-def _rows(values: Any) -> Iterator[Array]:
-    """Yield the vectors of an array, or of an iterable of vectors and batches."""
-    if isinstance(values, list | tuple) and values and np.isscalar(values[0]):
-        values = np.asarray(values)
-    for part in [values] if _is_array(values) else values:
-        array = np.atleast_2d(to_numpy(part))
-        if array.ndim != 2:
-            raise InvalidError(f"expected a row for each, and got shape {array.shape}")
-        yield from array
+def in_order(values: Any, name: str) -> Any:
+    """Return values whose order matters, unless they are a set, which has no order."""
+    is_set = isinstance(values, AbstractSet) and not isinstance(
+        values, KeysView | Sequence
+    )
+    if is_set and len(values) > 1 or isinstance(values, _SET_ITERATOR):
+        raise InvalidError(
+            f"{name} are a set, and their order matters here: give a list"
+        )
+    return values
 
 
 def paired(left: Iterable[Any], right: Iterable[Any], names: str) -> Iterator[Any]:
-    """A strict zip that says what differs."""
+    """A strict zip that says which side is shorter."""
     rest, end = iter(right), object()
     count = 0
     for count, item in enumerate(left, 1):
@@ -206,79 +125,72 @@ def paired(left: Iterable[Any], right: Iterable[Any], names: str) -> Iterator[An
         raise InvalidError(f"{names} differ in number: the former end at {count}")
 
 
-def _token_matrices(embeddings: Embeddings, mask: Any, one: bool) -> Iterator[Array]:
-    matrices = _matrices(embeddings, nested=one)
-    if mask is None:
-        # ColPali and PyLate pad with rows of zeros, on either side.
-        for matrix, padded in matrices:
-            yield matrix[matrix.any(axis=1)] if padded else matrix
-        return
-    for (matrix, _), keep in paired(matrices, _rows(mask), "embeddings and masks"):
-        if len(keep) != len(matrix) or not ((keep == 0) | (keep == 1)).all():
-            raise InvalidError(
-                f"a mask needs a 0 or a 1 for each of {len(matrix)} tokens: got {keep}"
-            )
-        yield matrix[keep.astype(bool)]
-
-
-def entries(
-    tokens: Embeddings, mask: Any, cls: Any, one: bool = False
-) -> Iterator[Entry]:
-    """Yield queries or documents. With `one`, `tokens` may be a bare matrix."""
-    if tokens is None and cls is None:
-        raise InvalidError("there are neither token vectors nor CLS vectors")
-    if cls is None:
-        return (Entry(None, matrix) for matrix in _token_matrices(tokens, mask, one))
-    vectors = (_floats(row, "CLS vectors") for row in _rows(cls))
-    if tokens is None:
-        return (Entry(vector, None) for vector in vectors)
-    pairs = paired(vectors, _token_matrices(tokens, mask, one), "CLS and token vectors")
-    return map(Entry._make, pairs)
-
-
-def _stacked(parts: list[Array], width: int, stored: bool) -> Array:
-    widths = {part.shape[1] for part in parts} - {0}
-    if len(widths) > 1:
-        raise InvalidError(f"the vectors have different widths: {sorted(widths)}")
-    parts = [part for part in parts if len(part)]
-    if not parts:
-        return np.empty((0, max(widths, default=width)), np.float16)
-    with np.errstate(over="ignore"):  # the library names what is not finite
-        if stored:  # going through float32 would round twice
-            parts = [p.astype(np.float16) if p.itemsize > 4 else p for p in parts]
-        dtype = np.float16 if all(p.dtype == np.float16 for p in parts) else np.float32
-        return np.ascontiguousarray(np.concatenate(parts, dtype=dtype))
-
-
-def flatten(given: Iterable[Entry], width: int, stored: bool = False) -> Vectors:
-    """Join entries. `width` is that of the store's tokens, for entries without any."""
-    given = list(given)
-    vectors = [entry.cls[None] for entry in given if entry.cls is not None]
-    matrices = [entry.tokens for entry in given if entry.tokens is not None]
-    return Vectors(
-        _stacked(vectors, 0, stored) if vectors else None,
-        _stacked(matrices, width, stored) if matrices else None,
-        np.array([len(matrix) for matrix in matrices], np.int32),
+def is_one_id(value: Any) -> bool:
+    return (
+        isinstance(value, str | bytes | int | np.generic)
+        or getattr(value, "ndim", 1) == 0
+        or is_instance(value, "uuid", "UUID")
     )
 
 
-def query(tokens: Embeddings, mask: Any, cls: Any, width: int) -> Vectors:
-    if mask is None and cls is None and getattr(tokens, "ndim", 0) == 2:
-        rows = to_numpy(tokens)
-        if rows.dtype in (
-            np.float32,
-            np.float16,
-        ):  # the usual query, in a third of the time
-            lengths = np.array([len(rows)], np.int32)
-            return Vectors(None, np.ascontiguousarray(rows), lengths)
-    given = list(entries(tokens, mask, cls, one=True))
-    if len(given) != 1:
-        raise InvalidError(f"got {len(given)} queries: use the call's batch form")
-    return flatten(given, width)
+def _one_id(value: Any) -> Id:
+    if hasattr(value, "as_py"):  # an element of an Arrow column
+        value = value.as_py()
+    elif is_array(value) and value.ndim:
+        raise InvalidError(f"ids must be one list, and one has shape {value.shape}")
+    elif hasattr(value, "item"):
+        value = value.item()
+    if isinstance(value, str):
+        return str.__str__(value)  # the value of an enum's member, and not its name
+    if is_instance(value, "uuid", "UUID"):
+        return str(value)
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(
+            f"ids are integers, strings or UUIDs, not {type(value).__name__}"
+        )
+    return operator.index(value)
 
 
-def documents(
-    names: Any, tokens: Embeddings, mask: Any, cls: Any, width: int
-) -> tuple[Ids, Vectors]:
-    given = entries(tokens, mask, cls, one=is_one_id(names))
-    return ids(names), flatten(given, width, stored=True)
+def each_id(given: IdList) -> Iterator[Id]:
+    """Yield plain ids. Each is read at once, since an iterator may reuse its memory."""
+    if is_one_id(given):
+        given = [given]
+    elif is_array(given):
+        given = to_numpy(given)
+    return (id if type(id) in (int, str) else _one_id(id) for id in given)
+
+
+def ids(given: IdList) -> Ids:
+    """Take one id, or any collection of ids. An int64 array is not copied."""
+    if type(given) is list and given and type(given[0]) is int:
+        with suppress(TypeError, OverflowError):  # the slow way explains the fault
+            given = np.frombuffer(packed_numbers("q", given), np.int64)
+    if type(given) is np.ndarray and given.dtype == np.int64 and given.ndim == 1:
+        return Ids(given, np.ascontiguousarray(given))
+    if is_array(given) or is_instance(given, "pandas", "Series"):
+        given = to_numpy(given)
+    if not is_array(given) or given.dtype.kind in "UT":
+        given = list(each_id(given))
+        if str in map(type, given):
+            return _string_ids(list(map(str, given)))
+    numbers = integers(given, "ids that are not strings", np.int64)
+    if numbers.ndim != 1:
+        raise InvalidError(f"ids must be one list, and have shape {numbers.shape}")
+    return Ids(numbers, numbers)
+
+
+def _string_ids(names: list[str]) -> Ids:
+    text = "\0".join(names) + "\0"
+    if text.count("\0") != len(names):
+        raise InvalidError("an id has a null character")
+    return Ids(names, np.frombuffer(text.encode(), np.uint8))
+
+
+def joined(lists: Iterable[IdList]) -> tuple[Ids, Array]:
+    """Return several lists of ids as one, and the length of each list."""
+    # Each is copied at once, since an iterator may fill the same array again.
+    parts: list[Any] = [ids(part).given.copy() for part in lists]
+    lengths = np.array([len(part) for part in parts], np.int32)
+    if list in map(type, parts):
+        return ids([id for part in parts for id in part]), lengths
+    return ids(np.concatenate(parts or [np.empty(0)])), lengths

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from . import _abi, _inputs, _native, _results
-from ._base import IdList
+from ._inputs import IdList
 from ._native import Handle, call
 from ._results import Hits
 

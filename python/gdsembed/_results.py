@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import ctypes
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate, compress, pairwise
+from typing import SupportsIndex, overload
 
 import numpy as np
 
@@ -18,7 +20,7 @@ LENGTH_BYTES = 4
 
 @dataclass(frozen=True, eq=False)
 class Hits:
-    """Ranked documents, best first. Iterating gives pairs of an id and a score."""
+    """Ranked documents, best first. Iterating and indexing give (id, score) pairs."""
 
     ids: Array | list[str]
     """An int64 array, or a list for a store of string ids."""
@@ -34,6 +36,20 @@ class Hits:
     def __iter__(self) -> Iterator[tuple[Id, float]]:
         ids = self.ids if isinstance(self.ids, list) else self.ids.tolist()
         return zip(ids, self.scores.tolist(), strict=True)
+
+    @overload
+    def __getitem__(self, place: SupportsIndex) -> tuple[Id, float]: ...
+
+    @overload
+    def __getitem__(self, place: slice) -> Hits: ...
+
+    def __getitem__(self, place: SupportsIndex | slice) -> tuple[Id, float] | Hits:
+        if isinstance(place, slice):
+            parts = self.ids[place], self.scores[place], self.scored[place]
+            return Hits(*parts, self.missing_shards)
+        rank = operator.index(place)
+        id = self.ids[rank]
+        return id if isinstance(id, str) else int(id), float(self.scores[rank])
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,11 +96,7 @@ def flat_ids(data: bytes, strings: bool) -> Array | list[str]:
 
 
 def split_hits(whole: Hits, lengths: Array) -> list[Hits]:
-    parts = (slice(start, end) for start, end in _ranges(lengths))
-    return [
-        Hits(whole.ids[p], whole.scores[p], whole.scored[p], whole.missing_shards)
-        for p in parts
-    ]
+    return [whole[start:end] for start, end in _ranges(lengths)]
 
 
 def hits(state: _abi.Call, strings: bool) -> list[Hits]:

@@ -12,9 +12,10 @@ from pylate.indexes.base import Base
 
 import gdsembed
 
-from ._base import IdList
+from . import _documents
+from ._embeddings import entries
 from ._engine import Encoding
-from ._inputs import Array, Embeddings, Id, entries, is_one_id
+from ._inputs import Array, Embeddings, Id, IdList, each_id, in_order, is_one_id, paired
 
 __all__ = ["Index"]
 
@@ -26,7 +27,17 @@ ENCODINGS: dict[int, Encoding] = {
     16: "fp16",
 }
 # These tune PLAID's training and search, which a store measures for itself.
-PLAID_ONLY = set(inspect.signature(PLAID).parameters) | {"embedding_size"}
+PLAID_ONLY = {
+    *inspect.signature(PLAID).parameters,
+    # PLAID takes these for its Stanford backend, without naming them in its signature.
+    "centroid_score_threshold",
+    "embedding_size",
+    "index_bsize",
+    "ncells",
+    "ndocs",
+    "nranks",
+    "search_batch_size",
+}
 
 
 class Index(Base):  # type: ignore[misc]
@@ -76,18 +87,17 @@ class Index(Base):  # type: ignore[misc]
     def add_documents(
         self, documents_ids: IdList, documents_embeddings: Embeddings, **_: Any
     ) -> Index:
-        """Insert or replace documents."""
+        """Insert or replace documents. An id that is given twice keeps its last one."""
+        given = _documents.each(documents_ids, documents_embeddings, None, None)
+        documents = {entry.id: entry.tokens for entry in given}
+        ids, tokens = list(documents), list(documents.values())
         if self.engine:
-            self.engine.put(documents_ids, documents_embeddings)
-            return self
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        self.engine = gdsembed.create(
-            self._path,
-            documents_ids,
-            documents_embeddings,
-            encoding=self._encoding,
-            **self._options,
-        )
+            self.engine.put(ids, tokens)
+        elif documents:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            self.engine = gdsembed.create(
+                self._path, ids, tokens, encoding=self._encoding, **self._options
+            )
         return self
 
     update_documents = add_documents
@@ -105,10 +115,18 @@ class Index(Base):  # type: ignore[misc]
         engine = self._filled()
         alone = getattr(queries_embeddings, "ndim", 0) == 2
         queries = [e.tokens for e in entries(queries_embeddings, None, None, alone)]
-        if subset is None or all(map(is_one_id, subset)):
-            found = engine.search_batch(queries, k, only=subset)
+        allowed = None
+        if subset is not None:
+            # Each part is read at once, since an iterator may fill the same array again.
+            allowed = [
+                next(each_id(part)) if is_one_id(part) else list(each_id(part))
+                for part in ([subset] if is_one_id(subset) else subset)
+            ]
+        if allowed is None or list not in map(type, allowed):
+            found = engine.search_batch(queries, k, only=allowed)
         else:
-            pairs = zip(queries, subset, strict=True)
+            in_order(subset, "the subsets")
+            pairs = paired(queries, allowed, "queries and subsets")
             found = [engine.search(query, k, only=ids) for query, ids in pairs]
         return [[{"id": id, "score": score} for id, score in hits] for hits in found]
 

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 WIDTH = 16
+LONG = os.environ.get("GDSEMBED_LONG") == "1"
 
 
 def random_documents(count, seed=0, width=WIDTH, longest=9):
@@ -83,6 +84,23 @@ def serve():
         server.terminate()
         server.communicate()
         assert server.returncode == 0
+
+
+@pytest.fixture(params=["local", "remote"])
+def make(request, tmp_path, device, serve):
+    """Create a store, and return an engine on it: one in this process, or a client."""
+    engines = []
+
+    def make_engine(ids, documents=None, **options):
+        path = tmp_path / f"store{len(engines)}"
+        engines.append(gdsembed.create(path, ids, documents, device=device, **options))
+        if request.param == "remote":
+            engines.append(gdsembed.connect(serve(path, f"--device={device}")))
+        return engines[-1]
+
+    yield make_engine
+    for engine in engines:
+        engine.close()
 
 
 @pytest.fixture

@@ -11,22 +11,6 @@ from conftest import WIDTH, assert_same, maxsim, random_documents
 QUERY = random_documents(1, seed=5, longest=30)[0]
 
 
-@pytest.fixture(params=["local", "remote"])
-def make(request, tmp_path, device, serve):
-    engines = []
-
-    def make_engine(ids, documents=None, **options):
-        path = tmp_path / f"store{len(engines)}"
-        engines.append(gdsembed.create(path, ids, documents, device=device, **options))
-        if request.param == "remote":
-            engines.append(gdsembed.connect(serve(path, f"--device={device}")))
-        return engines[-1]
-
-    yield make_engine
-    for engine in engines:
-        engine.close()
-
-
 @pytest.fixture(params=[int, "doc é {}".format], ids=["numbers", "strings"])
 def ids(request, documents):
     return [request.param(3 * i + 1) for i in range(len(documents))]
@@ -147,7 +131,7 @@ def test_errors_name_their_cause_and_change_nothing(make, documents):
         (ValueError, "65504", lambda: engine.put([1], [np.full((1, WIDTH), 1e9)])),
         (ValueError, "1024", lambda: engine.search(np.ones((1025, WIDTH)))),
         (ValueError, "no bow", lambda: engine.search(cls=np.ones(WIDTH))),
-        (ValueError, "2 ids for 1", lambda: engine.put([1, 2], [good])),
+        (ValueError, "ids and documents differ", lambda: engine.put([1, 2], [good])),
         (ValueError, "99.* (once|twice)", lambda: engine.put([99, 99], [good, good])),
         (ValueError, "negative", lambda: engine.put([-5], [good])),
         (ValueError, "top_k", lambda: engine.search(QUERY, 0)),
@@ -171,3 +155,13 @@ def test_errors_name_their_cause_and_change_nothing(make, documents):
     engine.close()
     with pytest.raises(gdsembed.ClosedError):
         engine.search(QUERY)
+
+
+def test_hits_can_be_indexed(make, ids, documents):
+    hits = make(ids, documents).rerank(QUERY, ids[:6], depth=4)
+    pairs = list(hits)
+    assert (hits[0], hits[-1], hits[np.int64(2)]) == (pairs[0], pairs[-1], pairs[2])
+    assert list(map(type, hits[0])) == [type(ids[0]), float]
+    assert list(hits[:3]) == pairs[:3] and hits[3:5].scored.tolist() == [True, False]
+    with pytest.raises(IndexError):
+        hits[6]

@@ -71,6 +71,29 @@ def test_a_pylate_program_moves_with_one_line(tmp_path, pylate_model):
         Index(tmp_path / "other", override=True)
 
 
+@pytest.mark.parametrize("ids", [np.arange(4), np.array(list("abcd"))], ids=str)
+def test_a_pylate_index_takes_what_plaid_takes(tmp_path, ids):
+    need("pylate")
+    from gdsembed.pylate import Index
+
+    documents = [np.full((1, 2), value, np.float32) for value in range(5)]
+    index = Index(tmp_path, use_fast=False, ncells=2, ndocs=64, nranks=1)
+    index.add_documents([], []).add_documents(ids[[0, 1, 0]], documents[:3])
+    index.add_documents(list(ids[[2, 3, 3]]), documents[2:])
+    index.remove_documents(ids[2:3])
+    query, (a, b, _, d) = np.array([[1.0, 0]]), ids.tolist()
+
+    def found(queries, subset):
+        return [
+            [tuple(hit.values()) for hit in hits] for hits in index(queries, 9, subset)
+        ]
+
+    assert found(query, None) == [[(d, 4), (a, 2), (b, 1)]]
+    assert found(query, ids[:2]) == found(query, iter(ids[:2])) == [[(a, 2), (b, 1)]]
+    assert found([query] * 2, ids.reshape(2, 2)) == [[(a, 2), (b, 1)], [(d, 4)]]
+    assert_same(index.get_documents_embeddings(ids[None, :2])[0], documents[2:0:-1])
+
+
 @pytest.mark.parametrize(
     "options", [{"convert_to_tensor": True}, {"padding": True}, {"output_value": None}]
 )

@@ -1,0 +1,91 @@
+"""Pairing documents with their ids, wherever the caller keeps the ids."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from . import _embeddings, _inputs
+from ._embeddings import ID_KEYS, MASK_KEYS, Entry, keys_among
+from ._errors import InvalidError
+from ._inputs import TOKEN_KEYS, Embeddings, IdList, Ids, Vectors, is_instance
+
+# A mapping with any of these keys is an encoder's output or a table. Any other is by id.
+RECORD_KEYS = (*TOKEN_KEYS, *MASK_KEYS, "last_hidden_state")
+
+
+def _is_pandas(value: Any) -> bool:
+    return any(is_instance(value, "pandas", name) for name in ("Series", "DataFrame"))
+
+
+def _index_ids(values: Any, ids: IdList) -> IdList:
+    """Return the index of a pandas object, unless it only numbers the rows."""
+    index = values.index
+    if _is_pandas(ids) and ids.index.equals(index):
+        return None  # they are columns of one frame
+    if index.name is not None or index.dtype.kind not in "iu":
+        return index
+    if _is_pandas(ids):
+        raise InvalidError(
+            "the ids and the vectors have different pandas indexes: align them, or give"
+            " both as plain lists"
+        )
+    if np.array_equal(index, np.arange(len(index))):
+        return None
+    # Filtering or sorting a frame leaves such an index, so its numbers need not be ids.
+    if ids is not None:
+        others = isinstance(ids, Collection) and set(_inputs.each_id(ids)) != set(index)
+        return None if others else index
+    if keys_among(getattr(values, "columns", ()), ID_KEYS):
+        return None
+    raise InvalidError(
+        "the pandas index has no name, so it may hold ids or old row numbers: give it as"
+        " `ids`, or call reset_index(drop=True) to number the documents from 0"
+    )
+
+
+def _own_ids(values: Any, ids: IdList) -> tuple[IdList, Any]:
+    """Split documents, masks or CLS vectors into the ids that label them and the rest."""
+    if isinstance(values, Mapping) and not keys_among(values, RECORD_KEYS):
+        return values.keys(), values.values()
+    return _index_ids(values, ids) if _is_pandas(values) else None, values
+
+
+def each(
+    ids: IdList, tokens: Embeddings, mask: Any, cls: Any, numbering: bool = False
+) -> Iterator[Entry]:
+    """Yield documents with their ids. All the ids that a document is given must agree.
+
+    With `numbering`, documents that have no ids at all are numbered from 0.
+    """
+    if tokens is None and cls is None:
+        raise InvalidError(
+            "there are no documents: they come second, after their ids or None"
+        )
+    labels, values = zip(*(_own_ids(v, ids) for v in (tokens, mask, cls)), strict=True)
+    one = _inputs.is_one_id(ids) and labels[0] is None
+    found = _embeddings.entries(values[0], values[1], values[2], one)
+    for source in (*labels, ids):
+        if source is not None:
+            found = _embeddings.with_ids(source, found)
+    numbered = False
+    for position, entry in enumerate(found):
+        if position == 0:
+            numbered = numbering and entry.id is None
+        if (entry.id is None) != numbered:
+            lacking = 0 if numbered else position
+            raise InvalidError(f"document {lacking} comes with no id: give `ids`")
+        yield Entry(entry.cls, entry.tokens, position) if numbered else entry
+
+
+def joined(documents: list[Entry], width: int) -> tuple[Ids, Vectors]:
+    ids = _inputs.ids([document.id for document in documents])
+    return ids, _embeddings.flatten(documents, width, stored=True)
+
+
+def flattened(
+    ids: IdList, tokens: Embeddings, mask: Any, cls: Any, width: int
+) -> tuple[Ids, Vectors]:
+    return joined(list(each(ids, tokens, mask, cls)), width)
