@@ -6,69 +6,17 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from . import _documents, _embeddings, _inputs, _native
-from ._errors import InvalidError
-from ._inputs import Array, Embeddings, Id, IdList, Ids, Vectors, integer
+from . import _documents, _embeddings, _inputs, _native, _request
+from ._inputs import Array, Embeddings, Id, IdList, Ids, Vectors
+from ._request import Request, RerankOptions, SearchOptions
 from ._results import Batch, Explanation, Hits
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
 T = TypeVar("T")
-AUTO_SHORTLIST = -1
-
-
-class SearchOptions(TypedDict, total=False):
-    mask: Any
-    cls: Any
-    cls_weight: float
-    shortlist: int | None
-    exact: bool
-    only: IdList
-    exclude: IdList
-
-
-class RerankOptions(TypedDict, total=False):
-    mask: Any
-    cls: Any
-    cls_weight: float
-    shortlist: int | Literal["auto"] | None
-    depth: int | None
-    skip_missing: bool
-
-
-class Scoring(NamedTuple):
-    """The fields of gds_scoring, where 0 is the default."""
-
-    top_k: int
-    shortlist: int
-    depth: int
-    cls_weight: float
-    exact: bool
-    skip_missing: bool
-
-
-def _count(value: Any, name: str) -> int:
-    return 0 if value is None else integer(value, name, least=1)
-
-
-def rerank_scoring(
-    top_k: int | None,
-    cls_weight: float = 0.5,
-    shortlist: int | Literal["auto"] | None = None,
-    depth: int | None = None,
-    skip_missing: bool = False,
-) -> Scoring:
-    return Scoring(
-        _count(top_k, "top_k"),
-        AUTO_SHORTLIST if shortlist == "auto" else _count(shortlist, "shortlist"),
-        _count(depth, "depth"),
-        float(cls_weight),
-        False,
-        bool(skip_missing),
-    )
 
 
 async def _in_thread(work: Callable[[], T]) -> T:
@@ -113,7 +61,8 @@ class BaseEngine(ABC):
             exact: read every document, as a store without a sketch always does.
             only, exclude: the ids that may, or may not, be found.
         """
-        return self._plan_search(True, query, top_k, **options)()[0]
+        request = _request.search(self._width, True, query, top_k=top_k, **options)
+        return self._query(request)[0]
 
     def search_batch(
         self,
@@ -122,7 +71,8 @@ class BaseEngine(ABC):
         **options: Unpack[SearchOptions],
     ) -> list[Hits]:
         """`search` for several queries. A document that they share is read once."""
-        return self._plan_search(False, queries, top_k, **options)()
+        request = _request.search(self._width, False, queries, top_k=top_k, **options)
+        return self._query(request)
 
     async def search_async(
         self,
@@ -131,7 +81,8 @@ class BaseEngine(ABC):
         **options: Unpack[SearchOptions],
     ) -> Hits:
         """`search` that does not block the event loop."""
-        return (await _in_thread(self._plan_search(True, query, top_k, **options)))[0]
+        request = _request.search(self._width, True, query, top_k=top_k, **options)
+        return (await _in_thread(partial(self._query, request)))[0]
 
     def rerank(
         self,
@@ -144,11 +95,14 @@ class BaseEngine(ABC):
 
         Options:
             mask, cls, cls_weight: as for `search`.
-            shortlist: read only so many, those that the sketch ranks best, or "auto".
-            depth: score only the first so many. The rest follow in their order.
+            shortlist: read only this many of them, the best by the sketch, or "auto".
+            depth: score only the first `depth` candidates. The rest follow in their order.
             skip_missing: leave out unknown ids instead of raising KeyError.
         """
-        return self._plan_rerank(True, query, [candidates], top_k, **options)()[0]
+        request = _request.rerank(
+            self._width, True, query, candidates, top_k=top_k, **options
+        )
+        return self._query(request)[0]
 
     def rerank_batch(
         self,
@@ -158,7 +112,10 @@ class BaseEngine(ABC):
         **options: Unpack[RerankOptions],
     ) -> list[Hits]:
         """`rerank` for several queries, each with its own candidates."""
-        return self._plan_rerank(False, queries, candidates, top_k, **options)()
+        request = _request.rerank(
+            self._width, False, queries, candidates, top_k=top_k, **options
+        )
+        return self._query(request)
 
     async def rerank_async(
         self,
@@ -168,12 +125,15 @@ class BaseEngine(ABC):
         **options: Unpack[RerankOptions],
     ) -> Hits:
         """`rerank` that does not block the event loop."""
-        work = self._plan_rerank(True, query, [candidates], top_k, **options)
-        return (await _in_thread(work))[0]
+        request = _request.rerank(
+            self._width, True, query, candidates, top_k=top_k, **options
+        )
+        return (await _in_thread(partial(self._query, request)))[0]
 
     def explain(self, query: Embeddings, id: Id, *, mask: Any = None) -> Explanation:
         """Give each query token's most similar token in one document."""
-        return self._explain(self._queries(True, query, mask, None), _inputs.ids(id))
+        tokens = _embeddings.queries(query, mask, None, self._width, one=True)
+        return self._explain(tokens, _inputs.ids(id))
 
     def read(self, ids: IdList, *, padded: bool = False) -> Batch:
         """Return documents' vectors, with the tokens packed or padded with zeros."""
@@ -237,70 +197,9 @@ class BaseEngine(ABC):
         store = info["store"]
         self._width, self._string_ids = store["shape"]["bow"], store["named"]
 
-    def _queries(self, one: bool, tokens: Embeddings, mask: Any, cls: Any) -> Vectors:
-        if one:
-            return _embeddings.query(tokens, mask, cls, self._width)
-        return _embeddings.flatten(_embeddings.entries(tokens, mask, cls), self._width)
-
-    # A plan brings its inputs to the host on the caller's thread, whose CUDA stream they were made on.
-
-    def _plan_search(
-        self,
-        one: bool,
-        tokens: Embeddings,
-        top_k: int,
-        /,
-        mask: Any = None,
-        cls: Any = None,
-        cls_weight: float = 0.5,
-        shortlist: int | None = None,
-        exact: bool = False,
-        only: IdList = None,
-        exclude: IdList = None,
-    ) -> Callable[[], list[Hits]]:
-        top_k, length = integer(top_k, "top_k", least=1), _count(shortlist, "shortlist")
-        scoring = Scoring(top_k, length, 0, float(cls_weight), bool(exact), False)
-        return partial(
-            self._search,
-            self._queries(one, tokens, mask, cls),
-            scoring,
-            None if only is None else _inputs.ids(only),
-            None if exclude is None else _inputs.ids(exclude),
-        )
-
-    def _plan_rerank(
-        self,
-        one: bool,
-        tokens: Embeddings,
-        candidates: Iterable[IdList],
-        top_k: int | None,
-        /,
-        mask: Any = None,
-        cls: Any = None,
-        **options: Any,
-    ) -> Callable[[], list[Hits]]:
-        def checked(part: IdList) -> IdList:
-            if not one and _inputs.is_one_id(part):
-                raise InvalidError("a batch needs a list of candidates for each query")
-            if options.get("depth"):
-                _inputs.in_order(part, "the candidates")
-            return part
-
-        lists = _inputs.in_order(candidates, "the lists of candidates")
-        ids, lengths = _inputs.joined(map(checked, lists))
-        queries = self._queries(one, tokens, mask, cls)
-        scoring = rerank_scoring(top_k, **options)
-        return partial(self._rerank, queries, scoring, ids, lengths)
-
     @abstractmethod
-    def _search(
-        self, queries: Vectors, scoring: Scoring, only: Ids | None, exclude: Ids | None
-    ) -> list[Hits]: ...
-
-    @abstractmethod
-    def _rerank(
-        self, queries: Vectors, scoring: Scoring, ids: Ids, lengths: Array
-    ) -> list[Hits]: ...
+    def _query(self, request: Request) -> list[Hits]:
+        """Search or re-rank, and return the hits of each query."""
 
     @abstractmethod
     def _explain(self, query: Vectors, id: Ids) -> Explanation: ...

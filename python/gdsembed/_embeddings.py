@@ -20,6 +20,7 @@ from ._inputs import (
     is_array,
     is_instance,
     is_one_id,
+    one_length,
     paired,
     to_numpy,
 )
@@ -38,6 +39,8 @@ _ID_NAMES = (
     "passage_id",
 )
 ID_KEYS = (*_ID_NAMES, *(f"{name}s" for name in _ID_NAMES), "documents_ids")
+
+TAKEN_AS_THEY_ARE = np.dtype(np.float32), np.dtype(np.float16)
 
 
 class Entry(NamedTuple):
@@ -220,16 +223,13 @@ def flatten(given: Iterable[Entry], width: int, stored: bool = False) -> Vectors
     )
 
 
-def query(tokens: Embeddings, mask: Any, cls: Any, width: int) -> Vectors:
-    if mask is None and cls is None and getattr(tokens, "ndim", 0) == 2:
-        rows = to_numpy(tokens)
-        if rows.dtype in (
-            np.float32,
-            np.float16,
-        ):  # the usual query, in a third of the time
-            lengths = np.array([len(rows)], np.int32)
-            return Vectors(None, np.ascontiguousarray(rows), lengths)
-    given = list(entries(tokens, mask, cls, one=True))
-    if len(given) != 1:
+def queries(tokens: Embeddings, mask: Any, cls: Any, width: int, one: bool) -> Vectors:
+    """Join a batch of queries, or take one. A contiguous fp16 or fp32 matrix is not copied."""
+    if one and mask is None and cls is None and getattr(tokens, "ndim", 0) == 2:
+        rows = tokens if type(tokens) is np.ndarray else to_numpy(tokens)
+        if rows.dtype in TAKEN_AS_THEY_ARE:
+            return Vectors(None, np.ascontiguousarray(rows), one_length(len(rows)))
+    given = list(entries(tokens, mask, cls, one))
+    if one and len(given) != 1:
         raise InvalidError(f"got {len(given)} queries: use the call's batch form")
     return flatten(given, width)

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 import numpy as np
 
-from . import _abi, _inputs, _native, _results
-from ._base import BaseEngine, RerankOptions, Scoring, rerank_scoring
+from . import _abi, _embeddings, _inputs, _native, _request, _results
+from ._base import BaseEngine
 from ._cache import Cache
 from ._inputs import Array, Embeddings, IdList, Ids, Vectors
 from ._native import Handle, Path, Progress, call
 from ._prefetch import Prefetch
+from ._request import Options, Request, RerankOptions
 from ._results import Batch, Explanation, Hits
 from ._tensor import borrow
 
@@ -59,6 +60,10 @@ def open(
     return Engine(path, device, model=model, **options)
 
 
+def _scoring(options: Options) -> _abi.Scoring:
+    return _abi.Scoring(**{"cls_weight": 0.5} | options.by_name)
+
+
 class Engine(BaseEngine):
     """A store on this machine, from `gdsembed.open` or `gdsembed.create`."""
 
@@ -80,12 +85,8 @@ class Engine(BaseEngine):
         **options: Unpack[RerankOptions],
     ) -> Prefetch:
         """Start a `rerank` before its candidates are final, to hide the disk's time."""
-        rest: dict[str, Any] = dict(options)
-        given = self._queries(
-            True, query, rest.pop("mask", None), rest.pop("cls", None)
-        )
-        scoring = _abi.Scoring(*rerank_scoring(top_k, **rest))
-        vectors = _native.vectors(given)
+        request = _request.rerank(self._width, True, query, [], top_k=top_k, **options)
+        vectors, scoring = _native.vectors(request.queries), _scoring(request.options)
         handle = call("gds_prefetch", self._handle, vectors, scoring, result=Handle)
         return Prefetch(handle, self._handle, self._string_ids)
 
@@ -142,7 +143,8 @@ class Engine(BaseEngine):
         """
         given = None
         if queries is not None or cls is not None:
-            given = _native.vectors(self._queries(False, queries, mask, cls))
+            vectors = _embeddings.queries(queries, mask, cls, self._width, one=False)
+            given = _native.vectors(vectors)
         settings = _native.options(
             cls_weight=cls_weight, centroids=centroids, workers=workers
         )
@@ -165,34 +167,33 @@ class Engine(BaseEngine):
     def close(self) -> None:
         self._handle.close()
 
-    def _search(
-        self, queries: Vectors, scoring: Scoring, only: Ids | None, exclude: Ids | None
-    ) -> list[Hits]:
-        shortlist = scoring.shortlist or self._shortlist * max(scoring.top_k // 10, 1)
+    def _query(self, request: Request) -> list[Hits]:
+        queries, options, only, exclude, candidates, counts = request
+        scoring = _scoring(options)
+        if candidates is not None and counts is not None:
+            return call(
+                "gds_rerank",
+                self._handle,
+                _native.vectors(queries),
+                scoring,
+                _native.ids(candidates),
+                _native.buffer(counts),
+                result=self._hits,
+                brief=len(candidates.given) <= self._brief_documents,
+            )
+        shortlist = max(scoring.shortlist, 0) or self._shortlist * max(
+            scoring.top_k // 10, 1
+        )
         scans = scoring.exact or not self._shortlist
         return call(
             "gds_search",
             self._handle,
             _native.vectors(queries),
-            _abi.Scoring(*scoring),
+            scoring,
             only and _native.ids(only),
             exclude and _native.ids(exclude),
             result=self._hits,
             brief=not scans and shortlist * queries.size <= self._brief_documents,
-        )
-
-    def _rerank(
-        self, queries: Vectors, scoring: Scoring, ids: Ids, lengths: Array
-    ) -> list[Hits]:
-        return call(
-            "gds_rerank",
-            self._handle,
-            _native.vectors(queries),
-            _abi.Scoring(*scoring),
-            _native.ids(ids),
-            _native.buffer(lengths),
-            result=self._hits,
-            brief=len(ids.given) <= self._brief_documents,
         )
 
     def _explain(self, query: Vectors, id: Ids) -> Explanation:

@@ -8,6 +8,7 @@ from array import array as packed_numbers
 from collections.abc import Iterable, Iterator, KeysView, Sequence
 from collections.abc import Set as AbstractSet
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -97,6 +98,12 @@ def integers(value: Any, name: str, dtype: type[np.signedinteger[Any]]) -> Array
         if int(numbers.min()) < limits.min or int(numbers.max()) > limits.max:
             raise InvalidError(f"{name} must be within ±{limits.max}")
     return np.ascontiguousarray(numbers, dtype)
+
+
+@lru_cache(1024)
+def one_length(length: int) -> Array:
+    """Return a read-only int32 array of one number. Looking it up is faster than making it."""
+    return np.frombuffer(np.int32(length).tobytes(), np.int32)
 
 
 def in_order(values: Any, name: str) -> Any:

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from . import _results, _wire
-from ._base import BaseEngine, Scoring
+from ._base import BaseEngine
 from ._inputs import Array, Ids, Vectors
 from ._native import Path
+from ._request import Request
 from ._results import Batch, Explanation, Hits
 from ._tensor import Received
 from ._wire import Answer
@@ -92,9 +93,10 @@ class RemoteEngine(BaseEngine):
         return Answer(self._client.call(method, _wire.message(*fields)))
 
     def _rank(
-        self, method: str, queries: Vectors, scoring: Scoring, *rest: bytes | int | None
+        self, method: str, request: Request, *rest: bytes | int | None
     ) -> list[Hits]:
-        shared = scoring.top_k, scoring.cls_weight, scoring.shortlist
+        queries, given = request.queries, request.options.by_name
+        shared = given.get("top_k"), given.get("cls_weight"), given.get("shortlist")
         cluster = self._written.token, self._allow_partial
         answer = self._call(method, _wire.vectors(queries), *shared, *rest, *cluster)
         found, scores = answer.inner(1), answer.array(2, np.float32)
@@ -107,17 +109,13 @@ class RemoteEngine(BaseEngine):
         whole = Hits(ids, scores, scored, tuple(answer.array(5, np.int32).tolist()))
         return _results.split_hits(whole, answer.array(3, np.int32))
 
-    def _search(
-        self, queries: Vectors, scoring: Scoring, only: Ids | None, exclude: Ids | None
-    ) -> list[Hits]:
-        filters = _wire.ids(only), _wire.ids(exclude)
-        return self._rank("Search", queries, scoring, scoring.exact, *filters)
-
-    def _rerank(
-        self, queries: Vectors, scoring: Scoring, ids: Ids, lengths: Array
-    ) -> list[Hits]:
-        rest = scoring.depth, scoring.skip_missing, _wire.ids(ids), lengths.tobytes()
-        return self._rank("Rerank", queries, scoring, *rest)
+    def _query(self, request: Request) -> list[Hits]:
+        option, counts = request.options.by_name.get, request.candidate_counts
+        if counts is None:
+            filters = _wire.ids(request.only), _wire.ids(request.exclude)
+            return self._rank("Search", request, option("exact"), *filters)
+        rest = option("depth"), option("skip_missing"), _wire.ids(request.candidates)
+        return self._rank("Rerank", request, *rest, counts.tobytes())
 
     def _explain(self, query: Vectors, id: Ids) -> Explanation:
         fields = _wire.vectors(query), _wire.ids(id), self._written.token
