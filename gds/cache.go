@@ -6,6 +6,7 @@ import (
 
 	"github.com/gdsembed/gdsembed/gds/internal/cache"
 	"github.com/gdsembed/gdsembed/gds/internal/fetch"
+	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/invalid"
 )
 
@@ -35,7 +36,7 @@ func (s CacheStats) HitRate() float64 { return share(s.Hits, s.Hits+s.Misses) }
 // Cache returns the engine's cache. [Engine.Stats] describes it.
 func (e *Engine) Cache() *Cache { return &Cache{e} }
 
-// Resize replaces the cache with an empty one of so many bytes, or disables it with 0. Both exist
+// Resize replaces the cache with an empty cache of the given size, or disables it with 0. Both exist
 // for a moment; if there is no room for that, the old one stays.
 func (h *Cache) Resize(bytes int64) error {
 	if bytes < 0 {
@@ -77,13 +78,13 @@ func (h *Cache) Contains(ids []int64) (_ []bool, err error) {
 		return nil, err
 	}
 	defer r.end(&err)
-	if err := checkCount(ids); err != nil {
+	if err := base.CheckCount(len(ids)); err != nil {
 		return nil, err
 	}
 	return r.contains(ids)
 }
 
-func (r *request) contains(ids []int64) ([]bool, error) {
+func (r *call) contains(ids []int64) ([]bool, error) {
 	cached, slots := make([]bool, 0, len(ids)), make([]cache.Slot, min(len(ids), fetch.Window))
 	for part := range slices.Chunk(ids, fetch.Window) {
 		if err := context.Cause(r.Ctx); err != nil {
@@ -141,8 +142,8 @@ func (h *Cache) Lookup(ctx context.Context, ids []int64) (_ *Batch, err error) {
 
 // pinAll keeps the cached documents among ids from being evicted until the caller releases the slots.
 // With use, it counts as a use of them.
-func (r *request) pinAll(ids []int64, use bool) ([]cache.Slot, error) {
-	if err := checkCount(ids); err != nil {
+func (r *call) pinAll(ids []int64, use bool) ([]cache.Slot, error) {
+	if err := base.CheckCount(len(ids)); err != nil {
 		return nil, err
 	}
 	slots := make([]cache.Slot, len(ids))
@@ -151,7 +152,7 @@ func (r *request) pinAll(ids []int64, use bool) ([]cache.Slot, error) {
 }
 
 // requireCached fails unless every slot is pinned. An id that the store lacks is the worse fault.
-func (r *request) requireCached(ids []int64, slots []cache.Slot) error {
+func (r *call) requireCached(ids []int64, slots []cache.Slot) error {
 	miss := slices.IndexFunc(slots, func(slot cache.Slot) bool { return !slot.Pinned() })
 	if miss < 0 {
 		return nil
@@ -159,12 +160,12 @@ func (r *request) requireCached(ids []int64, slots []cache.Slot) error {
 	if _, err := r.lengths(ids); err != nil {
 		return err
 	}
-	return &fetch.Error{ID: ids[miss], Err: ErrNotCached}
+	return &DocumentError{ID: ids[miss], Err: ErrNotCached}
 }
 
 // ReadNoEvict is Read, except that misses are cached only in free space.
 func (h *Cache) ReadNoEvict(ctx context.Context, ids []int64) (*Batch, error) {
-	return h.engine.read(ctx, ids, false, fetch.Options{Admission: cache.IfRoom})
+	return h.engine.read(ctx, Keys{Numbers: ids}, false, fetch.Options{Admission: cache.IfRoom})
 }
 
 // PrefillOptions configures a prefill.

@@ -7,12 +7,12 @@ import (
 	"time"
 
 	"github.com/gdsembed/gdsembed/gds/internal/fetch"
-	"github.com/gdsembed/gdsembed/internal/invalid"
+	"github.com/gdsembed/gdsembed/gds/internal/search"
 )
 
-// request is one call that reads. It pins a snapshot of the store and a view of the cache, so
+// call is one call of the engine that reads. It pins a snapshot of the store and a view of the cache, so
 // everything that it chooses and fetches belongs to one commit.
-type request struct {
+type call struct {
 	fetch.Request
 	engine   *Engine
 	leave    func()
@@ -22,21 +22,21 @@ type request struct {
 	background bool
 }
 
-// begin starts a request. The caller defers end.
-func (e *Engine) begin(ctx context.Context) (*request, error) {
+// begin starts a call. The caller defers end.
+func (e *Engine) begin(ctx context.Context) (*call, error) {
 	ctx, leave, err := e.enter(ctx)
 	if err != nil {
 		return nil, err
 	}
-	r := &request{engine: e, leave: leave, begun: time.Now()}
+	r := &call{engine: e, leave: leave, begun: time.Now()}
 	r.Pipeline, r.Ctx, r.Cost.PlanningSince = &e.pipeline, ctx, r.begun
 	r.Snapshot = e.snapshots.Pin()
 	r.Cache = e.cache.View(r.Snapshot.Version)
 	return r, nil
 }
 
-// end unpins what the request holds, counts it, and names the document in its error.
-func (r *request) end(err *error) {
+// end unpins what the call holds, counts it, and names the document in its error.
+func (r *call) end(err *error) {
 	*err = r.nameDocument(*err)
 	r.engine.account(r, *err)
 	r.Cache.Close()
@@ -44,17 +44,17 @@ func (r *request) end(err *error) {
 	r.leave()
 }
 
-// nameDocument makes a DocumentError of a failure that concerns one document.
-func (r *request) nameDocument(err error) error {
-	failure, ok := errors.AsType[*fetch.Error](err)
-	if !ok {
-		return err
+// nameDocument adds the string id to a failure that concerns one document.
+func (r *call) nameDocument(err error) error {
+	if failure, ok := errors.AsType[*DocumentError](err); ok && r.Snapshot.Info.Named && failure.Name == "" {
+		failure.Name, _ = r.Snapshot.Store.Name(failure.ID) // without a name, the number has to do
 	}
-	named := &DocumentError{ID: failure.ID, File: failure.File, Err: failure.Err}
-	if r.Snapshot.Info.Named {
-		named.Name, _ = r.Snapshot.Store.Name(failure.ID) // without one, the id has to do
-	}
-	return named
+	return err
+}
+
+// searcher returns the search stages, on the call's snapshot.
+func (r *call) searcher() search.Searcher {
+	return search.Searcher{Request: &r.Request, GPU: r.engine.gpuSketch, Turns: r.engine.chooserTurns}
 }
 
 // enter admits a call, which Close then waits for until leave. The context that it returns also
@@ -83,16 +83,4 @@ func (e *Engine) whileOpen(f func() error) error {
 	}
 	defer leave()
 	return f()
-}
-
-// checkCount refuses lists that together pass MaxIDs.
-func checkCount[ID any](lists ...[]ID) error {
-	total := 0
-	for _, list := range lists {
-		total += len(list)
-	}
-	if total > MaxIDs {
-		return invalid.Errorf("%d ids in one call, and the limit is %d", total, MaxIDs)
-	}
-	return nil
 }

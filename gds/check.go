@@ -32,7 +32,7 @@ func (e *Engine) Check(ctx context.Context) error {
 }
 
 // readAny reads documents that lie ever further apart, until one is sound.
-func (r *request) readAny() (failure error) {
+func (r *call) readAny() (failure error) {
 	const spread, furthest = 16, 1 << 16
 	position, next := 0, 1
 	for id, err := range r.Snapshot.Store.IDs() {

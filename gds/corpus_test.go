@@ -209,7 +209,7 @@ func randomQuery(r *rand.Rand, shape index.Shape, tokens int) (q Query) {
 		}
 		return values
 	}
-	for range tokens {
+	for range min(tokens, tokens*shape.BOW) { // none for a store without tokens
 		q.BOW = append(q.BOW, floats(shape.BOW))
 	}
 	q.CLS = floats(shape.CLS)
@@ -306,4 +306,12 @@ func openDescriptors(tb testing.TB) int {
 	entries, err := os.ReadDir("/proc/self/fd")
 	dt.Check(tb, err)
 	return len(entries)
+}
+
+// sized returns the size of a test: short for "make test", and full for "make test-long".
+func sized[T any](short, full T) T {
+	if testing.Short() {
+		return short
+	}
+	return full
 }

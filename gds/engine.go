@@ -53,6 +53,7 @@ type Engine struct {
 	dir     string
 	options Options
 	shape   index.Shape
+	named   bool
 	seams   seams
 
 	dev        *device.Device
@@ -103,7 +104,7 @@ func open(dir string, options Options, seams seams) (_ *Engine, err error) {
 	if err := store.CheckModel(e.options.Model); err != nil {
 		return nil, errors.Join(err, store.Close())
 	}
-	e.shape = store.Info().Shape
+	e.shape, e.named = store.Info().Shape, store.Info().Named
 	e.life, e.endLife = context.WithCancelCause(context.Background())
 	if err = e.start(store); err != nil {
 		return nil, errors.Join(err, e.Close(), store.Close())

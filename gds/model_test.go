@@ -252,7 +252,10 @@ func runModel(t *testing.T, encoding index.Encoding, options Options, more func(
 
 func TestModel(t *testing.T) {
 	eachEncoding(t, func(t *testing.T, encoding index.Encoding, options Options) {
-		runModel(t, encoding, options, func(step int, _ *Engine) bool { return step < 120 })
+		if testing.Short() && options.IO != "uring" {
+			t.Skip("the short run takes one transport, with two encodings")
+		}
+		runModel(t, encoding, options, func(step int, _ *Engine) bool { return step < sized(60, 120) })
 	})
 }
 

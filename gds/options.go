@@ -8,14 +8,15 @@ import (
 
 	"github.com/gdsembed/gdsembed/device"
 	"github.com/gdsembed/gdsembed/gds/internal/workers"
+	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/directio"
 	"github.com/gdsembed/gdsembed/internal/invalid"
 )
 
 // Limits on one call.
 const (
-	MaxIDs         = 1 << 24 // ids, of all its queries together
-	MaxQueryTokens = 1024
+	MaxIDs         = base.MaxIDs // ids, of all its queries together
+	MaxQueryTokens = base.MaxQueryTokens
 )
 
 const (

@@ -6,7 +6,9 @@ import (
 
 	"github.com/gdsembed/gdsembed/gds/internal/fetch"
 	"github.com/gdsembed/gdsembed/gds/internal/ranking"
+	"github.com/gdsembed/gdsembed/gds/internal/search"
 	"github.com/gdsembed/gdsembed/index"
+	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/invalid"
 )
 
@@ -20,7 +22,7 @@ const prefetchPart = 1024
 // resources once its background work has ended, so an abandoned one leaks nothing.
 type Prefetch struct {
 	engine *Engine
-	job    *scoring
+	job    *search.Job
 	ctx    context.Context
 
 	stateMu sync.Mutex           // guards the rest
@@ -55,10 +57,21 @@ func (r PrefetchReport) HitRate() float64 { return share(r.Hits, r.Candidates) }
 // Prefetch starts re-ranking a query before its candidates are final. Ending ctx ends the
 // background work.
 func (e *Engine) Prefetch(ctx context.Context, query Query, options RerankOptions) (*Prefetch, error) {
+	request, err := e.newRequest([]Query{query}, options)
+	if err != nil {
+		return nil, err
+	}
+	return e.PrefetchRequest(ctx, request)
+}
+
+// PrefetchRequest is Prefetch for a request that has one query. Its Candidates are ignored.
+func (e *Engine) PrefetchRequest(ctx context.Context, request *Request) (*Prefetch, error) {
 	if e.life.Err() != nil {
 		return nil, ErrClosed
 	}
-	job, err := newScoring(ctx, e.shape, []Query{query}, options)
+	own := Request{Options: request.Options, Candidates: make([]Keys, 1)}
+	own.Queries.Append(request.Queries) // a copy, since the prefetch outlives this call
+	job, err := search.NewJob(ctx, e.shape, &own)
 	if err != nil {
 		return nil, err
 	}
@@ -125,7 +138,7 @@ func (p *Prefetch) score(ctx context.Context, ids []int64) (err error) {
 	}
 	r.background = true
 	defer r.end(&err)
-	candidates, err := ranking.New(r.Ctx, [][]int64{ids}, p.job.clsWeight)
+	candidates, err := ranking.New(r.Ctx, [][]int64{ids}, p.job.CLSWeight)
 	if err != nil {
 		return err
 	}
@@ -134,7 +147,7 @@ func (p *Prefetch) score(ctx context.Context, ids []int64) (err error) {
 	if err := r.Snapshot.Store.Locate(ids, locations); err != nil {
 		return err
 	}
-	err = r.score(candidates, p.job, fetch.Options{Background: true, SkipMissing: true})
+	err = r.searcher().Score(candidates, p.job, fetch.Options{Background: true, SkipMissing: true})
 	p.stateMu.Lock()
 	defer p.stateMu.Unlock()
 	for i, id := range ids {
@@ -163,7 +176,22 @@ func (p *Prefetch) Wait(ctx context.Context) error {
 
 // Finish returns exactly what Rerank would for the final candidates. It stops the background work,
 // and reads only the documents that have no score yet or that may have changed since they got one.
-func (p *Prefetch) Finish(ctx context.Context, ids []int64) (hits []Hit, report PrefetchReport, err error) {
+func (p *Prefetch) Finish(ctx context.Context, ids []int64) ([]Hit, PrefetchReport, error) {
+	result, report, err := p.finish(ctx, Keys{Numbers: ids})
+	hits, err := only(hitsOf(result, err))
+	return hits, report, err
+}
+
+// FinishKeys is Finish as [Engine.Query] would do it: the candidates and the hits are the user's keys.
+func (p *Prefetch) FinishKeys(ctx context.Context, candidates Keys) (*Result, PrefetchReport, error) {
+	result, report, err := p.finish(ctx, p.engine.ownKind(candidates))
+	if err == nil {
+		p.engine.keepOwnKind(result)
+	}
+	return result, report, err
+}
+
+func (p *Prefetch) finish(ctx context.Context, candidates Keys) (result *Result, report PrefetchReport, err error) {
 	if !p.stop() {
 		return nil, report, errPrefetchOver
 	}
@@ -172,10 +200,10 @@ func (p *Prefetch) Finish(ctx context.Context, ids []int64) (hits []Hit, report 
 		return nil, report, err
 	}
 	defer r.end(&err)
-	if err := checkCount(ids); err != nil {
+	if err := base.CheckCount(candidates.Len()); err != nil {
 		return nil, report, err
 	}
-	edits, lists := p.engine.cache.Edits(), [][]int64{ids}
+	edits := p.engine.cache.Edits()
 	stillValid := func(id int64, at index.Location) (float32, bool) {
 		early := p.early[id]
 		valid := early.edits == edits && early.file == r.Snapshot.Files[at.Segment].Serial
@@ -185,11 +213,11 @@ func (p *Prefetch) Finish(ctx context.Context, ids []int64) (hits []Hit, report 
 		}
 		return early.value, valid
 	}
-	hits, err = only(rerank(r, p.job, lists, stillValid, hitsOf(lists)))
+	result, err = r.searcher().Rerank(p.job, []Keys{candidates}, stillValid)
 	if err == nil {
 		r.prefetch = report
 	}
-	return hits, report, err
+	return result, report, err
 }
 
 // Cancel stops the background work. After Finish or Cancel it does nothing, so it can be deferred.

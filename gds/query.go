@@ -1,129 +1,117 @@
 package gds
 
 import (
-	"context"
 	"fmt"
 	"slices"
 
-	"github.com/gdsembed/gdsembed/index"
+	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/invalid"
-	"github.com/gdsembed/gdsembed/internal/score"
+	"github.com/gdsembed/gdsembed/internal/view"
 	"github.com/x448/float16"
 )
 
-const defaultCLSWeight = 0.5
-
-// Query is a query's embedding. A part that the store lacks is ignored.
+// Query is a query's embedding. It has the parts that the store has.
 type Query struct {
 	CLS []float32
 	// BOW has a row for each token, up to MaxQueryTokens. It is rounded to fp16, like the documents.
 	BOW [][]float32
 }
 
-// RerankOptions configures scoring. A document's score is
-//
-//	w · (query CLS · document CLS) + (1 − w) · Σᵢ maxⱼ (query tokenᵢ · document tokenⱼ)
-//
-// accumulated in fp32. The sum is 0 if either side has no tokens. Where the store has only one of
-// the two parts, that part is the score.
-type RerankOptions struct {
-	// TopK is the most hits to return. 0 returns all.
-	TopK int
-	// CLSWeight is w, from 0 to 1: 0.5 if nil. At 0, a query needs no CLS vector.
-	CLSWeight *float32
-	// Depth scores only the first so many distinct candidates. The rest are not read, and follow
-	// in their given order. 0 scores all.
-	Depth int
-	// SkipMissing leaves out ids that the store lacks, instead of failing.
-	SkipMissing bool
-	// Shortlist reads and scores only so many candidates, and at least TopK: those that the store's
-	// sketch ranks best. It needs a TopK. AutoShortlist takes the default of a search, and 0 reads all.
-	Shortlist int
+// Hit is a ranked document.
+type Hit struct {
+	ID    int64   `json:"id"`
+	Score float32 `json:"score"`
+	// Scored is false beyond RerankOptions.Depth. Score is then just 1 less than the hit above,
+	// so that sorting by score keeps the order.
+	Scored bool `json:"scored"`
 }
 
-// AutoShortlist is the RerankOptions.Shortlist that was measured when the sketch was built.
-const AutoShortlist = -1
-
-// scoring is checked queries and options.
-type scoring struct {
-	RerankOptions
-	queries   []score.Query
-	clsWeight float32
+// NamedHit is a ranked document with its string id, or with the name that it was asked for by.
+type NamedHit struct {
+	Name string `json:"doc"`
+	Hit
 }
 
-// newBatchScoring also checks the queries' lists of candidates.
-func newBatchScoring[ID any](ctx context.Context, shape index.Shape, queries []Query, lists [][]ID, options RerankOptions) (*scoring, error) {
-	if len(queries) != len(lists) {
-		return nil, invalid.Errorf("%d queries with %d lists of candidates", len(queries), len(lists))
+// newRequest returns a search request. A re-rank adds its candidates.
+func (e *Engine) newRequest(queries []Query, options base.Options) (*Request, error) {
+	request, rows := &Request{Options: options}, 0
+	v := &request.Queries
+	v.BOW = Matrix{Width: max(e.shape.BOW, 1), Half: true}
+	for _, query := range queries {
+		if len(query.BOW) > MaxQueryTokens {
+			return nil, invalid.Errorf("a query has %d tokens, and the limit is %d", len(query.BOW), MaxQueryTokens)
+		}
+		if len(query.BOW) > 0 && rows == 0 {
+			v.BOW.Width = max(len(query.BOW[0]), 1)
+		}
+		v.CLS.Width, v.Lengths = max(v.CLS.Width, len(query.CLS)), append(v.Lengths, int32(len(query.BOW)))
+		rows += len(query.BOW)
 	}
-	if err := checkCount(lists...); err != nil {
+	cls, tokens := make([]float32, len(queries)*v.CLS.Width), make([]float16.Float16, 0, rows*min(v.BOW.Width, e.shape.BOW))
+	for i, query := range queries {
+		if copy(cls[i*v.CLS.Width:], query.CLS) != v.CLS.Width && (query.CLS != nil || options.Weight(e.shape) > 0) {
+			return nil, invalid.Errorf("the cls of query %d has width %d, and another query's has %d", i, len(query.CLS), v.CLS.Width)
+		}
+		for j, token := range query.BOW {
+			if len(token) != v.BOW.Width {
+				return nil, invalid.Errorf("token %d of %s has width %d, and the first token has %d", j, request.QueryLabel(i), len(token), v.BOW.Width)
+			}
+			var err error
+			if tokens, err = base.Halves(tokens, token); err != nil {
+				return nil, fmt.Errorf("token %d of %s: %w", j, request.QueryLabel(i), err)
+			}
+		}
+	}
+	v.CLS.Values, v.BOW.Values = view.Bytes(cls), view.Bytes(tokens)
+	return request, nil
+}
+
+// QueriesOf returns each item of some vectors as a Query, which may share their memory.
+func QueriesOf(vectors Vectors) (queries []Query, err error) {
+	if err := vectors.Check(); err != nil {
 		return nil, err
 	}
-	return newScoring(ctx, shape, queries, options)
+	for _, item := range vectors.Items() {
+		query := Query{BOW: slices.Collect(slices.Chunk(item.BOW.Singles(), max(item.BOW.Width, 1)))}
+		if item.CLS.Width > 0 {
+			query.CLS = item.CLS.Singles()
+		}
+		queries = append(queries, query)
+	}
+	return queries, nil
 }
 
-func newScoring(ctx context.Context, shape index.Shape, queries []Query, options RerankOptions) (*scoring, error) {
-	s := &scoring{RerankOptions: options, queries: make([]score.Query, len(queries)), clsWeight: defaultCLSWeight}
-	if options.CLSWeight != nil {
-		s.clsWeight = *options.CLSWeight
-	}
-	switch {
-	case options.TopK < 0 || options.Depth < 0:
-		return nil, invalid.Errorf("TopK is %d and Depth is %d, and neither can be negative", options.TopK, options.Depth)
-	case options.Shortlist < AutoShortlist || options.Shortlist != 0 && options.TopK == 0:
-		return nil, invalid.Errorf("Shortlist is %d and TopK is %d: a shortlist is a positive number or AutoShortlist, and needs a TopK", options.Shortlist, options.TopK)
-	case !(s.clsWeight >= 0 && s.clsWeight <= 1):
-		return nil, invalid.Errorf("the CLS weight is %v, outside 0 to 1", s.clsWeight)
-	case shape.CLS == 0:
-		s.clsWeight = 0
-	case shape.BOW == 0:
-		s.clsWeight = 1
-	}
-	for i, query := range queries {
-		if len(query.CLS) > 0 && len(query.BOW) == 0 && shape.CLS == 0 {
-			return nil, invalid.Errorf("a query has a CLS vector and no token vectors, and the store has only token vectors")
-		}
-		if query.CLS == nil && s.clsWeight == 0 {
-			query.CLS = make([]float32, shape.CLS)
-		}
-		var err error
-		s.queries[i], err = convertQuery(query, shape)
-		switch {
-		case err != nil && len(queries) > 1:
-			return nil, fmt.Errorf("query %d: %w", i, err)
-		case err != nil:
-			return nil, fmt.Errorf("query: %w", err)
-		case i > 0 && ctx.Err() != nil:
-			return nil, context.Cause(ctx)
-		}
-	}
-	return s, nil
+func hitsOf(result *Result, err error) ([][]Hit, error) {
+	return byQuery(result, err, func(i int) Hit { return hitAt(result, i) })
 }
 
-func convertQuery(query Query, shape index.Shape) (q score.Query, err error) {
-	if shape.CLS > 0 {
-		if len(query.CLS) != shape.CLS {
-			return q, invalid.Errorf("its CLS vector has width %d, and the store's have %d", len(query.CLS), shape.CLS)
-		}
-		if _, err := index.Halves(nil, query.CLS); err != nil {
-			return q, fmt.Errorf("CLS vector: %w", err)
-		}
-		q.CLS = slices.Clone(query.CLS)
+func namedHitsOf(result *Result, err error) ([][]NamedHit, error) {
+	return byQuery(result, err, func(i int) NamedHit { return NamedHit{result.Keys.Names[i], hitAt(result, i)} })
+}
+
+func hitAt(result *Result, i int) Hit {
+	return Hit{result.Keys.Numbers[i], result.Scores[i], result.Scored[i]}
+}
+
+// byQuery returns a list of hits for each query of a result.
+func byQuery[H any](result *Result, err error, hit func(i int) H) ([][]H, error) {
+	if err != nil {
+		return nil, err
 	}
-	if shape.BOW == 0 {
-		return q, nil
+	all, lists := make([]H, len(result.Scores)), make([][]H, len(result.Counts))
+	for i := range all {
+		all[i] = hit(i)
 	}
-	if len(query.BOW) > MaxQueryTokens {
-		return q, invalid.Errorf("it has %d tokens, and the limit is %d", len(query.BOW), MaxQueryTokens)
+	for query, count := range result.Counts {
+		lists[query], all = all[:count:count], all[count:]
 	}
-	q.Tokens = make([]float16.Float16, 0, len(query.BOW)*shape.BOW)
-	for i, token := range query.BOW {
-		if len(token) != shape.BOW {
-			return q, invalid.Errorf("token %d has width %d, and the store's have %d", i, len(token), shape.BOW)
-		}
-		if q.Tokens, err = index.Halves(q.Tokens, token); err != nil {
-			return q, fmt.Errorf("token %d: %w", i, err)
-		}
+	return lists, nil
+}
+
+// only returns the hits of a batch that has one query.
+func only[H any](hits [][]H, err error) ([]H, error) {
+	if err != nil {
+		return nil, err
 	}
-	return q, nil
+	return hits[0], nil
 }

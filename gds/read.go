@@ -9,6 +9,7 @@ import (
 	"github.com/gdsembed/gdsembed/device"
 	"github.com/gdsembed/gdsembed/gds/internal/fetch"
 	"github.com/gdsembed/gdsembed/index"
+	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/half"
 	"github.com/gdsembed/gdsembed/internal/invalid"
 )
@@ -19,7 +20,7 @@ type Matrices struct {
 	CLS device.Buffer
 	// BOW is [Σ Lengths, BOW width] when packed, and [documents, PadTo, BOW width] when padded.
 	BOW device.Buffer
-	// PadTo is 0 for packed. Otherwise each document has so many rows, zero beyond its tokens.
+	// PadTo is 0 for packed. Otherwise each document has PadTo rows, zero beyond its tokens.
 	PadTo int
 	// Lengths are the documents' token counts.
 	Lengths []int32
@@ -43,12 +44,23 @@ func (b *Batch) Release() error {
 // Read returns documents with their tokens packed, in the order of ids and with any duplicates.
 // An unknown id is a [DocumentError].
 func (e *Engine) Read(ctx context.Context, ids []int64) (*Batch, error) {
-	return e.read(ctx, ids, false, fetch.Options{})
+	return e.read(ctx, Keys{Numbers: ids}, false, fetch.Options{})
 }
 
 // ReadPadded is Read with every document padded to the longest.
 func (e *Engine) ReadPadded(ctx context.Context, ids []int64) (*Batch, error) {
-	return e.read(ctx, ids, true, fetch.Options{})
+	return e.read(ctx, Keys{Numbers: ids}, true, fetch.Options{})
+}
+
+// ReadNames is Read by string id. The names are resolved in the commit that is read. In a store of
+// numeric ids, a name is the id in decimal.
+func (e *Engine) ReadNames(ctx context.Context, names []string) (*Batch, error) {
+	return e.read(ctx, Keys{Names: names}, false, fetch.Options{})
+}
+
+// ReadKeys is Read, or ReadPadded, by the user's keys.
+func (e *Engine) ReadKeys(ctx context.Context, keys Keys, padded bool) (*Batch, error) {
+	return e.read(ctx, e.ownKind(keys), padded, fetch.Options{})
 }
 
 // ReadInto is Read into the caller's memory, which no other work may be using. The caller sets
@@ -64,7 +76,7 @@ func (e *Engine) ReadInto(ctx context.Context, ids []int64, into *Matrices) (err
 		return err
 	}
 	defer r.end(&err)
-	if err := cmp.Or(checkCount(ids), r.checkMatrices(into)); err != nil {
+	if err := cmp.Or(base.CheckCount(len(ids)), r.checkMatrices(into)); err != nil {
 		return err
 	}
 	documents := r.Select(ids, fetch.Options{})
@@ -76,7 +88,7 @@ func (e *Engine) ReadInto(ctx context.Context, ids []int64, into *Matrices) (err
 	into.Lengths = lengths
 	for doc, tokens := range lengths {
 		if into.PadTo > 0 && int(tokens) > into.PadTo {
-			return &fetch.Error{ID: ids[doc], Err: invalid.Errorf("it has %d tokens, and PadTo is %d", tokens, into.PadTo)}
+			return &DocumentError{ID: ids[doc], Err: invalid.Errorf("it has %d tokens, and PadTo is %d", tokens, into.PadTo)}
 		}
 	}
 	sink, err := into.asSink(e.shape)
@@ -87,7 +99,7 @@ func (e *Engine) ReadInto(ctx context.Context, ids []int64, into *Matrices) (err
 }
 
 // checkMatrices refuses buffers that have been released, or that the engine's device cannot use.
-func (r *request) checkMatrices(m *Matrices) error {
+func (r *call) checkMatrices(m *Matrices) error {
 	if err := errors.Join(r.Device.Check(m.CLS), r.Device.Check(m.BOW)); err != nil {
 		return invalid.Errorf("the matrices: %w", err)
 	}
@@ -130,7 +142,7 @@ func (e *Engine) Contains(ids []int64) (_ []bool, err error) {
 		return nil, err
 	}
 	defer r.end(&err)
-	if err := checkCount(ids); err != nil {
+	if err := base.CheckCount(len(ids)); err != nil {
 		return nil, err
 	}
 	present := make([]bool, len(ids))
@@ -140,25 +152,29 @@ func (e *Engine) Contains(ids []int64) (_ []bool, err error) {
 	})
 }
 
-func (r *request) lengths(ids []int64) ([]int32, error) {
-	if err := checkCount(ids); err != nil {
+func (r *call) lengths(ids []int64) ([]int32, error) {
+	if err := base.CheckCount(len(ids)); err != nil {
 		return nil, err
 	}
 	return r.AppendLengths(make([]int32, 0, len(ids)), ids)
 }
 
-func (e *Engine) read(ctx context.Context, ids []int64, padded bool, options fetch.Options) (_ *Batch, err error) {
+func (e *Engine) read(ctx context.Context, keys Keys, padded bool, options fetch.Options) (_ *Batch, err error) {
 	r, err := e.begin(ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer r.end(&err)
+	ids, err := r.Snapshot.KnownNumbers(r.Ctx, keys)
+	if err != nil {
+		return nil, err
+	}
 	return r.read(ids, padded, options)
 }
 
 // read sizes a batch for the documents, and fetches them into it.
-func (r *request) read(ids []int64, padded bool, options fetch.Options) (_ *Batch, err error) {
-	if err := checkCount(ids); err != nil {
+func (r *call) read(ids []int64, padded bool, options fetch.Options) (_ *Batch, err error) {
+	if err := base.CheckCount(len(ids)); err != nil {
 		return nil, err
 	}
 	documents := r.Select(ids, options)

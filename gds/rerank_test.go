@@ -25,6 +25,12 @@ func TestRerankAgreesWithFloat64(t *testing.T) {
 				for _, tokens := range []int{0, 1, 31, 33} {
 					q, ids := randomQuery(r, shape, tokens), append(randomIDs(r, 40, 200), 50)
 					hits, err := e.Rerank(t.Context(), q, ids, RerankOptions{CLSWeight: new(float32(0.25))})
+					if tokens == 0 && shape.CLS == 0 {
+						if !errors.Is(err, ErrInvalid) {
+							t.Errorf("a query with nothing to score: %v", err)
+						}
+						continue
+					}
 					dt.Check(t, errors.Join(err, c.compareHits(hits, q, ids, 0.25)))
 				}
 			})
@@ -186,7 +192,7 @@ func TestExplainGivesEachQueryTokensBestMatch(t *testing.T) {
 	query := Query{BOW: [][]float32{{0, 1}, {3, 0}, {-1, -4}}}
 	eachDevice(t, func(t *testing.T, options Options) {
 		e := c.open(t, options)
-		for id, want := range [][]Match{{{1, 2}, {0, 3}, {0, -1}}, {{-1, 0}, {-1, 0}, {-1, 0}}} {
+		for id, want := range [][]Match{{{Token: 1, Similarity: 2}, {Token: 0, Similarity: 3}, {Token: 0, Similarity: -1}}, {{Token: -1, Similarity: 0}, {Token: -1, Similarity: 0}, {Token: -1, Similarity: 0}}} {
 			if got, err := e.Explain(t.Context(), query, int64(id)); err != nil || !slices.Equal(got, want) {
 				t.Errorf("document %d: %v, %v; want %v", id, got, err, want)
 			}

@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
+	"github.com/gdsembed/gdsembed/gds/internal/search"
 	"github.com/gdsembed/gdsembed/index"
 	dt "github.com/gdsembed/gdsembed/internal/devicetest"
 	"github.com/gdsembed/gdsembed/internal/synth"
@@ -137,7 +138,7 @@ func TestSearchFindsTheExactTopFromFewReads(t *testing.T) {
 				queries := unseen(s.shape, 1, 30)
 				wantRecall(t, e, queries, SearchOptions{}, 512)
 				wantRecall(t, e, queries, SearchOptions{CLSWeight: new(float32(1))}, 512)
-				if info := e.Info().Store; info.Sketch.Recall < wantedRecall || info.Sketch.Bytes > 8*info.Tokens+32*info.Documents {
+				if info := e.Info().Store; info.Sketch.Recall < search.WantedRecall || info.Sketch.Bytes > 8*info.Tokens+32*info.Documents {
 					t.Errorf("%+v", info)
 				}
 				lists, err := e.SearchBatch(t.Context(), queries, SearchOptions{})
@@ -391,7 +392,7 @@ func TestMeasuredRecallSurvivesCompaction(t *testing.T) {
 		t.Fatalf("the test needs three segments too small for lists: %+v", measured)
 	}
 	dt.Check(t, e.Compact(t.Context(), index.CompactOptions{}))
-	if recall, _ := recallOf(t, e, queries, SearchOptions{}); recall < wantedRecall {
+	if recall, _ := recallOf(t, e, queries, SearchOptions{}); recall < search.WantedRecall {
 		t.Errorf("recall %.3f after compaction, with %+v", recall, measured.Sketch)
 	}
 }
@@ -420,7 +421,7 @@ func TestASketchThatSuitsBadlySaysSo(t *testing.T) {
 	e := newCorpus(t, index.Shape{BOW: 64}, 8000, 4).open(t, Options{})
 	var warning error
 	dt.Check(t, e.BuildSketch(t.Context(), SketchOptions{Centroids: 8, Warn: func(err error) { warning = err }}))
-	if info := e.Info().Store.Sketch; !errors.Is(warning, index.ErrPoorRecall) || info.Recall >= wantedRecall || info.Centroids > 8 {
+	if info := e.Info().Store.Sketch; !errors.Is(warning, index.ErrPoorRecall) || info.Recall >= search.WantedRecall || info.Centroids > 8 {
 		t.Errorf("%+v, with the warning %v", info, warning)
 	}
 }

@@ -9,8 +9,10 @@ import (
 	"time"
 
 	"github.com/gdsembed/gdsembed/gds/internal/gpusketch"
+	"github.com/gdsembed/gdsembed/gds/internal/search"
 	"github.com/gdsembed/gdsembed/gds/internal/workers"
 	"github.com/gdsembed/gdsembed/index"
+	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/invalid"
 	"github.com/gdsembed/gdsembed/internal/store"
 )
@@ -51,7 +53,11 @@ func (e *Engine) BuildSketch(ctx context.Context, options SketchOptions) error {
 	if len(options.Queries) > MaxSketchQueries || options.Workers < 0 {
 		return invalid.Errorf("%d queries and %d workers: give up to %d queries, and no negative number", len(options.Queries), options.Workers, MaxSketchQueries)
 	}
-	job, err := newScoring(ctx, e.shape, options.Queries, RerankOptions{CLSWeight: options.CLSWeight})
+	request, err := e.newRequest(options.Queries, SearchOptions{CLSWeight: options.CLSWeight})
+	if err != nil {
+		return err
+	}
+	job, err := search.NewJob(ctx, e.shape, request)
 	if err != nil {
 		return err
 	}
@@ -60,7 +66,7 @@ func (e *Engine) BuildSketch(ctx context.Context, options SketchOptions) error {
 	})
 }
 
-func (e *Engine) buildSketch(ctx context.Context, job *scoring, options SketchOptions) (err error) {
+func (e *Engine) buildSketch(ctx context.Context, job *search.Job, options SketchOptions) (err error) {
 	r, err := e.begin(ctx)
 	if err != nil {
 		return err
@@ -79,7 +85,7 @@ func (e *Engine) buildSketch(ctx context.Context, job *scoring, options SketchOp
 	build := store.BuildOptions{
 		Centroids: options.Centroids, Workers: options.Workers, Wait: cmp.Or(options.Wait, e.options.WriteWait), Training: stage(0, 20), Assigning: stage(20, 40),
 		Measure: func(trial *store.Store, heldOut []int64) (_ store.Measurement, err error) {
-			found, err = r.measure(trial, job, heldOut, stage(40, 100))
+			found, err = r.searcher().Measure(trial, job, heldOut, len(e.workspaces), stage(40, 100))
 			return found, err
 		},
 	}
@@ -90,9 +96,9 @@ func (e *Engine) buildSketch(ctx context.Context, job *scoring, options SketchOp
 		return err
 	}
 	stage(0, 100)(1, 1)
-	if found.Recall < wantedRecall {
+	if found.Recall < search.WantedRecall {
 		e.warner(options.Warn)(fmt.Errorf("%w: the sketch suits these vectors badly: a shortlist of %d holds only %.1f%% of the exact top %d; use a longer one, more centroids or an exact search",
-			index.ErrPoorRecall, found.Shortlist, 100*found.Recall, measuredTop))
+			index.ErrPoorRecall, found.Shortlist, 100*found.Recall, base.DefaultTopK))
 	}
 	return nil
 }

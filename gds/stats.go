@@ -64,7 +64,7 @@ type meter struct {
 	stages   [5]histogram // the whole, and then its stages
 }
 
-func (e *Engine) account(r *request, err error) {
+func (e *Engine) account(r *call, err error) {
 	failed := err != nil && !errors.Is(err, context.Canceled) && !errors.Is(err, context.DeadlineExceeded)
 	if failed {
 		e.options.Logger.Warn("request failed", "cause", err)

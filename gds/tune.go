@@ -70,7 +70,7 @@ func (h *Cache) Sync() error { return h.engine.whileOpen(h.engine.cache.Sync) }
 
 // tuning is a request to change distinct stored documents, with pins on those that are cached.
 type tuning struct {
-	*request
+	*call
 	ids    []int64
 	tokens []int32
 	slots  []cache.Slot
@@ -85,14 +85,14 @@ func (h *Cache) tune(ids []int64, change func(*tuning) error) (err error) {
 	if r.Snapshot.Info.Encoding != index.EncodingFP16 {
 		return invalid.Errorf("the cache holds %s records, and only fp16 ones can be tuned or given", r.Snapshot.Info.Encoding)
 	}
-	t := &tuning{request: r, ids: ids}
+	t := &tuning{call: r, ids: ids}
 	if t.tokens, err = r.lengths(ids); err != nil {
 		return err
 	}
 	sorted := slices.Sorted(slices.Values(ids))
 	for i := 1; i < len(sorted); i++ {
 		if sorted[i] == sorted[i-1] {
-			return &fetch.Error{ID: sorted[i], Err: invalid.Errorf("it is given twice")}
+			return &DocumentError{ID: sorted[i], Err: invalid.Errorf("it is given twice")}
 		}
 	}
 	if t.slots, err = r.pinAll(ids, false); err != nil {
@@ -114,7 +114,7 @@ func (h *Cache) setValues(docs []index.Document, claim func(*tuning) error) erro
 	return h.tune(ids, func(t *tuning) error {
 		for i, doc := range docs {
 			if len(doc.BOW) != int(t.tokens[i])*shape.BOW {
-				return &fetch.Error{ID: doc.ID, Err: invalid.Errorf("the store has %d tokens for it, and only Put can change that", t.tokens[i])}
+				return &DocumentError{ID: doc.ID, Err: invalid.Errorf("the store has %d tokens for it, and only Put can change that", t.tokens[i])}
 			}
 		}
 		if err := claim(t); err != nil {

@@ -24,6 +24,7 @@ import (
 	"github.com/gdsembed/gdsembed/gds/internal/snapshot"
 	"github.com/gdsembed/gdsembed/gds/internal/workers"
 	"github.com/gdsembed/gdsembed/index"
+	"github.com/gdsembed/gdsembed/internal/base"
 )
 
 // Window is the most documents that are planned at once.
@@ -69,16 +70,6 @@ type Options struct {
 	// SkipMissing leaves out ids that the store lacks, instead of failing.
 	SkipMissing bool
 }
-
-// Error is a failure that concerns one document.
-type Error struct {
-	ID   int64
-	File string // its data file, if that is at fault
-	Err  error
-}
-
-func (e *Error) Error() string { return e.Err.Error() }
-func (e *Error) Unwrap() error { return e.Err }
 
 // Selection is a list of documents to fetch. A sink knows them by their positions in it.
 type Selection struct {
@@ -140,7 +131,7 @@ func (s *Selection) Lengths(into []int32) ([]int32, error) {
 func (r *Request) AppendLengths(lengths []int32, ids []int64) ([]int32, error) {
 	err := r.Locate(ids, func(doc int, at index.Location) error {
 		if at.Segment < 0 {
-			return &Error{ID: ids[doc], Err: index.ErrNotFound}
+			return &base.DocumentError{ID: ids[doc], Err: index.ErrNotFound}
 		}
 		lengths = append(lengths, at.Tokens)
 		return nil
@@ -205,7 +196,7 @@ func (s *Selection) plan(first int) error {
 	}
 	for doc, at := range s.locations {
 		if at.Segment < 0 {
-			return &Error{ID: ids[doc], Err: index.ErrNotFound}
+			return &base.DocumentError{ID: ids[doc], Err: index.ErrNotFound}
 		}
 	}
 	return nil
@@ -303,7 +294,7 @@ func (s *Selection) readError(doc int32, cause error) error {
 	if errors.Is(cause, io.ErrUnexpectedEOF) {
 		cause = fmt.Errorf("%w: %w", index.ErrCorrupt, cause)
 	}
-	return &Error{ID: s.ids[s.first+int(doc)], File: s.Snapshot.Files[s.locations[doc].Segment].Path, Err: cause}
+	return &base.DocumentError{ID: s.ids[s.first+int(doc)], File: s.Snapshot.Files[s.locations[doc].Segment].Path, Err: cause}
 }
 
 // resize returns n elements with undefined values, in s's memory if they fit.

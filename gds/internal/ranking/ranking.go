@@ -4,17 +4,15 @@ package ranking
 import (
 	"context"
 	"errors"
-	"math"
 	"runtime"
 	"slices"
 	"sync"
 
 	"github.com/gdsembed/gdsembed/gds/internal/radix"
 	"github.com/gdsembed/gdsembed/gds/internal/scratch"
+	"github.com/gdsembed/gdsembed/internal/base"
+	"github.com/gdsembed/gdsembed/internal/collector"
 )
-
-// Filler is the id that FAISS returns where it has too few results.
-const Filler = -1
 
 // step is how many candidates are handled between looks at the context.
 const step = 1 << 14
@@ -46,6 +44,7 @@ type Ranking struct {
 	grouped    []int32 // the wanted candidates, grouped by document
 	ends       []int32 // for each document, where its group ends
 	sorter     radix.Sorter
+	best       collector.Best
 	space      scratch.Space
 }
 
@@ -106,7 +105,7 @@ func (k *Ranking) collect() error {
 			if err := k.pause(len(k.candidates)); err != nil {
 				return err
 			}
-			if id != Filler {
+			if id != base.Filler {
 				k.sorter.Add(uint64(id), len(k.candidates))
 			}
 			k.candidates = append(k.candidates, candidate{query: int32(query)})
@@ -252,61 +251,4 @@ func (k *Ranking) Narrow() error {
 	}
 	k.documents, k.grouped, k.ends = k.documents[:documents], k.grouped[:grouped], k.ends[:documents]
 	return nil
-}
-
-// Hits returns the best top hits of each list, or all for 0. newHit makes one from a candidate's
-// list and position there. A hit beyond the depth has a score just 1 less than the hit above.
-func Hits[Hit any](k *Ranking, top int, newHit func(query, position int, score float32, isScored bool) Hit) ([][]Hit, error) {
-	all, first := make([][]Hit, len(k.lists)), 0
-	for query, list := range k.lists {
-		order, err := k.order(first, len(list))
-		if err != nil {
-			return nil, err
-		}
-		if top > 0 {
-			order = order[:min(top, len(order))]
-		}
-		all[query] = make([]Hit, len(order))
-		var score float32
-		for i, item := range order {
-			if err := k.pause(i); err != nil {
-				return nil, err
-			}
-			c := k.candidates[first+int(item.Index)]
-			if c.state == scored {
-				score = c.score
-			} else {
-				score = min(score-1, math.Nextafter32(score, -math.MaxFloat32))
-			}
-			all[query][i] = newHit(query, int(item.Index), score, c.state == scored)
-		}
-		first += len(list)
-	}
-	return all, nil
-}
-
-// order sorts a list's scored candidates best first, with those beyond the depth after them.
-func (k *Ranking) order(first, count int) ([]radix.Item, error) {
-	k.sorter.Reset(count)
-	for i, c := range k.candidates[first:][:count] {
-		if err := k.pause(first + i); err != nil {
-			return nil, err
-		}
-		switch c.state {
-		case scored:
-			k.sorter.Add(descending(c.score), i)
-		case beyond:
-			k.sorter.Add(math.MaxUint32, i)
-		}
-	}
-	return k.sorter.SortLong(k.ctx)
-}
-
-// descending maps scores to keys that sort the highest first, and -0 with 0.
-func descending(score float32) uint64 {
-	bits := math.Float32bits(score)
-	if score < 0 {
-		return uint64(bits)
-	}
-	return uint64(^bits & math.MaxInt32)
 }

@@ -1,4 +1,4 @@
-package gds
+package search
 
 import (
 	"slices"
@@ -7,6 +7,8 @@ import (
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 	"github.com/gdsembed/gdsembed/gds/internal/shortlist"
 	"github.com/gdsembed/gdsembed/index"
+	"github.com/gdsembed/gdsembed/internal/base"
+	"github.com/gdsembed/gdsembed/internal/collector"
 	"github.com/gdsembed/gdsembed/internal/half"
 	"github.com/gdsembed/gdsembed/internal/score"
 	"github.com/gdsembed/gdsembed/internal/store"
@@ -15,8 +17,9 @@ import (
 )
 
 const (
-	wantedRecall = 0.99
-	// aimedRecall is what a shortlist must reach on the sample, so that other queries get wantedRecall.
+	// WantedRecall is the recall below which a sketch is poor.
+	WantedRecall = 0.99
+	// aimedRecall is what a shortlist must reach on the sample, so that other queries get WantedRecall.
 	aimedRecall = 0.995
 	// tiedHits is how many exact hits are kept, since any that ties with the last of the top will do.
 	tiedHits = 100
@@ -38,10 +41,10 @@ type trial struct {
 	itself int64
 }
 
-// measure compares shortlists from a store's new sketch with an exact scan of the request's snapshot.
-func (r *request) measure(store *index.Store, job *scoring, heldOut []int64, progress func(done, total int64)) (m store.Measurement, err error) {
+// Measure compares shortlists from a store's new sketch with an exact scan of the request's snapshot.
+func (r Searcher) Measure(store *index.Store, job *Job, heldOut []int64, workers int, progress func(done, total int64)) (m store.Measurement, err error) {
 	var trials []trial
-	for _, query := range job.queries {
+	for _, query := range job.Queries {
 		trials = append(trials, trial{query, -1})
 	}
 	if m.GivenQueries = len(trials) > 0; !m.GivenQueries {
@@ -55,8 +58,8 @@ func (r *request) measure(store *index.Store, job *scoring, heldOut []int64, pro
 		m.Shortlist, m.CLSShortlist, m.Recall = all, all, 1
 		return m, nil
 	}
-	weights := []float32{job.clsWeight}
-	if r.engine.shape.CLS > 0 && job.clsWeight < 1 {
+	weights := []float32{job.CLSWeight}
+	if r.Snapshot.Info.Shape.CLS > 0 && job.CLSWeight < 1 {
 		weights = append(weights, 1)
 	}
 	queries := make([]score.Query, len(trials))
@@ -75,10 +78,10 @@ func (r *request) measure(store *index.Store, job *scoring, heldOut []int64, pro
 	if err := source.ListAll(); err != nil {
 		return m, err
 	}
-	m.Shortlist, m.Recall, err = r.shortestList(source, trials, weights[0], exact[0])
+	m.Shortlist, m.Recall, err = r.shortestList(source, workers, trials, weights[0], exact[0])
 	m.CLSShortlist = m.Shortlist
 	if err == nil && len(weights) > 1 {
-		m.CLSShortlist, _, err = r.shortestList(source, trials, weights[1], exact[1])
+		m.CLSShortlist, _, err = r.shortestList(source, workers, trials, weights[1], exact[1])
 	}
 	return m, err
 }
@@ -107,17 +110,17 @@ func standIns(store *index.Store, ids []int64) (trials []trial, err error) {
 
 // shortestList returns the first length that reaches the aim, or else the last, and its recall. The host
 // chooses, even for a GPU engine, since either may serve the store and only the host's lists can lose a document.
-func (r *request) shortestList(source *shortlist.Source, trials []trial, clsWeight float32, exact [][]Hit) (length int, recall float64, err error) {
+func (r Searcher) shortestList(source *shortlist.Source, workers int, trials []trial, clsWeight float32, exact [][]collector.Entry) (length int, recall float64, err error) {
 	var wanted int64
 	for i, t := range trials {
-		exact[i] = slices.DeleteFunc(exact[i], func(hit Hit) bool { return hit.ID == t.itself })
-		wanted += int64(min(len(exact[i]), measuredTop))
+		exact[i] = slices.DeleteFunc(exact[i], func(hit collector.Entry) bool { return hit.Tie == t.itself })
+		wanted += int64(min(len(exact[i]), base.DefaultTopK))
 	}
 	for _, length = range shortlistLengths {
 		var missed atomic.Int64
-		recallAtBest := func() float64 { return 1 - share(missed.Load(), wanted) }
+		recallAtBest := func() float64 { return 1 - float64(missed.Load())/float64(max(wanted, 1)) }
 		var running errgroup.Group
-		running.SetLimit(len(r.engine.workspaces))
+		running.SetLimit(workers)
 		for i, t := range trials {
 			if recallAtBest() < aimedRecall && length < slices.Max(shortlistLengths) {
 				break // the other trials cannot save this length
@@ -125,7 +128,7 @@ func (r *request) shortestList(source *shortlist.Source, trials []trial, clsWeig
 			running.Go(func() error {
 				filter := shortlist.Filter{Except: roaring64.BitmapOf(uint64(t.itself))}
 				chosen, err := r.choose(source, t.Query, clsWeight, filter, func(c *shortlist.Chooser) ([]int64, error) { return c.Search(length) })
-				missed.Add(int64(min(len(exact[i]), measuredTop) - topAmong(exact[i], chosen)))
+				missed.Add(int64(min(len(exact[i]), base.DefaultTopK) - topAmong(exact[i], chosen)))
 				return err
 			})
 		}
@@ -140,14 +143,14 @@ func (r *request) shortestList(source *shortlist.Source, trials []trial, clsWeig
 }
 
 // topAmong counts how many of the exact top a shortlist has. Its ids ascend.
-func topAmong(exact []Hit, chosen []int64) (found int) {
+func topAmong(exact []collector.Entry, chosen []int64) (found int) {
 	for i, hit := range exact {
-		if i >= measuredTop && hit.Score < exact[measuredTop-1].Score {
+		if i >= base.DefaultTopK && hit.Score < exact[base.DefaultTopK-1].Score {
 			break
 		}
-		if _, ok := slices.BinarySearch(chosen, hit.ID); ok {
+		if _, ok := slices.BinarySearch(chosen, hit.Tie); ok {
 			found++
 		}
 	}
-	return min(found, measuredTop)
+	return min(found, base.DefaultTopK)
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/gdsembed/gdsembed/gds/internal/gpusketch"
+	"github.com/gdsembed/gdsembed/internal/collector"
 )
 
 // UseGPU moves the estimates to the GPU, if the sketch fits there. Call Close afterwards.
@@ -21,12 +22,12 @@ func (s *Source) Close() error { return s.resident.Release() }
 // millisecond, which is little beside reading the shortlist. So it does without the lists.
 func (c *Chooser) searchOnGPU(count int) ([]int64, error) {
 	documents, each := c.starts[len(c.Segments)], c.onGPU.PieceDocuments()
-	chosen := newBest(count, documents)
+	chosen := collector.New(count)
 	err := c.Each((documents+each-1)/each, func(piece int) error {
 		first := piece * each
 		return c.onGPU.Range(first, min(each, documents-first), func(estimates, peaks []float32) error {
 			offer := func(i int) error { return c.offer(chosen, estimates[i], first+i) }
-			return c.Store.View(func() error { return offerBest(chosen, estimates, peaks, offer) })
+			return c.Store.View(func() error { return offerBest(chosen, count, estimates, peaks, offer) })
 		})
 	})
 	if err != nil {
@@ -38,17 +39,18 @@ func (c *Chooser) searchOnGPU(count int) ([]int64, error) {
 // offerBest calls offer for those of some estimates that may be among the best. It offers bands of
 // them, from the top down, until the rest are too low. The first band is all that it takes, unless
 // documents in it are deleted or ruled out.
-func offerBest(into *best, estimates, peaks []float32, offer func(i int) error) error {
+func offerBest(into *collector.Best, count int, estimates, peaks []float32, offer func(i int) error) error {
 	const widening = 4
 	upper := float32(math.Inf(1))
-	for groups := into.count; upper > lowestScore(into.floor); groups *= widening {
-		highest := newBest(groups, len(peaks))
-		highest.floor = into.floor
+	for groups := count; upper > into.Floor(); groups *= widening {
+		highest := collector.New(groups)
 		for group, peak := range peaks {
-			highest.add(keyOf(peak, group))
+			if peak >= into.Floor() {
+				highest.Add(peak, int64(group))
+			}
 		}
-		highest.trim()
-		lower := lowestScore(highest.floor)
+		highest.Entries()
+		lower := max(highest.Floor(), into.Floor())
 		for group, peak := range peaks {
 			if peak < lower {
 				continue
@@ -63,16 +65,16 @@ func offerBest(into *best, estimates, peaks []float32, offer func(i int) error) 
 				}
 			}
 		}
-		into.trim()
+		into.Entries()
 		upper = lower
 	}
 	return nil
 }
 
 func (c *Chooser) amongOnGPU(ids []int64, count int) ([]int64, error) {
-	chosen, pieces := newBest(count, len(ids)), slices.Collect(slices.Chunk(ids, gpusketch.MostListed))
+	chosen, pieces := collector.New(count), slices.Collect(slices.Chunk(ids, gpusketch.MostListed))
 	err := c.Each(len(pieces), func(piece int) error {
-		return c.Store.View(func() error { return c.offerListed(chosen, pieces[piece]) })
+		return c.Store.View(func() error { return c.offerListed(chosen, count, pieces[piece]) })
 	})
 	if err != nil {
 		return nil, err
@@ -80,7 +82,7 @@ func (c *Chooser) amongOnGPU(ids []int64, count int) ([]int64, error) {
 	return c.ids(chosen)
 }
 
-func (c *Chooser) offerListed(into *best, ids []int64) error {
+func (c *Chooser) offerListed(into *collector.Best, count int, ids []int64) error {
 	ordinals := make([]int64, 0, len(ids))
 	for _, id := range ids {
 		ordinal, err := c.ordinal(id)
@@ -92,6 +94,6 @@ func (c *Chooser) offerListed(into *best, ids []int64) error {
 		}
 	}
 	return c.onGPU.Among(ordinals, func(estimates, peaks []float32) error {
-		return offerBest(into, estimates, peaks, func(i int) error { return c.offer(into, estimates[i], int(ordinals[i])) })
+		return offerBest(into, count, estimates, peaks, func(i int) error { return c.offer(into, estimates[i], int(ordinals[i])) })
 	})
 }

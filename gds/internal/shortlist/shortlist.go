@@ -11,6 +11,7 @@ import (
 	"sync"
 
 	"github.com/gdsembed/gdsembed/gds/internal/gpusketch"
+	"github.com/gdsembed/gdsembed/internal/collector"
 	"github.com/gdsembed/gdsembed/internal/score"
 	"github.com/gdsembed/gdsembed/internal/sketch"
 	"github.com/gdsembed/gdsembed/internal/store"
@@ -145,14 +146,14 @@ func (c *Chooser) Search(count int) ([]int64, error) {
 	if len(gathered) < 4*count { // the lists have too few that are live and allowed to choose among
 		gathered, unlisted = nil, append(unlisted, listed...)
 	}
-	chosen := sharedBest{best: best{count: count}}
+	chosen := collector.Shared{Best: collector.New(count)}
 	if err := c.rank(&chosen, len(gathered), func(i int) (int, error) { return gathered[i], nil }); err != nil {
 		return nil, err
 	}
 	if err := c.rankBlocks(&chosen, unlisted); err != nil {
 		return nil, err
 	}
-	return c.ids(&chosen.best)
+	return c.ids(chosen.Best)
 }
 
 // Among returns the best so many of some distinct ids. It leaves out those that the store lacks.
@@ -160,12 +161,12 @@ func (c *Chooser) Among(ids []int64, count int) ([]int64, error) {
 	if c.onGPU != nil {
 		return c.amongOnGPU(ids, count)
 	}
-	chosen := sharedBest{best: best{count: count}}
+	chosen := collector.Shared{Best: collector.New(count)}
 	err := c.rank(&chosen, len(ids), func(i int) (int, error) { return c.ordinal(ids[i]) })
 	if err != nil {
 		return nil, err
 	}
-	return c.ids(&chosen.best)
+	return c.ids(chosen.Best)
 }
 
 var tallies = sync.Pool{New: func() any { return new(sketch.Tally) }}
@@ -185,22 +186,22 @@ func (c *Chooser) gather(blocks []block, count, probes int) ([]int, error) {
 	if err != nil {
 		return nil, err
 	}
-	gathered := sharedBest{best: best{count: count}}
-	err = c.inPieces(&gathered, len(blocks), func(piece int, own *best) error {
+	gathered := collector.Shared{Best: collector.New(count)}
+	err = c.inPieces(&gathered, len(blocks), func(piece int, own *collector.Best) error {
 		tally, b := tallies.Get().(*sketch.Tally), blocks[piece]
 		defer tallies.Put(tally)
-		return c.query.Gather(b.Block, tally, lowestScore(own.floor), func(doc int, score float32) (float32, error) {
+		return c.query.Gather(b.Block, tally, own.Floor(), func(doc int, score float32) (float32, error) {
 			err := c.offer(own, score, b.start+doc)
-			return lowestScore(own.floor), err
+			return own.Floor(), err
 		})
 	})
-	return gathered.ordinals(), err
+	return ordinalsOf(gathered.Best), err
 }
 
 // rank estimates the scores of so many documents. ordinalAt gives each, or -1 to skip it.
-func (c *Chooser) rank(chosen *sharedBest, documents int, ordinalAt func(i int) (int, error)) error {
+func (c *Chooser) rank(chosen *collector.Shared, documents int, ordinalAt func(i int) (int, error)) error {
 	each := max(pieceDocuments/max(c.query.Panels(), 1), 1)
-	return c.inPieces(chosen, (documents+each-1)/each, func(piece int, own *best) error {
+	return c.inPieces(chosen, (documents+each-1)/each, func(piece int, own *collector.Best) error {
 		for i := piece * each; i < min((piece+1)*each, documents); i++ {
 			ordinal, err := ordinalAt(i)
 			if err == nil && ordinal >= 0 {
@@ -215,7 +216,7 @@ func (c *Chooser) rank(chosen *sharedBest, documents int, ordinalAt func(i int) 
 }
 
 // rankBlocks estimates the scores of all the documents in some blocks.
-func (c *Chooser) rankBlocks(chosen *sharedBest, blocks []block) error {
+func (c *Chooser) rankBlocks(chosen *collector.Shared, blocks []block) error {
 	starts := make([]int, len(blocks)+1)
 	for i, b := range blocks {
 		starts[i+1] = starts[i] + b.Documents()
@@ -226,13 +227,13 @@ func (c *Chooser) rankBlocks(chosen *sharedBest, blocks []block) error {
 	})
 }
 
-func (c *Chooser) inPieces(into *sharedBest, pieces int, do func(piece int, own *best) error) error {
+func (c *Chooser) inPieces(into *collector.Shared, pieces int, do func(piece int, own *collector.Best) error) error {
 	return c.Each(pieces, func(piece int) error {
-		return into.fill(func(own *best) error { return c.Store.View(func() error { return do(piece, own) }) })
+		return into.Fill(func(own *collector.Best) error { return c.Store.View(func() error { return do(piece, own) }) })
 	})
 }
 
-func (c *Chooser) estimate(into *best, ordinal int) error {
+func (c *Chooser) estimate(into *collector.Best, ordinal int) error {
 	segment, position := c.place(ordinal)
 	score, err := c.query.Estimate(c.Segments[segment].Find(position))
 	if err != nil {
@@ -243,25 +244,24 @@ func (c *Chooser) estimate(into *best, ordinal int) error {
 
 // offer adds a document if it is live and allowed. That is looked up only for one that would get in,
 // so a snapshot needs no list of its deleted documents.
-func (c *Chooser) offer(into *best, score float32, ordinal int) error {
-	key := keyOf(score, ordinal)
-	if key <= into.floor {
+func (c *Chooser) offer(into *collector.Best, score float32, ordinal int) error {
+	if !into.Wants(score, int64(ordinal)) {
 		return nil
 	}
 	if c.filter == (Filter{}) && int64(c.starts[len(c.Segments)]) == c.Documents { // all are live and allowed
-		into.add(key)
+		into.Add(score, int64(ordinal))
 		return nil
 	}
 	id, err := c.Store.LiveID(c.place(ordinal))
 	if id >= 0 && c.filter.Allows(id) {
-		into.add(key)
+		into.Add(score, int64(ordinal))
 	}
 	return err
 }
 
 // ids returns those of the chosen documents, in ascending order.
-func (c *Chooser) ids(chosen *best) (ids []int64, err error) {
-	ordinals := chosen.ordinals()
+func (c *Chooser) ids(chosen *collector.Best) (ids []int64, err error) {
+	ordinals := ordinalsOf(chosen)
 	ids = make([]int64, len(ordinals))
 	err = c.Store.View(func() (err error) {
 		for i := 0; i < len(ids) && err == nil; i++ {
@@ -271,4 +271,15 @@ func (c *Chooser) ids(chosen *best) (ids []int64, err error) {
 	})
 	slices.Sort(ids)
 	return ids, err
+}
+
+// ordinalsOf returns the ordinals of the chosen documents, in ascending order.
+func ordinalsOf(chosen *collector.Best) []int {
+	entries := chosen.Entries()
+	ordinals := make([]int, len(entries))
+	for i, entry := range entries {
+		ordinals[i] = int(entry.Tie)
+	}
+	slices.Sort(ordinals)
+	return ordinals
 }

@@ -7,10 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"sync/atomic"
 
 	"github.com/gdsembed/gdsembed/gds/internal/transport"
 	"github.com/gdsembed/gdsembed/index"
+	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/codec"
 )
 
@@ -77,6 +79,9 @@ func (s *Snapshot) ChangedSince(earlier *Snapshot, visit func(ids []int64) bool)
 
 // Resolve returns the ids of documents with these names, and -1 for each that the store lacks.
 func (s *Snapshot) Resolve(ctx context.Context, names []string) ([]int64, error) {
+	if err := base.CheckCount(len(names)); err != nil {
+		return nil, err
+	}
 	ids := make([]int64, len(names))
 	var at [1]index.Location
 	for i, name := range names {
@@ -95,6 +100,19 @@ func (s *Snapshot) Resolve(ctx context.Context, names []string) ([]int64, error)
 	return ids, nil
 }
 
+// KnownNumbers returns the store's numbers for keys, and fails for a name that the store lacks. Keys that
+// are numbers already are returned as they are, unchecked.
+func (s *Snapshot) KnownNumbers(ctx context.Context, keys base.Keys) ([]int64, error) {
+	if keys.Names == nil {
+		return keys.Numbers, nil
+	}
+	ids, err := s.Resolve(ctx, keys.Names)
+	if i := slices.Index(ids, -1); i >= 0 {
+		return nil, base.NotFound(keys.At(i))
+	}
+	return ids, err
+}
+
 // CheckSizes fails if a data file is missing, or shorter than it was committed.
 func (s *Snapshot) CheckSizes() error {
 	for i, segment := range s.Store.Segments() {
@@ -111,4 +129,16 @@ func (s *Snapshot) CheckSizes() error {
 		}
 	}
 	return nil
+}
+
+// Names is the inverse of Resolve.
+func (s *Snapshot) Names(ctx context.Context, ids []int64) (_ []string, err error) {
+	names := make([]string, len(ids))
+	for i, id := range ids {
+		names[i], err = s.Store.Name(id)
+		if err = cmp.Or(err, context.Cause(ctx)); err != nil {
+			return nil, err
+		}
+	}
+	return names, nil
 }

@@ -1,0 +1,48 @@
+// Package search answers a request on one snapshot of a store. It chooses the documents that are worth
+// reading, has package fetch read and score them, and collects the hits.
+package search
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/gdsembed/gdsembed/internal/base"
+	"github.com/gdsembed/gdsembed/internal/score"
+)
+
+// Job is a request that has been checked, with its queries in the form that the kernels take. It shares
+// the request's memory.
+type Job struct {
+	Options   base.Options
+	Queries   []score.Query
+	CLSWeight float32
+	Top       int
+}
+
+// NewJob checks a request against a store's shape, and rounds its query tokens to fp16.
+func NewJob(ctx context.Context, shape base.Shape, request *base.Request) (*Job, error) {
+	if err := request.Check(shape); err != nil {
+		return nil, err
+	}
+	job := &Job{request.Options, make([]score.Query, request.Queries.Len()), request.Weight(shape), request.Top()}
+	for i, given := range request.Queries.Items() {
+		if i > 0 && ctx.Err() != nil {
+			return nil, context.Cause(ctx)
+		}
+		query := &job.Queries[i]
+		if _, err := given.CLS.Halves(); err != nil { // within fp16's range, no score can overflow
+			return nil, fmt.Errorf("the cls of %s: %w", request.QueryLabel(i), err)
+		}
+		if query.CLS = given.CLS.Singles(); len(query.CLS) != shape.CLS { // it has no weight
+			query.CLS = make([]float32, shape.CLS)
+		}
+		tokens, err := given.BOW.Halves()
+		if err != nil {
+			return nil, fmt.Errorf("the bow of %s: %w", request.QueryLabel(i), err)
+		}
+		if shape.BOW > 0 {
+			query.Tokens = tokens
+		}
+	}
+	return job, nil
+}
