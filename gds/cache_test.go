@@ -80,6 +80,7 @@ func TestCacheFollowsCommits(t *testing.T) {
 	eachDevice(t, func(t *testing.T, options Options) {
 		c, r, ctx := uniform(t, 10), seeded(2), t.Context()
 		options.CacheBytes = 1 << 20
+		options.ManualRefresh = true
 		writer, reader := c.open(t, options), c.open(t, options)
 		c.mustRead(t, writer, span(0, 10))
 		c.mustRead(t, reader, span(0, 10))

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/gdsembed/gdsembed/gds/internal/fetch"
@@ -28,11 +29,26 @@ func (e *Engine) begin(ctx context.Context) (*call, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := e.catchUp(ctx); err != nil {
+		leave()
+		return nil, err
+	}
 	r := &call{engine: e, leave: leave, begun: time.Now()}
 	r.Pipeline, r.Ctx, r.Cost.PlanningSince = &e.pipeline, ctx, r.begun
 	r.Snapshot = e.snapshots.Pin()
 	r.Cache = e.cache.View(r.Snapshot.Version)
 	return r, nil
+}
+
+// catchUp makes the engine serve every commit that is durable now, whoever made it.
+func (e *Engine) catchUp(ctx context.Context) error {
+	if e.options.ManualRefresh {
+		return nil
+	}
+	if err := e.snapshots.CatchUp(ctx); err != nil {
+		return fmt.Errorf("opening the store's latest commit: %w", err)
+	}
+	return nil
 }
 
 // end unpins what the call holds, counts it, and names the document in its error.

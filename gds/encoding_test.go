@@ -62,6 +62,7 @@ func TestEnginesFollowAConversionAndAFirstDocument(t *testing.T) {
 		options.CacheBytes = 1 << 20
 		for _, documents := range []int{0, 200} {
 			c, q := newCorpus(t, usual, documents, 40), randomQuery(seeded(1), usual, 4)
+			options.ManualRefresh = true
 			writer, reader := c.open(t, options), c.open(t, options)
 			c.mustRead(t, writer, span(0, int64(documents)))
 			c.mustRead(t, reader, span(0, int64(documents)))

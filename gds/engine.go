@@ -39,7 +39,7 @@ const (
 //  1. compactionTurn, for a whole compaction or build of a sketch
 //  2. writeTurn, for a commit or the start of either
 //  3. the store's lock files (see package index)
-//  4. the snapshot tracker's refreshMu, for a whole refresh
+//  4. the snapshot tracker's refreshTurn, for a whole refresh
 //  5. prefetchTurns, for a part of a prefetch
 //  6. the GPU sketch's uploadTurn, for one snapshot's upload
 //  7. chooserTurns, for one query's shortlist
@@ -139,7 +139,7 @@ func (e *Engine) start(store *index.Store) (err error) {
 	if err := e.startReading(store); err != nil {
 		return err
 	}
-	if e.snapshots, err = snapshot.NewTracker(store, e.transport, o.Logger); err != nil {
+	if e.snapshots, err = snapshot.NewTracker(e.dir, store, e.transport, o.Logger, e.dropChanged); err != nil {
 		return err
 	}
 	return e.cache.Resize(o.CacheBytes)

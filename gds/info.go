@@ -4,7 +4,7 @@ import "github.com/gdsembed/gdsembed/index"
 
 // Info is what an engine serves, and how.
 type Info struct {
-	Store index.Info `json:"store"` // as of the last refresh
+	Store index.Info `json:"store"`
 
 	Device       string `json:"device"` // "cpu" or "cuda:N"
 	Model        string `json:"model"`
@@ -22,6 +22,8 @@ type Info struct {
 
 // Info describes the engine.
 func (e *Engine) Info() Info {
+	// After a failure, Info describes the commit that the engine has. The next read reports the cause.
+	_ = e.whileOpen(func() error { return e.catchUp(e.life) })
 	current := e.snapshots.Peek()
 	info := Info{
 		Store: current.Info, Device: e.dev.String(), Model: e.dev.Model(),

@@ -130,7 +130,7 @@ func (m *model) read(ctx context.Context, e *Engine, r *rand.Rand) error {
 	})
 }
 
-// write makes one random change, through e or through another engine that e then catches up with.
+// write makes one random change, through e or through another engine.
 func (m *model) write(ctx context.Context, e, other *Engine, r *rand.Rand, compacting bool) error {
 	now, h := m.versions[m.served], e.Cache()
 	ids := slices.Compact(slices.Sorted(slices.Values(randomIDs(r, 1+r.IntN(20), modelIDs))))
@@ -144,7 +144,7 @@ func (m *model) write(ctx context.Context, e, other *Engine, r *rand.Rand, compa
 			}
 		})
 		err := writer.BuildSketch(ctx, SketchOptions{Queries: []Query{randomQuery(r, now.shape, 2)}, Progress: func(int64, int64) { write() }})
-		return errors.Join(err, meanwhile, e.Refresh())
+		return errors.Join(err, meanwhile)
 	case choice == 0:
 		return h.Resize([]int64{0, 8 << 10, 64 << 10, 1 << 20}[r.IntN(4)])
 	case choice == 1:
@@ -164,7 +164,7 @@ func (m *model) write(ctx context.Context, e, other *Engine, r *rand.Rand, compa
 				meanwhile = errors.Join(meanwhile, m.write(ctx, e, other, r, true))
 			}
 		}})
-		return errors.Join(err, meanwhile, e.Refresh())
+		return errors.Join(err, meanwhile)
 	case choice == 5 && !compacting:
 		return m.replace(ctx, e, r)
 	case choice == 6:
@@ -172,13 +172,13 @@ func (m *model) write(ctx context.Context, e, other *Engine, r *rand.Rand, compa
 		for _, id := range gone {
 			delete(next.docs, id)
 		}
-		return m.commit(next, func() error { return errors.Join(writer.Delete(ctx, gone), e.Refresh()) })
+		return m.commit(next, func() error { return writer.Delete(ctx, gone) })
 	}
 	var docs []index.Document
 	for _, id := range ids {
 		docs = append(docs, next.expect(randomDoc(r, now.shape, id, r.IntN(30))))
 	}
-	return m.commit(next, func() error { return errors.Join(writer.Put(ctx, docs), e.Refresh()) })
+	return m.commit(next, func() error { return writer.Put(ctx, docs) })
 }
 
 // replace takes a snapshot, and puts it or another store in the store's place.

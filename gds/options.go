@@ -73,6 +73,9 @@ type Options struct {
 	// WriteWait limits a write's wait for writers in other engines or processes, after which the error
 	// is [index.ErrLocked]. By default the wait ends only with the context. With [index.NoWait] there is none.
 	WriteWait time.Duration
+	// ManualRefresh keeps the engine on one commit, until it writes or [Engine.Refresh] is called. By
+	// default each call sees every commit that was durable when the call began, whoever made it.
+	ManualRefresh bool
 	// ManualRetraining leaves an outgrown sketch to [Engine.BuildSketch]. By default, a write that
 	// outgrows it starts that in the background, and waits if it is outgrown three times over.
 	ManualRetraining bool

@@ -335,7 +335,6 @@ func TestSearchSeesEveryCommit(t *testing.T) {
 	e, other := sketched(t, c, Options{}), c.open(t, Options{})
 	wantFirst := func(q Query, name string, found bool) {
 		t.Helper()
-		dt.Check(t, other.Refresh())
 		for _, engine := range []*Engine{e, other} {
 			hits, err := engine.SearchNames(t.Context(), q, SearchOptions{})
 			dt.Check(t, err)

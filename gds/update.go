@@ -143,15 +143,16 @@ func (e *Engine) Snapshot(ctx context.Context, dir string) (err error) {
 	return withCause(r.Ctx, r.Snapshot.Store.CopyTo(r.Ctx, dir, nil))
 }
 
-// Refresh makes the engine serve the latest commit, which another process may have made. Requests
-// in progress finish on theirs. It reads the manifest and looks at each segment's files; with a
-// cache, it also reads the tables of the segments that have come or gone.
+// Refresh makes the engine serve the latest commit. Only an engine with Options.ManualRefresh needs it,
+// or a caller that wants [ErrReplaced] once another store has taken the path. Requests in progress
+// finish on their own commit.
 func (e *Engine) Refresh() error { return e.whileOpen(e.refresh) }
 
-func (e *Engine) refresh() error {
-	return e.snapshots.Refresh(func(old, next *snapshot.Snapshot) {
-		e.cache.Advance(next.Version, func(drop func(ids []int64) bool) error { return next.ChangedSince(old, drop) })
-	})
+func (e *Engine) refresh() error { return e.snapshots.Refresh() }
+
+// dropChanged takes the documents that a commit has changed out of the cache.
+func (e *Engine) dropChanged(old, next *snapshot.Snapshot) {
+	e.cache.Advance(next.Version, func(drop func(ids []int64) bool) error { return next.ChangedSince(old, drop) })
 }
 
 // inTurn runs f once it has the turn, with a context that Close also ends.
@@ -188,5 +189,5 @@ func (e *Engine) serve(commitErr error) error {
 	if commitErr != nil || refreshErr == nil {
 		return commitErr
 	}
-	return fmt.Errorf("committed, but this engine serves the commit before until a Refresh succeeds: %w", refreshErr)
+	return fmt.Errorf("committed, but this engine serves the commit before until it can open the new one: %w", refreshErr)
 }

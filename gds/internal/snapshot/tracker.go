@@ -1,13 +1,18 @@
 package snapshot
 
 import (
+	"context"
+	"errors"
 	"log/slog"
 	"os"
+	"path/filepath"
 	"slices"
 	"sync"
 
 	"github.com/gdsembed/gdsembed/gds/internal/transport"
 	"github.com/gdsembed/gdsembed/index"
+	"github.com/gdsembed/gdsembed/internal/base"
+	"golang.org/x/sync/semaphore"
 )
 
 // Tracker follows a store's commits. It is safe for concurrent use.
@@ -16,8 +21,12 @@ type Tracker struct {
 	log       *slog.Logger
 	open      sync.WaitGroup // snapshots that are not closed yet
 
-	refreshMu sync.Mutex // held for a whole refresh, which no request waits for; taken before currentMu
-	serials   uint64
+	manifest watch
+	// prepare runs for each new snapshot, before any request can pin it.
+	prepare func(old, next *Snapshot)
+
+	refreshTurn *semaphore.Weighted // held for a whole refresh; taken before currentMu
+	serials     uint64
 
 	currentMu sync.Mutex // held only to take a reference to current, or to replace it
 	current   *Snapshot
@@ -34,9 +43,11 @@ func Sample(store *index.Store) (sample *os.File) {
 	return sample
 }
 
-// NewTracker starts at a store's commit, as version 0. It takes the store over, even if it fails.
-func NewTracker(store *index.Store, t *transport.Transport, log *slog.Logger) (*Tracker, error) {
-	tracker := &Tracker{transport: t, log: log}
+// NewTracker starts at the commit of a store in dir, as version 0. It takes the store over, even if it fails.
+func NewTracker(dir string, store *index.Store, t *transport.Transport, log *slog.Logger, prepare func(old, next *Snapshot)) (*Tracker, error) {
+	tracker := &Tracker{transport: t, log: log, prepare: prepare, refreshTurn: semaphore.NewWeighted(1)}
+	tracker.manifest.path = filepath.Join(dir, "MANIFEST")
+	tracker.manifest.remember(new(sighting)) // a commit may have come since the store was opened
 	first, err := tracker.newSnapshot(store, nil)
 	if err != nil {
 		return nil, err
@@ -59,11 +70,49 @@ func (t *Tracker) Peek() *Snapshot {
 	return t.current
 }
 
-// Refresh moves on to the store's latest commit, if there is a new one. prepare runs before any
-// request can pin that.
-func (t *Tracker) Refresh(prepare func(old, next *Snapshot)) error {
-	t.refreshMu.Lock()
-	defer t.refreshMu.Unlock()
+// CatchUp moves on to the store's latest commit, and costs one system call if there is no new commit. If
+// the store has left its path, the tracker stays where it is, and that is no error.
+func (t *Tracker) CatchUp(ctx context.Context) error {
+	if !t.manifest.changed() {
+		return nil
+	}
+	if t.refreshTurn.Acquire(ctx, 1) != nil {
+		return context.Cause(ctx)
+	}
+	defer t.refreshTurn.Release(1)
+	if !t.manifest.changed() { // another call has done the work
+		return nil
+	}
+	if err := t.refresh(); !leftItsPath(err) {
+		return err
+	}
+	return nil
+}
+
+func leftItsPath(err error) bool {
+	return errors.Is(err, base.ErrReplaced) || errors.Is(err, base.ErrNotStore)
+}
+
+// Refresh is CatchUp that also looks at every segment's files, and fails if the store has left its path.
+func (t *Tracker) Refresh() error {
+	_ = t.refreshTurn.Acquire(context.Background(), 1) // fails only by its context
+	defer t.refreshTurn.Release(1)
+	return t.refresh()
+}
+
+func (t *Tracker) refresh() error {
+	// Looking first means that a commit which comes during the refresh is noticed by the next call.
+	seen := t.manifest.look()
+	err := t.advance()
+	if err == nil || leftItsPath(err) && t.manifest.matches(seen) {
+		t.manifest.remember(seen)
+	} else {
+		seen.close()
+	}
+	return err
+}
+
+func (t *Tracker) advance() error {
 	old := t.Peek()
 	store, err := old.Store.Latest()
 	if err != nil {
@@ -77,7 +126,7 @@ func (t *Tracker) Refresh(prepare func(old, next *Snapshot)) error {
 	if err != nil {
 		return err
 	}
-	prepare(old, next)
+	t.prepare(old, next)
 	t.currentMu.Lock()
 	t.current = next
 	t.currentMu.Unlock()
@@ -122,6 +171,7 @@ func (t *Tracker) openFile(segment index.Segment, original *os.File, known []*Fi
 
 // Close waits until every snapshot has been released and closed. No refresh may be running.
 func (t *Tracker) Close() {
+	t.manifest.remember(new(sighting))
 	t.current.Release()
 	t.open.Wait()
 }
