@@ -34,7 +34,7 @@ func (e *Engine) begin(ctx context.Context) (*call, error) {
 		return nil, err
 	}
 	r := &call{engine: e, leave: leave, begun: time.Now()}
-	r.Pipeline, r.Ctx, r.Cost.PlanningSince = &e.pipeline, ctx, r.begun
+	r.Pipeline, r.Ctx, r.Cost.PlanningSince = &e.runtime.pipeline, ctx, r.begun
 	r.Snapshot = e.snapshots.Pin()
 	r.Cache = e.cache.View(r.Snapshot.Version)
 	return r, nil
@@ -70,7 +70,7 @@ func (r *call) nameDocument(err error) error {
 
 // searcher returns the search stages, on the call's snapshot.
 func (r *call) searcher() search.Searcher {
-	return search.Searcher{Request: &r.Request, GPU: r.engine.gpuSketch, Turns: r.engine.chooserTurns}
+	return search.Searcher{Request: &r.Request, GPU: r.engine.gpuSketch, Turns: r.engine.runtime.chooserTurns}
 }
 
 // enter admits a call, which Close then waits for until leave. The context that it returns also

@@ -1,35 +1,18 @@
 package gds
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"path/filepath"
 	"sync"
-	"time"
 
-	"github.com/gdsembed/gdsembed/cufile"
 	"github.com/gdsembed/gdsembed/device"
 	"github.com/gdsembed/gdsembed/gds/internal/cache"
-	"github.com/gdsembed/gdsembed/gds/internal/fetch"
 	"github.com/gdsembed/gdsembed/gds/internal/gpusketch"
-	"github.com/gdsembed/gdsembed/gds/internal/scheduler"
 	"github.com/gdsembed/gdsembed/gds/internal/snapshot"
-	"github.com/gdsembed/gdsembed/gds/internal/transport"
-	"github.com/gdsembed/gdsembed/gds/internal/workers"
 	"github.com/gdsembed/gdsembed/index"
-	"github.com/gdsembed/gdsembed/internal/codec"
-	"github.com/gdsembed/gdsembed/internal/fault"
 	"golang.org/x/sync/semaphore"
-)
-
-const (
-	// executorPatience is how long Options.Executor may leave a task unstarted.
-	executorPatience = time.Second
-	// prefetchesAtOnce bounds the prefetches that plan, read or score at a time.
-	prefetchesAtOnce = 8
-	// choosersEach bounds the queries that hold scores for every centroid, for each worker.
-	choosersEach = 4
 )
 
 // Engine serves one store on one device. It is safe for concurrent use.
@@ -54,19 +37,16 @@ type Engine struct {
 	options Options
 	shape   index.Shape
 	named   bool
-	seams   seams
 
-	dev        *device.Device
-	transport  *transport.Transport
-	workspaces []*fetch.Workspace
-	pipeline   fetch.Pipeline
-	snapshots  *snapshot.Tracker
-	cache      *cache.Cache
-	gpuSketch  *gpusketch.Keeper // nil on the host
-	meter      meter
-	retrainer  retrainer
+	runtime   *Runtime
+	dev       *device.Device // the runtime's
+	snapshots *snapshot.Tracker
+	cache     *cache.Cache
+	gpuSketch *gpusketch.Keeper // nil on the host
+	meter     meter
+	retrainer retrainer
 
-	compactionTurn, writeTurn, prefetchTurns, chooserTurns *semaphore.Weighted
+	compactionTurn, writeTurn *semaphore.Weighted
 
 	life        context.Context // ends at Close
 	endLife     context.CancelCauseFunc
@@ -75,21 +55,13 @@ type Engine struct {
 	closing     sync.Once
 }
 
-// seams are where tests reach into one engine.
-type seams struct {
-	faults      fault.Hook
-	assumeDMA   cufile.DMA
-	wrapQueue   func(transport.Queue, error) (transport.Queue, error)
-	closeDevice func(*device.Device) error
-}
-
 // Open starts an engine on the store in dir.
 func Open(dir string, options Options) (*Engine, error) { return open(dir, options, seams{}) }
 
 func open(dir string, options Options, seams seams) (_ *Engine, err error) {
-	e := &Engine{
-		seams: seams, compactionTurn: semaphore.NewWeighted(1), writeTurn: semaphore.NewWeighted(1),
-		prefetchTurns: semaphore.NewWeighted(prefetchesAtOnce),
+	e := &Engine{runtime: options.Runtime, compactionTurn: semaphore.NewWeighted(1), writeTurn: semaphore.NewWeighted(1)}
+	if e.runtime != nil {
+		options.Logger = cmp.Or(options.Logger, e.runtime.options.Logger)
 	}
 	if e.options, err = options.withDefaults(); err != nil {
 		return nil, err
@@ -101,13 +73,14 @@ func open(dir string, options Options, seams seams) (_ *Engine, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := store.CheckModel(e.options.Model); err != nil {
+	if err = store.CheckModel(e.options.Model); err == nil && e.runtime == nil {
+		e.runtime, err = newRuntime(options, seams)
+	}
+	if err != nil {
 		return nil, errors.Join(err, store.Close())
 	}
-	e.shape, e.named = store.Info().Shape, store.Info().Named
-	e.life, e.endLife = context.WithCancelCause(context.Background())
 	if err = e.start(store); err != nil {
-		return nil, errors.Join(err, e.Close(), store.Close())
+		return nil, errors.Join(err, store.Close(), e.closeOwnRuntime())
 	}
 	info := e.Info()
 	e.options.Logger.Info("opened", "store", e.dir, "device", info.Device, "device_reason", info.DeviceReason,
@@ -121,126 +94,48 @@ func open(dir string, options Options, seams seams) (_ *Engine, err error) {
 }
 
 func (e *Engine) start(store *index.Store) (err error) {
-	o := e.options
-	if e.dev = o.SharedDevice; e.dev == nil {
-		if e.dev, err = device.Open(o.Device); err != nil {
-			return err
-		}
-		fault.Attach(e.dev, e.seams.faults)
+	rt := e.runtime
+	if err := rt.attach(store); err != nil {
+		return err
 	}
-	e.pipeline = fetch.Pipeline{Device: e.dev, Pool: e.dev.NewPool(*o.PoolBytes), Verify: !o.SkipChecksums}
-	e.cache = cache.New(e.dev, e.pipeline.Pool, e.shape, o.Logger)
+	if e.snapshots, err = snapshot.NewTracker(e.dir, store, rt.transport, e.options.Logger, e.dropChanged); err != nil {
+		rt.detach()
+		return err
+	}
+	e.dev, e.shape, e.named = rt.dev, store.Info().Shape, store.Info().Named
+	e.cache = rt.cache.NewCache(e.shape)
 	if e.dev.IsGPU() {
-		e.gpuSketch = gpusketch.NewKeeper(e.sketchGPU(), o.Logger)
+		e.gpuSketch = gpusketch.NewKeeper(e.sketchGPU(), e.options.Logger)
 	}
-	if err := e.startWorkers(store.Codec()); err != nil {
-		return err
-	}
-	if err := e.startReading(store); err != nil {
-		return err
-	}
-	if e.snapshots, err = snapshot.NewTracker(e.dir, store, e.transport, o.Logger, e.dropChanged); err != nil {
-		return err
-	}
-	return e.cache.Resize(o.CacheBytes)
+	e.life, e.endLife = context.WithCancelCause(context.Background())
+	return nil
 }
 
-func (e *Engine) startWorkers(c *codec.Codec) (err error) {
-	o := e.options
-	for range o.workerCount(e.dev.IsGPU()) {
-		w, err := fetch.NewWorkspace(e.dev, c)
-		if err != nil {
-			return err
-		}
-		e.workspaces = append(e.workspaces, w)
-	}
-	e.chooserTurns = semaphore.NewWeighted(int64(choosersEach * len(e.workspaces)))
-	e.pipeline.Workers, err = workers.Start(e.workspaces, workers.Config{
-		CPUs: o.CPUs, Executor: o.Executor, Patience: executorPatience, Serial: e.dev.IsGPU(),
-	})
-	return err
-}
-
-func (e *Engine) startReading(store *index.Store) (err error) {
-	o := e.options
-	t, err := transport.Open(transport.Config{
-		Name: o.IO, Device: e.dev, ArenaBytes: o.ArenaBytes, Buffered: o.Buffered, Queues: o.Queues, Depth: o.Depth,
-		Sample: snapshot.Sample(store), Faults: e.seams.faults, AssumeDMA: e.seams.assumeDMA,
-	})
-	if err != nil {
-		return err
-	}
-	e.transport, e.pipeline.Arena = t, t.Arena
-	config := scheduler.Config{
-		NewQueue: e.seams.queues(t.NewQueue), ArenaBytes: t.Arena.Size(), Alignment: t.Alignment, MaxRead: t.MaxRead,
-		Lanes: t.Queues, Depth: o.Depth, DepthEach: t.DepthEach(), Gap: *o.MergeGap, Timeout: o.ReadTimeout, Log: o.Logger,
-	}
-	if t.HasMovableQueues() {
-		config.NewMovableQueue = e.seams.queues(t.NewMovableQueue)
-	}
-	e.pipeline.Scheduler, err = scheduler.New(config)
-	return err
-}
-
-func (s seams) queues(newQueue func(int) (transport.Queue, error)) func(int) (transport.Queue, error) {
-	if s.wrapQueue == nil {
-		return newQueue
-	}
-	return func(n int) (transport.Queue, error) { return s.wrapQueue(newQueue(n)) }
-}
-
-// Close interrupts the calls in progress, waits for the reads in flight and frees everything,
-// batches and the device's buffers included unless that is shared. Closing again does nothing.
-//
-// If reads were given up on and have not ended, they may still land in the arena. Close then leaves
-// the arena and the device open, and returns [ErrTimeout].
+// Close interrupts the calls in progress and waits for their reads. Unless the engine was given a
+// runtime, it then closes its own, as [Runtime.Close] describes. Closing again does nothing.
 func (e *Engine) Close() (err error) {
 	e.closing.Do(func() {
-		drained := e.stop()
-		if e.dev == nil {
-			return
+		e.admissionMu.Lock()
+		e.endLife(ErrClosed)
+		e.admissionMu.Unlock()
+		e.calls.Wait()
+		if e.options.Runtime == nil {
+			e.runtime.stopReading()
 		}
-		err = errors.Join(e.cache.Close(), e.gpuSketch.Close(), e.pipeline.Pool.Close())
-		for _, w := range e.workspaces {
-			err = errors.Join(err, w.Close())
-		}
-		if !drained {
-			err = errors.Join(err, fmt.Errorf("%w earlier and may still land, so the device's memory stays allocated", ErrTimeout))
-			return
-		}
-		err = errors.Join(err, e.transport.Close())
-		if e.options.SharedDevice == nil {
-			err = errors.Join(err, e.seams.close(e.dev))
-		}
+		// In a shared runtime, reads that are stuck keep their files open after this wait.
+		e.snapshots.Close(e.runtime.options.ReadTimeout)
+		err = errors.Join(e.cache.Close(), e.gpuSketch.Close())
+		e.runtime.detach()
+		err = errors.Join(err, e.closeOwnRuntime())
 	})
 	return err
 }
 
-func (s seams) close(dev *device.Device) error {
-	if s.closeDevice == nil {
-		return dev.Close()
+func (e *Engine) closeOwnRuntime() error {
+	if e.options.Runtime != nil {
+		return nil
 	}
-	return s.closeDevice(dev)
-}
-
-// stop ends whatever has been started, and reports whether every read has ended too.
-func (e *Engine) stop() (drained bool) {
-	e.admissionMu.Lock()
-	e.endLife(ErrClosed)
-	e.admissionMu.Unlock()
-	e.calls.Wait()
-	drained = true
-	if e.pipeline.Scheduler != nil {
-		e.pipeline.Scheduler.Stop()
-		drained = e.pipeline.Scheduler.Drain()
-	}
-	if e.pipeline.Workers != nil {
-		e.pipeline.Workers.Close()
-	}
-	if e.snapshots != nil {
-		e.snapshots.Close()
-	}
-	return drained
+	return e.runtime.Close()
 }
 
 // Device is where the engine's matrices live. It closes with the engine, unless it is shared.

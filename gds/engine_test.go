@@ -68,7 +68,7 @@ func TestWorkerPlacement(t *testing.T) {
 	}
 	pinned := c.open(t, Options{Device: "cpu", CPUs: []int{cpu}})
 	var set unix.CPUSet
-	dt.Check(t, pinned.pipeline.Workers.Do(func(*fetch.Workspace) error { return unix.SchedGetaffinity(0, &set) }))
+	dt.Check(t, pinned.runtime.pipeline.Workers.Do(func(*fetch.Workspace) error { return unix.SchedGetaffinity(0, &set) }))
 	if info := pinned.Info(); set.Count() != 1 || !set.IsSet(cpu) || info.Placement != PlacementExact || info.Workers != 1 {
 		t.Errorf("pinned to %d CPUs: %+v", set.Count(), info)
 	}

@@ -119,6 +119,9 @@ func TestAFaultAtEveryCallInTurn(t *testing.T) {
 	onReads := func(op string) bool { return op == "read" }
 	elsewhere := func(op string) bool { return op != "read" }
 	eachEncoding(t, func(t *testing.T, encoding index.Encoding, options Options) {
+		if testing.Short() && encoding != index.EncodingFP16 && encoding != index.EncodingInt8 {
+			t.Skip("the short run takes one lossy encoding")
+		}
 		options.CacheBytes, options.ArenaBytes, options.Workers, options.Queues = 1<<20, 1<<20, 1, 1
 		options = ready(t, options)
 		dt.Open(t, options.Device) // keeps a GPU's context alive between engines

@@ -27,8 +27,8 @@ func (e *Engine) Info() Info {
 	current := e.snapshots.Peek()
 	info := Info{
 		Store: current.Info, Device: e.dev.String(), Model: e.dev.Model(),
-		IO: e.transport.Name, IOReason: e.transport.Reason, DMA: e.transport.DMA, Direct: !e.options.Buffered,
-		Queues: e.transport.Queues, Workers: e.options.workerCount(e.dev.IsGPU()), Placement: e.options.placement(e.dev.IsGPU()),
+		IO: e.runtime.transport.Name, IOReason: e.runtime.transport.Reason, DMA: e.runtime.transport.DMA, Direct: !e.runtime.options.Buffered,
+		Queues: e.runtime.transport.Queues, Workers: e.runtime.options.workerCount(e.dev.IsGPU()), Placement: e.runtime.options.placement(e.dev.IsGPU()),
 	}
 	if why := e.dev.Fallback(); why != nil {
 		info.DeviceReason = why.Error()

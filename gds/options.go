@@ -38,6 +38,9 @@ type Options struct {
 	// Model, if set, is the model that makes the caller's queries. Open fails with
 	// [index.ErrWrongModel] unless the store records that the same one made its vectors.
 	Model string
+	// Runtime, if set, is shared with other engines. Open then ignores the options that [NewRuntime]
+	// takes, apart from Logger, and Close leaves the runtime open.
+	Runtime *Runtime
 	// Device is "cpu", "cuda:N", or "auto" (the default): the first GPU if there is one.
 	Device string
 	// SharedDevice, if set, is used in place of Device. Close leaves it open, so batches outlive the

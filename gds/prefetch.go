@@ -109,9 +109,9 @@ func (p *Prefetch) work(ctx context.Context, worker *prefetchWorker) {
 	defer close(worker.done)
 	defer worker.cancel()
 	for ids := p.takePending(ctx); len(ids) > 0; ids = p.takePending(ctx) {
-		if p.engine.prefetchTurns.Acquire(ctx, 1) == nil {
+		if p.engine.runtime.prefetchTurns.Acquire(ctx, 1) == nil {
 			_ = p.score(ctx, ids) // Finish meets the same error, if it needs that document
-			p.engine.prefetchTurns.Release(1)
+			p.engine.runtime.prefetchTurns.Release(1)
 		}
 	}
 }

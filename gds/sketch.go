@@ -85,12 +85,12 @@ func (e *Engine) buildSketch(ctx context.Context, job *search.Job, options Sketc
 	build := store.BuildOptions{
 		Centroids: options.Centroids, Workers: options.Workers, Wait: cmp.Or(options.Wait, e.options.WriteWait), Training: stage(0, 20), Assigning: stage(20, 40),
 		Measure: func(trial *store.Store, heldOut []int64) (_ store.Measurement, err error) {
-			found, err = r.searcher().Measure(trial, job, heldOut, len(e.workspaces), stage(40, 100))
+			found, err = r.searcher().Measure(trial, job, heldOut, len(e.runtime.workspaces), stage(40, 100))
 			return found, err
 		},
 	}
 	if e.dev.IsGPU() {
-		build.NewMatcher, build.Workers = e.sketchGPU().NewMatcher, cmp.Or(options.Workers, len(e.workspaces))
+		build.NewMatcher, build.Workers = e.sketchGPU().NewMatcher, cmp.Or(options.Workers, len(e.runtime.workspaces))
 	}
 	if err := store.BuildSketch(r.Ctx, e.dir, build); err != nil {
 		return err
@@ -104,7 +104,7 @@ func (e *Engine) buildSketch(ctx context.Context, job *search.Job, options Sketc
 }
 
 func (e *Engine) sketchGPU() gpusketch.GPU {
-	return gpusketch.GPU{Device: e.dev, Alloc: e.pipeline.Pool.Alloc}
+	return gpusketch.GPU{Device: e.dev, Alloc: e.runtime.pipeline.Pool.Alloc}
 }
 
 const (

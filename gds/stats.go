@@ -49,7 +49,7 @@ func (e *Engine) Stats() Stats {
 		*stage = m.stages[i].summary()
 	}
 	m.countsMu.Unlock()
-	s.PooledBytes = e.pipeline.Pool.Idle()
+	s.PooledBytes = e.runtime.pipeline.Pool.Idle()
 	c := e.cache.Stats()
 	s.Cache = CacheStats{
 		Capacity: c.Capacity, Bytes: c.Bytes, Documents: c.Records, Hits: s.Cache.Hits, Misses: s.Cache.Misses,

@@ -43,17 +43,36 @@ type Wanted struct {
 type entry struct {
 	id, offset     int64
 	since          uint64 // the version of the store that it was read from
+	store          uint32
 	size, tokens   int32
 	space          extent.Handle
 	pins           int32
 	older, younger int32 // in its queue
 	queue          uint8
 	uses           uint8
-	filled         bool     // false from reserve to release
-	tuned          bool     // its values may differ from the store's
-	dropped        bool     // gone from the index and its queue, and freed with its last pin
-	_              [11]byte // to a processor's cache line, so that a lookup misses once and not twice
+	filled         bool    // false from reserve to release
+	tuned          bool    // its values may differ from the store's
+	dropped        bool    // gone from the index and its queue, and freed with its last pin
+	_              [7]byte // to a processor's cache line, so that a lookup misses once and not twice
 }
+
+func (e *entry) key() key { return key{e.id, e.store} }
+
+// tenant is one of the stores that share a directory.
+type tenant struct {
+	number uint32
+	// latest is the version of the store's latest snapshot. Only readers of that version may add records.
+	latest atomic.Uint64
+}
+
+// reader is a request on one version of a store. It sees only the records that were there in its time.
+type reader struct {
+	*tenant
+	version uint64
+}
+
+// usage is what one store has in the cache.
+type usage struct{ records, bytes int64 }
 
 // directory knows which record lies where in a slab, and which one to give up next. It never
 // touches the slab, which may be on a GPU. It is safe for concurrent use.
@@ -67,21 +86,18 @@ type directory struct {
 	entries   []entry // the first two are the queues' heads
 	spare     []int32
 	queued    [2]int64 // bytes in each queue
-	ghosts    [2]map[int64]struct{}
+	ghosts    [2]map[key]struct{}
+	usage     map[uint32]usage // by store
 	evictions int64
 	bypass    bypass
 	steps     int // of eviction, since others last had a chance at the lock
-
-	// version is that of the store's latest snapshot. Only its readers may add records, and a reader
-	// of an earlier one sees only the records that were there in its time.
-	version uint64
 }
 
-func newDirectory(capacity int64, version uint64, edits *atomic.Uint64) *directory {
+func newDirectory(capacity int64, edits *atomic.Uint64) *directory {
 	return &directory{
-		capacity: capacity, edits: edits, version: version, space: extent.New(capacity &^ (alignment - 1)), index: newTable(),
+		capacity: capacity, edits: edits, space: extent.New(capacity &^ (alignment - 1)), index: newTable(),
 		entries: []entry{small: {older: small, younger: small}, main: {older: main, younger: main}},
-		ghosts:  [2]map[int64]struct{}{{}, {}},
+		ghosts:  [2]map[key]struct{}{{}, {}}, usage: map[uint32]usage{},
 	}
 }
 
@@ -96,15 +112,15 @@ func (d *directory) inSteps(n int, f func(from, to int)) {
 
 // lookUp sets slots[i] to a pin on ids[i], or to the zero Slot, and returns the number pinned.
 // With use, it counts towards the records' and the cache's worth.
-func (d *directory) lookUp(version uint64, ids []int64, slots []Slot, use bool) (hits int) {
-	d.inSteps(len(ids), func(from, to int) { hits += d.pin(version, ids[from:to], slots[from:to], use) })
+func (d *directory) lookUp(r reader, ids []int64, slots []Slot, use bool) (hits int) {
+	d.inSteps(len(ids), func(from, to int) { hits += d.pin(r, ids[from:to], slots[from:to], use) })
 	return hits
 }
 
-func (d *directory) pin(version uint64, ids []int64, slots []Slot, use bool) (hits int) {
-	d.index.touch(ids)
+func (d *directory) pin(r reader, ids []int64, slots []Slot, use bool) (hits int) {
+	d.index.touch(r.number, ids)
 	for i, id := range ids {
-		slots[i].entry = d.index.get(id)
+		slots[i].entry = d.index.get(key{id, r.number})
 	}
 	for i := range ids { // apart from the rest, so that these misses overlap too
 		e := &d.entries[slots[i].entry]
@@ -112,7 +128,7 @@ func (d *directory) pin(version uint64, ids []int64, slots []Slot, use bool) (hi
 	}
 	for i := range ids {
 		e := &d.entries[slots[i].entry]
-		if !e.filled || e.since > version {
+		if !e.filled || e.since > r.version {
 			slots[i] = Slot{}
 			continue
 		}
@@ -130,18 +146,19 @@ func (d *directory) pin(version uint64, ids []int64, slots []Slot, use bool) (hi
 
 // reserve sets slots[i] to room for wanted[i], which the caller fills and then releases. The Slot
 // is zero for a record that is there already or that gets no room.
-func (d *directory) reserve(version uint64, wanted []Wanted, slots []Slot, how Admission) {
+func (d *directory) reserve(r reader, wanted []Wanted, slots []Slot, how Admission) {
 	clear(slots)
 	d.inSteps(len(wanted), func(from, to int) {
 		var s search
 		for i := from; i < to; i++ {
-			slots[i] = d.reserveOne(version, wanted[i], how, &s)
+			slots[i] = d.reserveOne(r, wanted[i], how, &s)
 		}
 	})
 }
 
-func (d *directory) reserveOne(version uint64, w Wanted, how Admission, s *search) Slot {
-	admissible := func() bool { return version == d.version && d.index.get(w.ID) == 0 }
+func (d *directory) reserveOne(r reader, w Wanted, how Admission, s *search) Slot {
+	k := key{w.ID, r.number}
+	admissible := func() bool { return r.version == r.latest.Load() && d.index.get(k) == 0 }
 	if !admissible() || how == OnMiss && !d.bypass.admit() {
 		return Slot{}
 	}
@@ -158,8 +175,8 @@ func (d *directory) reserveOne(version uint64, w Wanted, how Admission, s *searc
 		evicted += freed
 		space, offset, ok = d.space.Alloc(size)
 	}
-	proven := how != OnMiss || d.forgetGhost(w.ID)
-	n := d.add(entry{id: w.ID, offset: offset, since: version, size: int32(size), tokens: w.Tokens, space: space, pins: 1}, proven)
+	proven := how != OnMiss || d.forgetGhost(k)
+	n := d.add(entry{id: w.ID, offset: offset, store: r.number, since: r.version, size: int32(size), tokens: w.Tokens, space: space, pins: 1}, proven)
 	return Slot{offset, w.Tokens, n}
 }
 
@@ -194,14 +211,14 @@ func (d *directory) markTuned(slots []Slot) {
 }
 
 // invalidate drops records, and reports which were there. A repeated id may be reported only once.
-func (d *directory) invalidate(ids []int64) []bool {
+func (d *directory) invalidate(store uint32, ids []int64) []bool {
 	present := make([]bool, len(ids))
 	d.inSteps(len(ids), func(from, to int) {
 		for i := from; i < to; i++ {
-			present[i] = d.entries[d.index.get(ids[i])].filled
+			present[i] = d.entries[d.index.get(key{ids[i], store})].filled
 		}
 		for _, id := range ids[from:to] {
-			if n := d.index.get(id); n != 0 {
+			if n := d.index.get(key{id, store}); n != 0 {
 				d.drop(n)
 			}
 		}
@@ -209,31 +226,25 @@ func (d *directory) invalidate(ids []int64) []bool {
 	return present
 }
 
-// clear drops every record that was there when it began.
-func (d *directory) clear() {
+// clear drops every record that a store had when it began.
+func (d *directory) clear(store uint32) {
 	d.entriesMu.Lock()
 	count := len(d.entries)
 	d.entriesMu.Unlock()
 	d.inSteps(count, func(from, to int) {
 		for n := max(from, main+1); n < to; n++ {
-			if !d.entries[n].dropped {
+			if e := &d.entries[n]; !e.dropped && e.store == store {
 				d.drop(int32(n))
 			}
 		}
 	})
 }
 
-func (d *directory) setVersion(version uint64) {
-	d.entriesMu.Lock()
-	defer d.entriesMu.Unlock()
-	d.version = version
-}
-
 // counts fills in the directory's part of the Stats.
-func (d *directory) counts() Stats {
+func (d *directory) counts(store uint32) Stats {
 	d.entriesMu.Lock()
 	defer d.entriesMu.Unlock()
-	return Stats{Records: int64(d.index.count), Bytes: d.queued[small] + d.queued[main], Evictions: d.evictions, Bypassed: d.bypass.active}
+	return Stats{Records: d.usage[store].records, Bytes: d.usage[store].bytes, Evictions: d.evictions, Bypassed: d.bypass.active}
 }
 
 // resetBypass ends any bypass, forgets the recent hit rate, and says whether another may begin.
@@ -249,7 +260,8 @@ func (d *directory) add(e entry, proven bool) int32 {
 	}
 	n := d.spare[len(d.spare)-1]
 	d.spare, d.entries[n] = d.spare[:len(d.spare)-1], e
-	d.index.add(e.id, n)
+	d.index.add(e.key(), n)
+	d.account(&e, 1)
 	if proven {
 		d.enqueue(n, main)
 	} else {
@@ -260,12 +272,23 @@ func (d *directory) add(e entry, proven bool) int32 {
 
 func (d *directory) drop(n int32) {
 	d.dequeue(n)
-	d.index.remove(d.entries[n].id)
+	d.index.remove(d.entries[n].key())
+	d.account(&d.entries[n], -1)
 	d.entries[n].dropped = true
 	if d.entries[n].tuned {
 		d.edits.Add(1)
 	}
 	d.reclaim(n)
+}
+
+// account adds a record to its store's usage, or with a sign of -1 takes it away.
+func (d *directory) account(e *entry, sign int64) {
+	was := d.usage[e.store]
+	if now := (usage{was.records + sign, was.bytes + sign*int64(e.size)}); now.records > 0 {
+		d.usage[e.store] = now
+	} else {
+		delete(d.usage, e.store)
+	}
 }
 
 func (d *directory) reclaim(n int32) {

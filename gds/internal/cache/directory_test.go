@@ -9,10 +9,13 @@ import (
 	"testing"
 )
 
+// first reads version 0 of a store that has no later version.
+var first = reader{tenant: new(tenant)}
+
 // request looks ids up and admits the misses, as a read does. It returns the number of hits.
 func request(c *directory, ids []int64, size func(id int64) int32) int {
 	slots := make([]Slot, len(ids))
-	hits := c.lookUp(1, ids, slots, true)
+	hits := c.lookUp(first, ids, slots, true)
 	var wanted []Wanted
 	for i, id := range ids {
 		if !slots[i].Pinned() {
@@ -20,7 +23,7 @@ func request(c *directory, ids []int64, size func(id int64) int32) int {
 		}
 	}
 	room := make([]Slot, len(wanted))
-	c.reserve(1, wanted, room, OnMiss)
+	c.reserve(first, wanted, room, OnMiss)
 	c.release(room, true)
 	c.release(slots, false)
 	return hits
@@ -36,7 +39,7 @@ func span(from, to int64) (ids []int64) {
 func sixteen(int64) int32 { return 16 }
 
 func TestTheHotSetSurvivesAScan(t *testing.T) {
-	c, hot := newDirectory(1000*16, 1, new(atomic.Uint64)), span(0, 800)
+	c, hot := newDirectory(1000*16, new(atomic.Uint64)), span(0, 800)
 	c.resetBypass(false)
 	request(c, hot, sixteen)
 	request(c, hot, sixteen)
@@ -49,41 +52,43 @@ func TestTheHotSetSurvivesAScan(t *testing.T) {
 }
 
 func TestAPinnedRecordKeepsItsPlace(t *testing.T) {
-	c, held, room := newDirectory(2*16, 1, new(atomic.Uint64)), make([]Slot, 2), make([]Slot, 1)
+	c, held, room := newDirectory(2*16, new(atomic.Uint64)), make([]Slot, 2), make([]Slot, 1)
 	request(c, span(0, 2), sixteen)
-	c.lookUp(1, span(0, 2), held, true)
-	c.invalidate([]int64{1})
-	if c.reserve(1, []Wanted{{ID: 7, Size: 16}}, room, Always); room[0].Pinned() {
+	c.lookUp(first, span(0, 2), held, true)
+	c.invalidate(0, []int64{1})
+	if c.reserve(first, []Wanted{{ID: 7, Size: 16}}, room, Always); room[0].Pinned() {
 		t.Fatal("took the place of a held record")
 	}
 	c.release(held[1:], false)
-	if c.reserve(1, []Wanted{{ID: 7, Size: 16}}, room, IfRoom); room[0].Offset != held[1].Offset || !room[0].Pinned() {
+	if c.reserve(first, []Wanted{{ID: 7, Size: 16}}, room, IfRoom); room[0].Offset != held[1].Offset || !room[0].Pinned() {
 		t.Fatalf("got %+v, want the place of %+v", room[0], held[1])
 	}
 }
 
 func TestAReadInFlightCannotBringBackAChangedRecord(t *testing.T) {
-	c, early, late := newDirectory(1024, 1, new(atomic.Uint64)), make([]Slot, 1), make([]Slot, 1)
-	c.reserve(1, []Wanted{{ID: 5, Size: 16}}, early, OnMiss)
-	if c.lookUp(1, []int64{5}, late, true) != 0 {
+	old := reader{tenant: new(tenant)}
+	c, early, late := newDirectory(1024, new(atomic.Uint64)), make([]Slot, 1), make([]Slot, 1)
+	c.reserve(old, []Wanted{{ID: 5, Size: 16}}, early, OnMiss)
+	if c.lookUp(old, []int64{5}, late, true) != 0 {
 		t.Error("found a record that is not written yet")
 	}
-	c.setVersion(2)
-	c.invalidate([]int64{5})
+	old.latest.Store(2)
+	c.invalidate(0, []int64{5})
 	c.release(early, true)
-	c.reserve(1, []Wanted{{ID: 5, Size: 16}}, late, OnMiss)
-	if late[0].Pinned() || c.counts() != (Stats{}) {
-		t.Errorf("the cache has %+v", c.counts())
+	c.reserve(old, []Wanted{{ID: 5, Size: 16}}, late, OnMiss)
+	if late[0].Pinned() || c.counts(0) != (Stats{}) {
+		t.Errorf("the cache has %+v", c.counts(0))
 	}
 }
 
 func TestAnEarlierSnapshotDoesNotSeeALaterRecord(t *testing.T) {
-	c, slots := newDirectory(1024, 1, new(atomic.Uint64)), make([]Slot, 1)
-	c.setVersion(2)
-	c.reserve(2, []Wanted{{ID: 5, Size: 16}}, slots, OnMiss)
+	old := reader{tenant: new(tenant)}
+	c, slots := newDirectory(1024, new(atomic.Uint64)), make([]Slot, 1)
+	old.latest.Store(2)
+	c.reserve(reader{old.tenant, 2}, []Wanted{{ID: 5, Size: 16}}, slots, OnMiss)
 	c.release(slots, true)
-	if early, late := c.lookUp(1, []int64{5}, slots, true), c.lookUp(2, []int64{5}, slots, true); early != 0 || late != 1 {
-		t.Errorf("%d hits at version 1 and %d at version 2", early, late)
+	if early, late := c.lookUp(old, []int64{5}, slots, true), c.lookUp(reader{old.tenant, 2}, []int64{5}, slots, true); early != 0 || late != 1 {
+		t.Errorf("%d hits at version 0 and %d at version 2", early, late)
 	}
 }
 
@@ -98,7 +103,7 @@ func zipfHitRates(documents, queries int) (ours, lru float64) {
 		cumulative[id] = cumulative[max(id-1, 0)] + 1/float64(id+1)
 		capacity += int64(sizes[id])
 	}
-	c, order, places, room := newDirectory(capacity/10, 1, new(atomic.Uint64)), list.New(), map[int64]*list.Element{}, capacity/10
+	c, order, places, room := newDirectory(capacity/10, new(atomic.Uint64)), list.New(), map[int64]*list.Element{}, capacity/10
 	for query := range queries {
 		ids, hits := make([]int64, 1000), 0
 		for i := range ids {

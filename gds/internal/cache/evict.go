@@ -11,7 +11,7 @@ const (
 
 	smallShare = 10 // the small queue's target is this fraction of the capacity
 	maxUses    = 3
-	// A miss may evict so many times its own size to find a gap, which stops one long document
+	// A miss may evict this many times its own size to find a gap, which stops one long document
 	// from emptying a cache of short ones.
 	evictionLimit = 64
 	// maxPinnedSkips ends a search in a cache that is mostly pinned, where it would be long and find little.
@@ -46,7 +46,7 @@ func (d *directory) evict(s *search) int64 {
 		e := &d.entries[n]
 		if e.uses == 0 && e.pins == 0 {
 			if queue == small {
-				d.addGhost(e.id)
+				d.addGhost(e.key())
 			}
 			d.evictions++
 			d.drop(n)
@@ -78,19 +78,19 @@ func (d *directory) dequeue(n int32) {
 	d.queued[e.queue] -= int64(e.size)
 }
 
-// addGhost remembers an id. Ghosts are forgotten in two halves, and number about as many as records.
-func (d *directory) addGhost(id int64) {
+// addGhost remembers a key. Ghosts are forgotten in two halves, and number about as many as records.
+func (d *directory) addGhost(k key) {
 	if len(d.ghosts[0]) > d.index.count/2 {
 		d.ghosts[0], d.ghosts[1] = d.ghosts[1], d.ghosts[0]
 		clear(d.ghosts[0])
 	}
-	d.ghosts[0][id] = struct{}{}
+	d.ghosts[0][k] = struct{}{}
 }
 
-func (d *directory) forgetGhost(id int64) bool {
+func (d *directory) forgetGhost(k key) bool {
 	for _, half := range d.ghosts {
-		if _, found := half[id]; found {
-			delete(half, id)
+		if _, found := half[k]; found {
+			delete(half, k)
 			return true
 		}
 	}

@@ -5,7 +5,13 @@ import (
 	"runtime"
 )
 
-// table maps ids to entries, by linear probing. Unlike a Go map it can say where an id would be,
+// key is a document of one of the stores that share the cache.
+type key struct {
+	id    int64
+	store uint32
+}
+
+// table maps keys to entries, by linear probing. Unlike a Go map it can say where a key would be,
 // so a request's thousand cache misses can overlap, and they are most of a cached query's time.
 type table struct {
 	cells []cell // a power of two of them, at most half in use
@@ -13,58 +19,61 @@ type table struct {
 }
 
 type cell struct {
-	id    int64
+	id    int64 // with store, a key; they are fields of their own so that a cell takes 16 bytes
+	store uint32
 	entry int32 // 0 in an empty cell
 }
 
+func (c cell) key() key { return key{c.id, c.store} }
+
 func newTable() table { return table{cells: make([]cell, 64)} }
 
-func (t *table) home(id int64) int {
+func (t *table) home(k key) int {
 	const golden = 0x9E3779B97F4A7C15
-	return int(uint64(id) * golden >> (64 - bits.TrailingZeros(uint(len(t.cells)))))
+	return int((uint64(k.id) + uint64(k.store)<<32) * golden >> (64 - bits.TrailingZeros(uint(len(t.cells)))))
 }
 
 func (t *table) next(i int) int { return (i + 1) & (len(t.cells) - 1) }
 
-// find returns the cell that has id, or the empty one where it would go.
-func (t *table) find(id int64) int {
-	i := t.home(id)
-	for t.cells[i].entry != 0 && t.cells[i].id != id {
+// find returns the cell that has a key, or the empty one where it would go.
+func (t *table) find(k key) int {
+	i := t.home(k)
+	for t.cells[i].entry != 0 && t.cells[i].key() != k {
 		i = t.next(i)
 	}
 	return i
 }
 
-func (t *table) get(id int64) int32 { return t.cells[t.find(id)].entry }
+func (t *table) get(k key) int32 { return t.cells[t.find(k)].entry }
 
 // touch loads the ids' cells, in a loop without a branch to wait for.
-func (t *table) touch(ids []int64) {
+func (t *table) touch(store uint32, ids []int64) {
 	var sum int32
 	for _, id := range ids {
-		sum += t.cells[t.home(id)].entry
+		sum += t.cells[t.home(key{id, store})].entry
 	}
 	runtime.KeepAlive(sum)
 }
 
-// add maps an id that is absent.
-func (t *table) add(id int64, entry int32) {
+// add maps a key that is absent.
+func (t *table) add(k key, entry int32) {
 	if t.count++; 2*t.count > len(t.cells) {
 		old := t.cells
 		t.cells = make([]cell, 2*len(old))
 		for _, c := range old {
 			if c.entry != 0 {
-				t.cells[t.find(c.id)] = c
+				t.cells[t.find(c.key())] = c
 			}
 		}
 	}
-	t.cells[t.find(id)] = cell{id, entry}
+	t.cells[t.find(k)] = cell{k.id, k.store, entry}
 }
 
-// remove drops an id that is present, and closes the hole with cells that had to probe past it.
-func (t *table) remove(id int64) {
-	hole, mask := t.find(id), len(t.cells)-1
+// remove drops a key that is present, and closes the hole with cells that had to probe past it.
+func (t *table) remove(k key) {
+	hole, mask := t.find(k), len(t.cells)-1
 	for i := t.next(hole); t.cells[i].entry != 0; i = t.next(i) {
-		if (i-t.home(t.cells[i].id))&mask >= (i-hole)&mask {
+		if (i-t.home(t.cells[i].key()))&mask >= (i-hole)&mask {
 			t.cells[hole], hole = t.cells[i], i
 		}
 	}

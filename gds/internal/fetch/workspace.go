@@ -2,6 +2,7 @@ package fetch
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/gdsembed/gdsembed/device"
 	"github.com/gdsembed/gdsembed/gds/internal/cache"
@@ -15,10 +16,9 @@ import (
 // Workspace is what one piece needs to put records through the device.
 type Workspace struct {
 	dev *device.Device
-	// Once a store has been converted, requests on earlier snapshots still bring fp16 records, and
-	// matrices that were read always are fp16. So there is a set of kernels for that, and one for
-	// the latest other codec.
-	plain, encoded *kernels
+	// kernels has a set for each of the record layouts that were used last, the latest first. Stores that
+	// share a runtime may differ, and matrices that were read are fp16 whatever their store's encoding.
+	kernels []*kernels
 
 	piece   Piece
 	job     parse.Job
@@ -28,65 +28,73 @@ type Workspace struct {
 	slots   []cache.Slot
 }
 
-// kernels work on the records of one codec.
+// mostLayouts bounds the sets of kernels in a workspace, each of which has streams and pinned memory on a GPU.
+const mostLayouts = 8
+
+// kernels work on records of one layout: one shape and one number of bits.
 type kernels struct {
-	codec    *codec.Codec
+	layout   [3]int
 	splitter *parse.Splitter
 	scorer   *score.Scorer
-	decoder  *decode.Decoder // nil for fp16
+	// The decoder holds the tables of one store's codec, so it is made when that store's records are read.
+	decoder *decode.Decoder
+	decodes *codec.Codec
 }
 
-// NewWorkspace returns a workspace that is ready for records of a codec.
-func NewWorkspace(dev *device.Device, c *codec.Codec) (*Workspace, error) {
-	w := &Workspace{dev: dev}
-	if _, err := w.kernelsFor(c); err != nil {
-		return nil, err
-	}
-	return w, nil
+// NewWorkspace returns a workspace, which makes its kernels when they are first needed.
+func NewWorkspace(dev *device.Device) *Workspace { return &Workspace{dev: dev} }
+
+// Warm makes the kernels for a codec now, so that the first request does not wait for them.
+func (w *Workspace) Warm(c *codec.Codec) error {
+	_, err := w.kernelsFor(c)
+	return err
 }
 
 // Close frees the workspace's GPU resources.
-func (w *Workspace) Close() error { return errors.Join(w.plain.close(), w.encoded.close()) }
-
-func (w *Workspace) kernelsFor(c *codec.Codec) (_ *kernels, err error) {
-	switch {
-	case !c.Lossy():
-		if w.plain == nil {
-			w.plain, err = newKernels(w.dev, c)
-		}
-		return w.plain, err
-	case w.encoded == nil || w.encoded.codec != c:
-		old := w.encoded
-		w.encoded, err = newKernels(w.dev, c)
-		err = errors.Join(err, old.close())
+func (w *Workspace) Close() (err error) {
+	for _, k := range w.kernels {
+		err = errors.Join(err, k.close())
 	}
-	return w.encoded, err
+	return err
 }
 
-func newKernels(dev *device.Device, c *codec.Codec) (_ *kernels, err error) {
-	k := &kernels{codec: c}
-	// To the splitter, which verifies and copies it, an encoded token is just so many 16-bit words.
-	k.splitter, err = parse.NewSplitter(dev, c.CLS, c.TokenBytes()/half.Bytes)
+func (w *Workspace) kernelsFor(c *codec.Codec) (*kernels, error) {
+	layout := [3]int{c.CLS, c.Width, c.Bits}
+	if i := slices.IndexFunc(w.kernels, func(k *kernels) bool { return k.layout == layout }); i >= 0 {
+		k := w.kernels[i]
+		copy(w.kernels[1:], w.kernels[:i])
+		w.kernels[0] = k
+		return k, nil
+	}
+	// To the splitter, which verifies and copies it, an encoded token is just a row of 16-bit words.
+	splitter, err := parse.NewSplitter(w.dev, c.CLS, c.TokenBytes()/half.Bytes)
 	if err != nil {
 		return nil, err
 	}
-	k.scorer, err = score.New(dev, c)
+	k := &kernels{layout: layout, splitter: splitter}
+	if k.scorer, err = score.New(w.dev, c); err != nil {
+		return nil, errors.Join(err, splitter.Close())
+	}
+	if w.kernels = slices.Insert(w.kernels, 0, k); len(w.kernels) > mostLayouts {
+		err, w.kernels = w.kernels[mostLayouts].close(), w.kernels[:mostLayouts]
+	}
+	return k, err
+}
+
+func (k *kernels) useDecoder(dev *device.Device, c *codec.Codec) error {
+	if k.decodes == c {
+		return nil
+	}
+	next, err := decode.New(dev, c)
 	if err != nil {
-		return nil, errors.Join(err, k.splitter.Close())
+		return err
 	}
-	if c.Lossy() {
-		k.decoder, err = decode.New(dev, c)
-	}
-	if err != nil {
-		return nil, errors.Join(err, k.close())
-	}
-	return k, nil
+	old := k.decoder
+	k.decoder, k.decodes = next, c
+	return old.Close()
 }
 
 func (k *kernels) close() error {
-	if k == nil {
-		return nil
-	}
 	return errors.Join(k.splitter.Close(), k.scorer.Close(), k.decoder.Close())
 }
 
@@ -99,6 +107,9 @@ func (w *Workspace) split(c *codec.Codec, job *parse.Job) error {
 	}
 	if !c.Lossy() || job.BOW.Size() == 0 {
 		return k.splitter.Split(job)
+	}
+	if err := k.useDecoder(w.dev, c); err != nil {
+		return err
 	}
 	matrix := job.BOW
 	job.BOW = device.Buffer{}

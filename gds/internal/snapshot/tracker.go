@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/gdsembed/gdsembed/gds/internal/transport"
 	"github.com/gdsembed/gdsembed/index"
@@ -169,9 +170,17 @@ func (t *Tracker) openFile(segment index.Segment, original *os.File, known []*Fi
 	return f, err
 }
 
-// Close waits until every snapshot has been released and closed. No refresh may be running.
-func (t *Tracker) Close() {
+// Close waits, for up to patience, until every snapshot has been released and closed. No refresh may be running.
+func (t *Tracker) Close(patience time.Duration) {
 	t.manifest.remember(new(sighting))
 	t.current.Release()
-	t.open.Wait()
+	closed := make(chan struct{})
+	go func() {
+		t.open.Wait()
+		close(closed)
+	}()
+	select {
+	case <-closed:
+	case <-time.After(patience):
+	}
 }
