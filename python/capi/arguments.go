@@ -10,6 +10,7 @@ import (
 	"unsafe"
 
 	"github.com/gdsembed/gdsembed/gds"
+	"github.com/gdsembed/gdsembed/index"
 	"github.com/gdsembed/gdsembed/internal/flat"
 	"github.com/gdsembed/gdsembed/internal/invalid"
 	"github.com/gdsembed/gdsembed/internal/view"
@@ -68,6 +69,17 @@ func parseOptions(text *C.text_in, options any) error {
 		return invalid.Errorf("options: %w", err)
 	}
 	return nil
+}
+
+// writeWait converts the option write_wait, where null is no limit and 0 is no waiting.
+func writeWait(limit *seconds) time.Duration {
+	switch {
+	case limit == nil:
+		return 0
+	case limit.duration() <= 0:
+		return index.NoWait
+	}
+	return limit.duration()
 }
 
 // seconds is a time in JSON.

@@ -51,22 +51,22 @@ func (l *warningLog) take() []string {
 func gds_open(out *C.gds_call, path, options *C.text_in) C.gds_status {
 	return start(out, func(c *call) error {
 		var o struct {
-			Device           string  `json:"device"`
-			IO               string  `json:"io"`
-			Model            string  `json:"model"`
-			Buffered         bool    `json:"buffered"`
-			SkipChecksums    bool    `json:"skip_checksums"`
-			CacheBytes       int64   `json:"cache_bytes"`
-			ArenaBytes       int64   `json:"arena_bytes"`
-			PoolBytes        *int64  `json:"pool_bytes"`
-			MergeGap         *int64  `json:"merge_gap"`
-			Depth            int     `json:"io_depth"`
-			Queues           int     `json:"queues"`
-			ReadTimeout      seconds `json:"read_timeout"`
-			WriteWait        seconds `json:"write_wait"`
-			ManualRetraining bool    `json:"manual_retraining"`
-			Workers          int     `json:"workers"`
-			CPUs             []int   `json:"cpus"`
+			Device           string   `json:"device"`
+			IO               string   `json:"io"`
+			Model            string   `json:"model"`
+			Buffered         bool     `json:"buffered"`
+			SkipChecksums    bool     `json:"skip_checksums"`
+			CacheBytes       int64    `json:"cache_bytes"`
+			ArenaBytes       int64    `json:"arena_bytes"`
+			PoolBytes        *int64   `json:"pool_bytes"`
+			MergeGap         *int64   `json:"merge_gap"`
+			Depth            int      `json:"io_depth"`
+			Queues           int      `json:"queues"`
+			ReadTimeout      seconds  `json:"read_timeout"`
+			WriteWait        *seconds `json:"write_wait"`
+			ManualRetraining bool     `json:"manual_retraining"`
+			Workers          int      `json:"workers"`
+			CPUs             []int    `json:"cpus"`
 		}
 		if err := parseOptions(options, &o); err != nil {
 			return err
@@ -79,7 +79,7 @@ func gds_open(out *C.gds_call, path, options *C.text_in) C.gds_status {
 		e.Engine, err = flat.Open(C.GoString(path), gds.Options{
 			SharedDevice: home.Device, IO: o.IO, Model: o.Model, Buffered: o.Buffered, SkipChecksums: o.SkipChecksums,
 			CacheBytes: o.CacheBytes, ArenaBytes: o.ArenaBytes, PoolBytes: o.PoolBytes, MergeGap: o.MergeGap,
-			Depth: o.Depth, Queues: o.Queues, ReadTimeout: o.ReadTimeout.duration(), WriteWait: o.WriteWait.duration(),
+			Depth: o.Depth, Queues: o.Queues, ReadTimeout: o.ReadTimeout.duration(), WriteWait: writeWait(o.WriteWait),
 			ManualRetraining: o.ManualRetraining, Workers: o.Workers, CPUs: o.CPUs,
 			Logger: slog.New(e.log),
 		})

@@ -41,7 +41,7 @@ enum {
 	GDS_NO_GPU,
 	GDS_OUT_OF_MEMORY,
 	GDS_DEVICE,
-	GDS_SYSTEM, // see gds_call.error_number
+	GDS_SYSTEM, // see gds_call.error_number, which is ENOSPC for a full disk
 	GDS_OTHER,
 };
 
@@ -168,6 +168,8 @@ gds_status gds_download(gds_call *, const gds_tensor *, void *destination, int64
 gds_status gds_create(gds_call *, const char *path, const char *options); // handle
 gds_status gds_write(gds_call *, gds_handle writer, const gds_ids *, const gds_vectors *documents);
 gds_status gds_commit(gds_call *, gds_handle writer);
+// Deletes a store's own files, and then its folder if that is empty.
+gds_status gds_remove(gds_call *, const char *path);
 
 gds_status gds_put(gds_call *, gds_handle engine, const gds_ids *, const gds_vectors *documents);
 gds_status gds_delete(gds_call *, gds_handle engine, const gds_ids *, int32_t skip_missing); // flags

@@ -5,12 +5,14 @@ import "C"
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"sync"
 
 	"github.com/gdsembed/gdsembed/gds"
 	"github.com/gdsembed/gdsembed/index"
 	"github.com/gdsembed/gdsembed/internal/flat"
+	"github.com/gdsembed/gdsembed/internal/invalid"
 )
 
 // writer is a new store. The lock makes it safe for any thread.
@@ -86,6 +88,11 @@ func gds_commit(out *C.gds_call, handle C.gds_handle) C.gds_status {
 	})
 }
 
+//export gds_remove
+func gds_remove(out *C.gds_call, path *C.text_in) C.gds_status {
+	return start(out, func(c *call) error { return index.Remove(c.ctx, C.GoString(path)) })
+}
+
 // reportLog passes on what the engine has warned of since its last write.
 func (c *call) reportLog(e *engine) { c.warnings = append(c.warnings, e.log.take()...) }
 
@@ -126,13 +133,19 @@ func gds_compact(out *C.gds_call, handle C.gds_handle, options *C.text_in) C.gds
 			Cluster        bool           `json:"cluster"`
 			Encoding       index.Encoding `json:"encoding"`
 			BytesPerSecond int64          `json:"bytes_per_second"`
+			Force          bool           `json:"force"`
 		}
 		if err := parseOptions(options, &o); err != nil {
 			return err
 		}
-		return e.Compact(c.ctx, index.CompactOptions{
-			Order: flat.Order(o.Cluster), Encoding: o.Encoding, BytesPerSecond: o.BytesPerSecond, Progress: c.progress, Warn: c.warn,
+		err := e.Compact(c.ctx, index.CompactOptions{
+			Order: flat.Order(o.Cluster), Encoding: o.Encoding, Force: o.Force, BytesPerSecond: o.BytesPerSecond,
+			Progress: c.progress, Warn: c.warn,
 		})
+		if errors.Is(err, index.ErrPoorRecall) {
+			return invalid.Errorf(`%w (with the option "force")`, err)
+		}
+		return err
 	})
 }
 

@@ -124,6 +124,7 @@ SIGNATURES: dict[str, list[Any]] = {
     "gds_create": [_text, _text],
     "gds_write": [_handle, _ids, _vectors],
     "gds_commit": [_handle],
+    "gds_remove": [_text],
     "gds_put": [_handle, _ids, _vectors],
     "gds_delete": [_handle, _ids, _flag],
     "gds_refresh": [_handle],

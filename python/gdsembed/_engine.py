@@ -35,7 +35,7 @@ class OpenOptions(TypedDict, total=False):
     io_depth: int
     queues: int
     read_timeout: float
-    write_wait: float
+    write_wait: float | None
     manual_retraining: bool
     workers: int
     cpus: Sequence[int]
@@ -55,7 +55,8 @@ def open(
         model: raise WrongModelError unless the store records this model's name.
         options: those of Go's `gds.Options`, with sizes in bytes and times in seconds.
             `cache_bytes` keeps popular documents on the device, and `buffered` reads
-            through the page cache.
+            through the page cache. A write waits its turn behind other writers, for at
+            most `write_wait` seconds if that is given.
     """
     return Engine(path, device, model=model, **options)
 
@@ -109,6 +110,7 @@ class Engine(BaseEngine):
         *,
         cluster: bool = False,
         encoding: Encoding | None = None,
+        force: bool = False,
         bytes_per_second: int = 0,
         progress: Progress | None = None,
     ) -> None:
@@ -116,12 +118,17 @@ class Engine(BaseEngine):
 
         Args:
             cluster: put similar documents side by side, for fewer reads.
-            encoding: convert an fp16 store, for good.
+            encoding: convert an fp16 store, for good. The conversion is tried on a sample
+                first, and refused if its recall is poor or the store is too small to tell.
+            force: convert even then.
             bytes_per_second: a cap on the rate, or 0 for none.
             progress: called now and then with the work done and the whole.
         """
         settings = _native.options(
-            cluster=cluster, encoding=encoding, bytes_per_second=bytes_per_second
+            cluster=cluster,
+            encoding=encoding,
+            force=bool(force),
+            bytes_per_second=bytes_per_second,
         )
         call("gds_compact", self._handle, settings, progress=progress)
 

@@ -1,8 +1,10 @@
 """The exceptions. Most are also the built-in one that Python would raise."""
 
+from errno import ENOSPC
+
 
 class Error(Exception):
-    """Any of gdsembed's exceptions. A failure of the system is a plain OSError."""
+    """Any of gdsembed's exceptions. Other failures of the system are plain OSErrors."""
 
 
 class InvalidError(Error, ValueError):
@@ -39,6 +41,10 @@ class TimedOutError(Error, TimeoutError):
 
 class LockedError(Error, OSError):
     """Another writer held the store for longer than `write_wait`."""
+
+
+class DiskFullError(Error, OSError):
+    """The disk has no room for the write, and nothing was changed. Deletes still work."""
 
 
 class StoreExistsError(Error, FileExistsError):
@@ -106,6 +112,8 @@ FROM_SERVERS = {"busy": BusyError, "access": AccessError}
 
 
 def exception(error_class: str, message: str, errno: int = 0) -> Exception:
+    if error_class == "disk_full" or error_class == "system" and errno == ENOSPC:
+        return DiskFullError(ENOSPC, message)
     if error_class == "system" and errno:
         return OSError(errno, message)
     return (BY_CLASS | FROM_SERVERS).get(error_class, Error)(message)

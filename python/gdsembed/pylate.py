@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from pylate.indexes.base import Base
 
 import gdsembed
 
-from . import _documents
+from . import _documents, _native
 from ._embeddings import entries
 from ._engine import Encoding
 from ._inputs import Array, Embeddings, Id, IdList, each_id, in_order, is_one_id, paired
@@ -38,13 +37,20 @@ PLAID_ONLY = {
     "nranks",
     "search_batch_size",
 }
+# A store is made only in an empty folder. This one serves if the index's own has other files.
+SUBFOLDER = "gdsembed-store"
+
+
+def _has_files(folder: Path) -> bool:
+    return folder.exists() and any(folder.iterdir())
 
 
 class Index(Base):  # type: ignore[misc]
     """Keeps its store in `index_folder/index_name`, made by the first `add_documents`.
 
     Args:
-        override: delete the store that is there. Any other content is left, and refused.
+        override: delete the store that is there. Other files in its folder are left, and the
+            new store is then made in the subfolder `gdsembed-store`.
         nbits: bits for each value of a token: 1, 2, 4, 8 or 16, which loses nothing.
         options: those of `gdsembed.open`. PLAID's other arguments are ignored.
 
@@ -77,12 +83,20 @@ class Index(Base):  # type: ignore[misc]
             raise gdsembed.NotStoreError(
                 f"{self._path} is a PLAID index: gdsembed.import_plaid copies it to a store"
             )
-        if self._path.exists() and any(self._path.iterdir()):
+        if (self._path / SUBFOLDER).is_dir():
+            self._path /= SUBFOLDER
+        if override and _has_files(self._path):
+            _native.call("gds_remove", _native.path(self._path))
+            if _has_files(self._path):
+                self._path /= SUBFOLDER
+            self._path.mkdir(exist_ok=True)
+        self._open()
+
+    def _open(self) -> gdsembed.Engine | None:
+        """Open the store once it exists. Another process may be the one to make it."""
+        if not self.engine and _has_files(self._path):
             self.engine = gdsembed.open(self._path, **self._options)
-        if self.engine and override:
-            self.engine.close()
-            self.engine = None
-            shutil.rmtree(self._path)
+        return self.engine
 
     def add_documents(
         self, documents_ids: IdList, documents_embeddings: Embeddings, **_: Any
@@ -91,8 +105,8 @@ class Index(Base):  # type: ignore[misc]
         given = _documents.each(documents_ids, documents_embeddings, None, None)
         documents = {entry.id: entry.tokens for entry in given}
         ids, tokens = list(documents), list(documents.values())
-        if self.engine:
-            self.engine.put(ids, tokens)
+        if engine := self._open():
+            engine.put(ids, tokens)
         elif documents:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             self.engine = gdsembed.create(
@@ -104,8 +118,8 @@ class Index(Base):  # type: ignore[misc]
 
     def remove_documents(self, documents_ids: IdList) -> Index:
         """Delete documents. Unknown ids are ignored, as PLAID ignores them."""
-        if self.engine:
-            self.engine.delete(documents_ids, skip_missing=True)
+        if engine := self._open():
+            engine.delete(documents_ids, skip_missing=True)
         return self
 
     def __call__(
@@ -143,6 +157,6 @@ class Index(Base):  # type: ignore[misc]
         ]
 
     def _filled(self) -> gdsembed.Engine:
-        if not self.engine:
-            raise gdsembed.InvalidError("the index is empty: add documents first")
-        return self.engine
+        if engine := self._open():
+            return engine
+        raise gdsembed.InvalidError("the index is empty: add documents first")

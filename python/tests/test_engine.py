@@ -2,10 +2,12 @@
 
 import copy
 import errno
+import fcntl
 import gc
 import json
 import shutil
 import subprocess
+import threading
 
 import gdsembed
 import numpy as np
@@ -96,6 +98,39 @@ def test_poor_recall_is_a_warning(tmp_path):
     documents = random_documents(500, width=8, longest=30)
     with pytest.warns(gdsembed.StoreWarning, match="recall"):
         gdsembed.create(tmp_path / "s", None, documents, encoding="1bit", sketch=False)
+
+
+def test_a_poor_conversion_needs_force(tmp_path):
+    documents = random_documents(500, width=8, longest=30)
+    with gdsembed.create(tmp_path / "s", None, documents, sketch=False) as engine:
+        with pytest.raises(gdsembed.InvalidError, match='poor recall.*"force"'):
+            engine.compact(encoding="1bit")
+        assert_same(engine.read(range(500)).documents(), documents)
+        with pytest.warns(gdsembed.StoreWarning, match="recall"):
+            engine.compact(encoding="1bit", force=True)
+        assert engine.info()["store"]["encoding"] == "1bit"
+
+
+def test_a_full_disk_has_its_own_class():
+    for described in (("system", "full", errno.ENOSPC), ("disk_full", "full")):
+        error = gdsembed._errors.exception(*described)
+        assert (type(error), error.errno) == (gdsembed.DiskFullError, errno.ENOSPC)
+
+
+def test_writers_take_turns(tmp_path, engine, documents):
+    writer = threading.Thread(target=engine.put, args=([60], documents[:1]))
+    with open(tmp_path / "store/LOCK", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # as another process's write does
+        writer.start()
+        for limit in (0, 0.05):
+            with (
+                gdsembed.open(tmp_path / "store", write_wait=limit) as impatient,
+                pytest.raises(gdsembed.LockedError),
+            ):
+                impatient.delete([0])
+        assert writer.is_alive() and len(engine) == 60
+    writer.join()
+    assert len(engine) == 61
 
 
 def test_refresh_snapshot_and_sketch(tmp_path, engine, documents):

@@ -94,6 +94,24 @@ def test_a_pylate_index_takes_what_plaid_takes(tmp_path, ids):
     assert_same(index.get_documents_embeddings(ids[None, :2])[0], documents[2:0:-1])
 
 
+def test_override_removes_only_the_store(tmp_path):
+    need("pylate")
+    from gdsembed.pylate import Index
+
+    tokens = np.ones((1, 2))
+    Index(tmp_path).add_documents(["old"], [tokens])
+    mine = [tmp_path / "colbert" / name for name in ("texts.json", "notes/a.data")]
+    for file in mine:
+        file.parent.mkdir(exist_ok=True)
+        file.touch()
+    for id in ("new", "newer"):
+        assert Index(tmp_path, override=True).engine is None
+        opened_while_empty = Index(tmp_path)
+        Index(tmp_path).add_documents([id], [tokens])
+        assert opened_while_empty(tokens) == [[{"id": id, "score": 2}]]
+        assert all(file.exists() for file in mine)
+
+
 @pytest.mark.parametrize(
     "options", [{"convert_to_tensor": True}, {"padding": True}, {"output_value": None}]
 )

@@ -1,6 +1,9 @@
 """Life inside an interpreter: signals, forks, threads and exits."""
 
 import asyncio
+import fcntl
+import os
+import signal
 import threading
 import time
 
@@ -28,6 +31,16 @@ def large(tmp_path):
         yield engine
 
 
+@pytest.fixture
+def ctrl_c_soon():
+    # A shell starts a background job with SIGINT ignored, and Python then installs no handler.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    timer = threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT])
+    yield timer.start
+    timer.cancel()
+    signal.signal(signal.SIGINT, before)
+
+
 def test_import_loads_nothing_large(run):
     source = """
         import sys
@@ -51,6 +64,15 @@ def test_ctrl_c_interrupts_a_long_call(run):
             print(engine.search(query).ids[0])
     """
     assert run(source) == "0"
+
+
+def test_ctrl_c_ends_a_writers_wait(tmp_path, engine, ctrl_c_soon):
+    with open(tmp_path / "store/LOCK", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # as another process's write does
+        with pytest.raises(KeyboardInterrupt):
+            ctrl_c_soon()
+            engine.delete([0])
+    assert engine.delete([0]).tolist() == [True]
 
 
 def test_cancelling_a_task_cancels_its_call(large):
