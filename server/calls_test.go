@@ -52,7 +52,7 @@ func TestHitsBeyondDepthAreMarked(t *testing.T) {
 }
 
 func TestAFieldOfANewerClientIsRefused(t *testing.T) {
-	request := &pb.SearchRequest{Queries: tokens(2, 1, 0)}
+	request := &pb.SearchRequest{Queries: tokens(1, 0)}
 	request.Queries.ProtoReflect().SetUnknown(protowire.AppendVarint(protowire.AppendTag(nil, 99, protowire.VarintType), 1))
 	_, err := newRig(t, Options{}).client.Search(t.Context(), request)
 	if refusal, ok := errors.AsType[*connect.Error](err); !ok || refusal.Meta().Get(classHeader) != "invalid" || !strings.Contains(err.Error(), "field 99 of Vectors") {
@@ -127,7 +127,7 @@ func TestGRPCWithHealthAndReflection(t *testing.T) {
 	r.useHTTP2()
 	client := r.client
 
-	queries := tokens(2, 1, 0, -1, 0)
+	queries := tokens(1, 0, -1, 0)
 	queries.Lengths = []int32{1, 1}
 	hits, err := client.Search(t.Context(), &pb.SearchRequest{Queries: queries, TopK: 2})
 	dt.Check(t, err)
@@ -161,7 +161,7 @@ func TestGRPCWithHealthAndReflection(t *testing.T) {
 func FuzzRequests(f *testing.F) {
 	routes := []string{"/search", "/rerank", "/put", "/delete", pb.EngineSearchProcedure, pb.EngineRerankProcedure,
 		pb.EnginePutProcedure, pb.EngineDeleteProcedure, pb.EngineGetProcedure, pb.EngineExplainProcedure}
-	query, ids := tokens(2, 1, 0), &pb.Ids{Names: []string{"d1"}}
+	query, ids := tokens(1, 0), &pb.Ids{Names: []string{"d1"}}
 	seeds := [][]byte{[]byte(topQuery), []byte(`{"bow": [[1, 0]], "candidates": ["d1", 2]}`), []byte(putBody("a", 1)), []byte(`{"ids": ["a"]}`)}
 	for _, message := range []proto.Message{
 		&pb.SearchRequest{Queries: query, Only: ids, TopK: 3}, &pb.RerankRequest{Queries: query, Candidates: ids, Lengths: []int32{1}},

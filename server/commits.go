@@ -16,27 +16,29 @@ import (
 // swapPause is how long a write waits before it tries again, while stores are being swapped.
 const swapPause = 20 * time.Millisecond
 
-// change is one request's part of a transaction. It may be applied again, in a later one.
+// change is one request's part of a transaction. It may be applied again if the transaction restarts.
 type change func(*index.Writer) error
 
 // write is a request that waits for its commit.
 type write struct {
 	ctx    context.Context
-	engine *servedEngine // that it was checked against
+	engine *servedEngine // the store that the request was checked against
 	ids    []string
 	apply  change
 	result chan error
 }
 
-// committer makes one commit of all the writes that arrived during the last, so they share its syncs.
+// committer makes one commit of all the writes that arrived during the previous commit, so they share its syncs.
 type committer struct {
 	store *followedStore
 	queue chan *write
 	count atomic.Int64
+	// update makes one commit. A test replaces it to fill the disk.
+	update func(*flat.Engine, context.Context, func(*index.Writer) error) error
 }
 
 func newCommitter(store *followedStore, o Options) *committer {
-	return &committer{store: store, queue: make(chan *write, writesEach*o.MaxRequests)}
+	return &committer{store: store, queue: make(chan *write, writesEach*o.MaxRequests), update: (*flat.Engine).Update}
 }
 
 // commit returns once a change to some documents is durable and visible. prepare checks the request
@@ -96,11 +98,11 @@ func (c *committer) run(ctx context.Context) {
 	}
 }
 
-// nextGroup takes the writes that can share a commit, which cannot change a document twice. Those that
-// it leaves come first next time, so none starves.
+// nextGroup takes the writes that can share a commit. A commit cannot change a document twice, so a later
+// write to the same document is left. The writes that are left come first next time, so none starves.
 func nextGroup(waiting []*write) (group, left []*write) {
 	taken := map[string]bool{}
-	// In a store of numeric ids, 007 is 7. In any other, taking them for one only delays a write.
+	// In a store of numeric ids, 007 is 7. With string ids, treating them as the same only delays a write.
 	key := func(id string) string { return strings.TrimLeft(id, "0") }
 	for _, w := range waiting {
 		if w.engine != waiting[0].engine || slices.ContainsFunc(w.ids, func(id string) bool { return taken[key(id)] }) {
@@ -115,8 +117,8 @@ func nextGroup(waiting []*write) (group, left []*write) {
 	return group, left
 }
 
-// commitGroup answers every write. If one is refused, the transaction starts again without it, so that
-// it changes nothing.
+// commitGroup answers every write. If a write is refused, the transaction starts again without it, so
+// the refused write changes nothing.
 func (c *committer) commitGroup(ctx context.Context, group []*write) {
 	for {
 		group = slices.DeleteFunc(group, func(w *write) bool { return w.ctx.Err() != nil })
@@ -124,7 +126,7 @@ func (c *committer) commitGroup(ctx context.Context, group []*write) {
 			return
 		}
 		refused := -1
-		err := group[0].engine.Update(ctx, func(writer *index.Writer) error {
+		err := c.update(group[0].engine.Engine, ctx, func(writer *index.Writer) error {
 			for i, w := range group {
 				if err := cmp.Or(w.ctx.Err(), w.apply(writer)); err != nil {
 					refused = i
@@ -133,6 +135,13 @@ func (c *committer) commitGroup(ctx context.Context, group []*write) {
 			}
 			return nil
 		})
+		if refused < 0 && len(group) > 1 && errors.Is(err, index.ErrDiskFull) {
+			// A commit that only deletes may use the space that is kept for deletes, and a small put may fit.
+			for _, w := range group {
+				c.commitGroup(ctx, []*write{w})
+			}
+			return
+		}
 		if refused < 0 {
 			c.answer(group, err)
 			return

@@ -9,21 +9,25 @@ import (
 )
 
 // The store is compacted when its dead entries (replaced documents, deleted ones and their deletions)
-// reach a share of the live documents, or when it has too many segments for a lookup to stay fast.
+// reach a share of the live documents, or when it has too many segments for a lookup to stay fast. On a
+// full disk, any dead entry is enough.
 const (
 	deadShare        = 0.25
 	leastDeadEntries = 256
 	mostSegments     = 64
 	// failurePause follows a failed compaction, whose cause is likely to last.
 	failurePause = 10 * time.Minute
+	// noRoomPause follows a compaction that had no room. Further deletes may soon make room for it.
+	noRoomPause = 10 * time.Second
 )
 
 // compactionPolicy compacts the store when that is due. One goroutine uses it.
 type compactionPolicy struct {
 	server    *Server
 	looked    index.Info // the commit that was last looked at
+	wasFull   bool
 	notBefore time.Time
-	// lasting is the dead entries that a compaction could not remove, which are those of an adopted file.
+	// lasting counts the dead entries in an adopted file, which no compaction can remove.
 	lasting int64
 }
 
@@ -32,7 +36,8 @@ func (p *compactionPolicy) compactIfDue(ctx context.Context) {
 	e := s.store.use()
 	info := e.Info().Store
 	e.done()
-	if info == p.looked || time.Now().Before(p.notBefore) {
+	full := s.store.disk().Full
+	if info == p.looked && full == p.wasFull || time.Now().Before(p.notBefore) {
 		return
 	}
 	if info.UUID != p.looked.UUID {
@@ -42,8 +47,12 @@ func (p *compactionPolicy) compactIfDue(ctx context.Context) {
 	if err != nil { // the refresh reports it
 		return
 	}
-	p.looked = info
-	if dead-p.lasting < max(int64(deadShare*float64(info.Documents)), leastDeadEntries) && info.Segments <= mostSegments {
+	p.looked, p.wasFull = info, full
+	due := max(int64(deadShare*float64(info.Documents)), leastDeadEntries)
+	if full {
+		due = 1
+	}
+	if dead-p.lasting < due && info.Segments <= mostSegments {
 		return
 	}
 	switch err := s.compact(ctx, index.OrderGiven); {
@@ -51,6 +60,8 @@ func (p *compactionPolicy) compactIfDue(ctx context.Context) {
 		p.lasting, _, _ = deadEntries(s.store.dir) // with 0, it only compacts once more
 	case errors.Is(err, index.ErrLocked):
 		p.looked.Generation = 0
+	case errors.Is(err, index.ErrDiskFull):
+		p.looked.Generation, p.notBefore = 0, time.Now().Add(noRoomPause)
 	case err != nil && ctx.Err() == nil:
 		p.looked.Generation, p.notBefore = 0, time.Now().Add(failurePause)
 	}

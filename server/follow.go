@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/gdsembed/gdsembed/gds"
+	"github.com/gdsembed/gdsembed/index"
 	"github.com/gdsembed/gdsembed/internal/flat"
 )
 
@@ -18,7 +19,7 @@ const (
 	probeTimeout = 30 * time.Second
 )
 
-// followedStore is whichever store has a path, at its latest commit.
+// followedStore is the store that is currently at a path, at its latest commit.
 type followedStore struct {
 	dir     string
 	options gds.Options
@@ -121,6 +122,12 @@ func (f *followedStore) health() error {
 		return *fault
 	}
 	return nil
+}
+
+// disk returns the space on the store's disk, or zeros while nothing is at the store's path.
+func (f *followedStore) disk() index.Space {
+	space, _ := index.DiskSpace(f.dir) // the refresh reports a missing store
+	return space
 }
 
 func (f *followedStore) close() error {

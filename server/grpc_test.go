@@ -26,12 +26,12 @@ func TestGzipWithTheLimitOnWhatItHolds(t *testing.T) {
 		"gRPC, too small to compress": connect.WithClientOptions(connect.WithGRPC(), connect.WithCompressMinBytes(1000)),
 	} {
 		client := pb.NewEngineClient(r.web, r.url(""), protocol, connect.WithSendGzip())
-		if hits, err := client.Search(t.Context(), &pb.SearchRequest{Queries: tokens(2, 1, 0), TopK: 1}); err != nil || hits.Ids.Names[0] != "d9" {
+		if hits, err := client.Search(t.Context(), &pb.SearchRequest{Queries: tokens(1, 0), TopK: 1}); err != nil || hits.Ids.Names[0] != "d9" {
 			t.Errorf("%s: %v, %v", name, hits, err)
 		}
 	}
 	client := pb.NewEngineClient(r.web, r.url(""), connect.WithGRPC(), connect.WithSendGzip())
-	_, err := client.Put(t.Context(), &pb.PutRequest{Documents: tokens(2, make([]float32, check.MaxMessageBytes/4)...)})
+	_, err := client.Put(t.Context(), &pb.PutRequest{Documents: tokens(make([]float32, check.MaxMessageBytes/4)...)})
 	if connect.CodeOf(err) != connect.CodeInvalidArgument || !strings.Contains(err.Error(), "40 MiB") {
 		t.Errorf("a message that grows past the limit: %v", err)
 	}

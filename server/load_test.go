@@ -98,15 +98,21 @@ func TestSlowReadersHoldNothingThatOthersNeed(t *testing.T) {
 			r.useHTTP2()
 		}
 		id := &pb.Ids{Names: []string{"long"}}
-		_, err := r.client.Put(t.Context(), &pb.PutRequest{Ids: id, Documents: tokens(2, make([]float32, 2048)...)})
+		_, err := r.client.Put(t.Context(), &pb.PutRequest{Ids: id, Documents: tokens(make([]float32, 2048)...)})
 		dt.Check(t, err)
 		get := &pb.GetRequest{Ids: &pb.Ids{Names: slices.Repeat(id.Names, 3000)}} // 12 MB, more than a socket buffers
 		body, err := proto.Marshal(get)
 		dt.Check(t, err)
 		readSlowly := func() io.Reader {
-			response, err := r.web.Post(r.url(pb.EngineGetProcedure), "application/proto", bytes.NewReader(body))
+			// A new connection has small buffers. After a fast download they could hold the whole answer.
+			fresh := &http.Client{Transport: r.web.Transport.(*http.Transport).Clone()}
+			t.Cleanup(fresh.CloseIdleConnections)
+			response, err := fresh.Post(r.url(pb.EngineGetProcedure), "application/proto", bytes.NewReader(body))
 			dt.Check(t, err)
 			t.Cleanup(func() { response.Body.Close() })
+			if response.StatusCode != http.StatusOK {
+				t.Fatal(response.Status)
+			}
 			return response.Body
 		}
 		first := readSlowly()

@@ -62,6 +62,12 @@ func (s *Server) collect(out chan<- prometheus.Metric) {
 	gauge("documents", "Live documents.", float64(store.Documents))
 	gauge("segments", "Segments of the store.", float64(store.Segments))
 	gauge("store_bytes", "The store's size on disk.", float64(store.DiskBytes))
+	disk, full := s.store.disk(), 0.0
+	if disk.Full {
+		full = 1
+	}
+	gauge("disk_free_bytes", "The free space on the store's disk.", float64(disk.Free))
+	gauge("disk_full", "1 while puts are refused because the disk is nearly full. Deletes still work.", full)
 	gauge("search_recall", "The share of the exact top 10 that a default search found when the sketch was built, or 0 without a sketch.", store.Sketch.Recall)
 	gauge("search_shortlist", "The documents that a default search reads, or 0 without a sketch.", float64(store.Sketch.Shortlist))
 	gauge("sketch_drift", "How much farther new tokens lie from the centroids.", store.Sketch.Drift)

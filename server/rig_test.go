@@ -126,8 +126,9 @@ func (r *rig) holdCommits() (release func()) {
 	return func() { dt.Check(r.tb, w.Abort()) }
 }
 
-func tokens(width int, values ...float32) *pb.Vectors {
-	return &pb.Vectors{Bow: &pb.Matrix{Values: view.Bytes(values), Width: int32(width)}}
+// tokens returns one query or document of the rig's width.
+func tokens(values ...float32) *pb.Vectors {
+	return &pb.Vectors{Bow: &pb.Matrix{Values: view.Bytes(values), Width: 2}}
 }
 
 func putBody(id string, value int) string {

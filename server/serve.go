@@ -76,9 +76,10 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 type connectionCount struct{ atomic.Int64 }
 
 func (c *connectionCount) update(_ net.Conn, state http.ConnState) {
-	if state == http.StateNew {
+	switch state {
+	case http.StateNew:
 		c.Add(1)
-	} else if state == http.StateClosed {
+	case http.StateClosed:
 		c.Add(-1)
 	}
 }

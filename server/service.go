@@ -174,7 +174,10 @@ func (s *service) Info(_ context.Context, r *pb.InfoRequest) (*pb.InfoResponse, 
 	e := s.store.use()
 	defer e.done()
 	info := e.Info()
-	infoJSON, infoErr := json.Marshal(info)
+	infoJSON, infoErr := json.Marshal(struct {
+		gds.Info
+		Disk index.Space `json:"disk"`
+	}{info, s.store.disk()})
 	statsJSON, statsErr := json.Marshal(e.Stats())
 	return &pb.InfoResponse{
 		Documents: info.Store.Documents, Generation: info.Store.Generation, ClsWidth: int32(e.Shape.CLS), BowWidth: int32(e.Shape.BOW),

@@ -1,10 +1,12 @@
 package server
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -15,6 +17,8 @@ import (
 	"github.com/gdsembed/gdsembed/index"
 	dt "github.com/gdsembed/gdsembed/internal/devicetest"
 	"github.com/gdsembed/gdsembed/internal/fault"
+	"github.com/gdsembed/gdsembed/internal/flat"
+	"github.com/gdsembed/gdsembed/server/internal/failure"
 )
 
 func TestItFollowsCommitsAndSwapsWithNoFailedRequest(t *testing.T) {
@@ -119,4 +123,37 @@ func TestItCompactsByItself(t *testing.T) {
 	if segments := store.Segments(); len(segments) != 1 || segments[0].Entries != 800 {
 		t.Errorf("the segments are %+v", segments)
 	}
+}
+
+func TestOnAFullDiskDeletesWorkBesideRefusedPuts(t *testing.T) {
+	r := newRig(t, Options{})
+	adds := false
+	r.commits.update = func(e *flat.Engine, ctx context.Context, changes func(*index.Writer) error) error {
+		return e.Update(ctx, func(w *index.Writer) error {
+			adds = false
+			if err := changes(w); err != nil || !adds {
+				return err
+			}
+			return index.ErrDiskFull // as when the commit writes what was put
+		})
+	}
+	e := r.store.use()
+	defer e.done()
+	var group []*write
+	for _, apply := range []change{
+		func(*index.Writer) error { adds = true; return nil },
+		func(w *index.Writer) error { return w.DeleteName("d9") },
+		func(*index.Writer) error { return index.ErrDiskFull },
+	} {
+		group = append(group, &write{ctx: t.Context(), engine: e, apply: apply, result: make(chan error, 1)})
+	}
+	r.commits.commitGroup(t.Context(), slices.Clone(group))
+	for i, want := range []int{507, 200, 507} {
+		if err := <-group[i].result; failure.OutcomeOf(err).Status != want {
+			t.Errorf("write %d: %v", i, err)
+		}
+	}
+	r.expect("POST /search", topQuery, 200, "d8")
+	r.expect("GET /info", "", 200, `"disk":{"free_bytes":`)
+	r.expect("GET /metrics", "", 200, "gdsembed_disk_full 0")
 }

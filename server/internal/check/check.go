@@ -28,9 +28,9 @@ const (
 
 	// IDBytes is about what the engine and the answer take for a candidate or a hit.
 	IDBytes = 256
-	// GetCopies is how often a Get holds its documents: as a batch, as a message, and twice as that is encoded.
+	// GetCopies is how many copies of its documents a Get holds: the batch, the message, and two for encoding.
 	GetCopies = 4
-	// DefaultTop is the hits of a search that does not say.
+	// DefaultTop is the number of hits for a search without top_k.
 	DefaultTop = 10
 )
 
@@ -155,7 +155,7 @@ func SearchHits(top int64, queries int) error {
 	return cmp.Or(Within("top_k", top, 0, MaxSearchHits), Within("top_k times the number of queries", cmp.Or(top, DefaultTop)*int64(queries), 0, MaxIDs))
 }
 
-// CandidateLengths returns how many candidates each of so many queries has. A single query may leave that out.
+// CandidateLengths returns how many candidates each query has. A single query may leave that out.
 func CandidateLengths(r *pb.RerankRequest, queries int) []int32 {
 	if len(r.Lengths) == 0 && queries == 1 {
 		return []int32{int32(len(r.Candidates.GetNumbers()) + len(r.Candidates.GetNames()))}

@@ -6,6 +6,7 @@ import (
 	"net/http"
 
 	"connectrpc.com/connect"
+	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/errclass"
 )
 
@@ -34,6 +35,7 @@ var ownOutcomes = []struct {
 	{ErrUnavailable, Outcome{"busy", connect.CodeUnavailable, http.StatusServiceUnavailable}},
 	{ErrTooLarge, Outcome{errclass.Invalid, connect.CodeInvalidArgument, http.StatusRequestEntityTooLarge}},
 	{ErrSlow, Outcome{errclass.Timeout, connect.CodeDeadlineExceeded, http.StatusRequestTimeout}},
+	{base.ErrDiskFull, Outcome{"disk_full", connect.CodeResourceExhausted, http.StatusInsufficientStorage}},
 	{ErrUnauthenticated, Outcome{"access", connect.CodeUnauthenticated, http.StatusUnauthorized}},
 	{ErrForbidden, Outcome{"access", connect.CodePermissionDenied, http.StatusForbidden}},
 }
