@@ -10,6 +10,7 @@ import (
 	"github.com/gdsembed/gdsembed/gds"
 	"github.com/gdsembed/gdsembed/index"
 	"github.com/gdsembed/gdsembed/internal/codec"
+	"github.com/gdsembed/gdsembed/internal/textio"
 	"github.com/spf13/cobra"
 )
 
@@ -114,6 +115,25 @@ func orderFlag(cmd *cobra.Command, o *index.Order) {
 func queriesFlag(cmd *cobra.Command, dir *string) {
 	cmd.Flags().StringVar(dir, "queries", "", "a folder with the queries' cls.npy, bow.npy, lengths.npy and ids.txt")
 }
+
+// runFile is a first stage's run, as --candidates and --best describe it.
+type runFile struct {
+	path string
+	best textio.Best
+}
+
+func (r *runFile) declare(cmd *cobra.Command, usage string) {
+	cmd.Flags().StringVar(&r.path, "candidates", "", usage)
+	cmd.Flags().Func("best", "`highest` if the numbers of --candidates are scores, or lowest if they are ranks or distances (default: told from the file)", func(text string) error {
+		if r.best = textio.Best(text); r.best != textio.Highest && r.best != textio.Lowest {
+			return fmt.Errorf("use %s or %s", textio.Highest, textio.Lowest)
+		}
+		return nil
+	})
+	complete(cmd, "best", string(textio.Highest), string(textio.Lowest))
+}
+
+func (r *runFile) read() ([]textio.Candidates, error) { return textio.ReadRun(r.path, r.best) }
 
 func clsWeightFlag(cmd *cobra.Command, weight *float32) {
 	cmd.Flags().Float32Var(weight, "cls-weight", 0.5, "the CLS score's share, from 0 to 1")

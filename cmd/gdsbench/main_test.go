@@ -147,7 +147,7 @@ func TestRerankPrintsARun(t *testing.T) {
 	write(t, "run.trec", "7\tQ0\t7\t3\t1\tx\r\n7 Q0 9 1 3 x\n\n7 Q0 -1 4 0 x\n7 Q0 8 2 2 x\n3 Q0 3 1 1 x\n")
 	ranked := func(flags string) string {
 		write(t, "out.trec", gdsbench(t, "rerank s --queries all --candidates run.trec "+flags))
-		run, err := textio.ReadRun("out.trec", func(err error) { t.Error(err) })
+		run, err := textio.ReadRun("out.trec", "")
 		dt.Check(t, err)
 		return fmt.Sprint(run)
 	}

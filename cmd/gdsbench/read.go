@@ -11,7 +11,6 @@ import (
 	"github.com/gdsembed/gdsembed/cmd/gdsbench/internal/report"
 	"github.com/gdsembed/gdsembed/gds"
 	"github.com/gdsembed/gdsembed/internal/docname"
-	"github.com/gdsembed/gdsembed/internal/textio"
 	"github.com/spf13/cobra"
 )
 
@@ -58,29 +57,30 @@ func getCommand() *cobra.Command {
 }
 
 func rerankCommand() *cobra.Command {
-	var queriesDir, runFile string
+	var queriesDir string
+	var candidates runFile
 	options := gds.RerankOptions{CLSWeight: new(float32)}
 	cmd := engineCommand("rerank STORE --queries DIR --candidates RUN", "Re-rank a TREC run, and print the new one", func(cmd *cobra.Command, _ string, engine *gds.Engine) error {
 		queries, err := export.ReadQueries(queriesDir, warner(cmd))
 		if err != nil {
 			return err
 		}
-		run, err := textio.ReadRun(runFile, warner(cmd))
+		run, err := candidates.read()
 		if err != nil {
 			return err
 		}
 		if len(run) == 0 {
-			warner(cmd)(fmt.Errorf("%s has no candidates", runFile))
+			warner(cmd)(fmt.Errorf("%s has no candidates", candidates.path))
 		}
 		for _, c := range run { // all first, so that a wrong id does not leave half a run
 			if _, known := queries.Find(c.Query); !known {
-				return fmt.Errorf("%s has query %.100q, and %s has no embedding with that id", runFile, c.Query, queriesDir)
+				return fmt.Errorf("%s has query %.100q, and %s has no embedding with that id", candidates.path, c.Query, queriesDir)
 			}
 			if spaced := slices.IndexFunc(c.Docs, docname.HasSpace); spaced >= 0 && !wantsJSON(cmd) {
 				return errSpace(c.Docs[spaced])
 			}
 			if _, err := bench.Resolve(engine, c.Docs, options.SkipMissing); err != nil {
-				return fmt.Errorf("%s, query %s: %w; --skip-missing leaves such out", runFile, c.Query, err)
+				return fmt.Errorf("%s, query %s: %w; --skip-missing leaves such out", candidates.path, c.Query, err)
 			}
 		}
 		out := bufio.NewWriter(cmd.OutOrStdout())
@@ -101,7 +101,7 @@ func rerankCommand() *cobra.Command {
 	})
 	f := cmd.Flags()
 	queriesFlag(cmd, &queriesDir)
-	f.StringVar(&runFile, "candidates", "", "the first stage's TREC run")
+	candidates.declare(cmd, "the first stage's TREC run")
 	clsWeightFlag(cmd, options.CLSWeight)
 	f.IntVar(&options.TopK, "top", 0, "print so many hits for each query (default: all)")
 	f.IntVar(&options.Depth, "depth", 0, "score so many candidates, and keep the rest below in their order (default: all)")

@@ -16,7 +16,6 @@ import (
 	"github.com/gdsembed/gdsembed/gds"
 	"github.com/gdsembed/gdsembed/index"
 	"github.com/gdsembed/gdsembed/internal/synth"
-	"github.com/gdsembed/gdsembed/internal/textio"
 	"github.com/spf13/cobra"
 )
 
@@ -29,13 +28,14 @@ const (
 
 // sweep is every combination of some stores, transports, ks and concurrencies.
 type sweep struct {
-	options              gds.Options
-	workload             bench.Workload
-	transports           []string
-	ks, concurrencies    []int
-	shortlists           []string
-	candidates, queryDir string
-	chart, profilePath   string
+	options            gds.Options
+	workload           bench.Workload
+	transports         []string
+	ks, concurrencies  []int
+	shortlists         []string
+	candidates         runFile
+	queryDir           string
+	chart, profilePath string
 }
 
 func runCommand() *cobra.Command {
@@ -59,7 +59,7 @@ func runCommand() *cobra.Command {
 	clsWeightFlag(cmd, w.CLSWeight)
 	f.IntVar(&w.Warmup, "warmup", defaultWarmup, "queries before those")
 	f.StringVar(&w.Draw, "draw", bench.Uniform, "how ids are drawn: uniform, or zipf (s = 1)")
-	f.StringVar(&s.candidates, "candidates", "", "replay the first --k documents of each query of a TREC run")
+	s.candidates.declare(cmd, "replay the first --k documents of each query of a TREC run")
 	f.Uint64Var(&w.Seed, "seed", 0, "draw the same ids each time (default: fresh ones)")
 	f.BoolVar(&w.Padded, "padded", false, "read padded matrices")
 	f.IntVar(&w.QueryTokens, "query-tokens", defaultQueryTokens, "tokens in the query")
@@ -89,12 +89,12 @@ func (s *sweep) run(cmd *cobra.Command, stores []string) (err error) {
 		return err
 	}
 	s.workload.Floor = s.workload.Floor || s.chart != "" && s.workload.Op != bench.Search
-	if s.candidates != "" {
-		if s.workload.Candidates, err = textio.ReadRun(s.candidates, warner(cmd)); err != nil {
+	if s.candidates.path != "" {
+		if s.workload.Candidates, err = s.candidates.read(); err != nil {
 			return err
 		}
 		if len(s.workload.Candidates) == 0 {
-			return fmt.Errorf("%s has no candidates to replay", s.candidates)
+			return fmt.Errorf("%s has no candidates to replay", s.candidates.path)
 		}
 	}
 	if s.profilePath != "" {

@@ -85,8 +85,8 @@ func TestPandasHeaderOfLengths(t *testing.T) {
 	meta := writeFile(t, "meta.csv", ",id,length\n0,a,1\n1,b,2\n")
 	for paths, want := range map[importer.Arrays]string{
 		{Lengths: series}: `error: …could be pandas' header…`,
-		{Lengths: series, IDs: writeFile(t, "series-ids.csv", "0\na\nb\n")}:  `error: …could be pandas' header…`,
-		{Lengths: writeFile(t, "series.txt", "0\n1\n2\n")}:                   "0[] 1[1] 2[2 3] warning: …header…",
+		{Lengths: series, IDs: writeFile(t, "series-ids.csv", "0\na\nb\n")}:  "a[1] b[2 3]",
+		{Lengths: writeFile(t, "series.txt", "0\n1\n2\n")}:                   `error: …could be pandas' header…`,
 		{Lengths: series, IDs: writeFile(t, "two.txt", "a\nb\n")}:            "a[1] b[2 3]",
 		{Lengths: series, IDs: writeFile(t, "three.txt", "a\nb\nc\n")}:       "a[] b[1] c[2 3]",
 		{Lengths: series, CLS: writeArray(t, "cls.npy", halves(1, 2), 2, 1)}: "0[1] 1[2 3]",

@@ -3,8 +3,6 @@ package importer
 import (
 	"cmp"
 	"fmt"
-	"path/filepath"
-	"strings"
 
 	"github.com/x448/float16"
 
@@ -112,12 +110,7 @@ func (t *tokens) settleHeaders(cls matrices, idsPath string) error {
 	if known >= 0 {
 		return nil
 	}
-	doubt := fmt.Errorf(`%s: the 0 on line 1 could be pandas' header, or a document without tokens; give --ids, or begin with the header "length"`, t.lengths[0].name)
-	if extension := strings.ToLower(filepath.Ext(t.lengths[0].name)); extension == ".csv" || extension == ".tsv" {
-		return doubt
-	}
-	t.source.warn(doubt)
-	return nil
+	return fmt.Errorf(`%s: the 0 on line 1 could be pandas' header, or a document without tokens; give --ids, or begin with the header "length"`, t.lengths[0].name)
 }
 
 // checkRows compares BOW's rows with those that the lengths call for: file by

@@ -75,7 +75,7 @@ type records struct {
 	quotes int
 }
 
-// add takes a line. It returns the record that this ends, if any, as text and as cells.
+// add takes the next line. If the line completes a record, add returns the record's text and cells.
 func (r *records) add(line Field) (record Field, cells []string, err error) {
 	if r.open.Len() == 0 {
 		if r.separator == ' ' || !endsInsideQuotes(line.Text, r.separator) {
@@ -107,10 +107,16 @@ func (r *records) end() error {
 	return nil
 }
 
+// SeriesHeader is the header that pandas writes above a column without a name.
+const SeriesHeader = "0"
+
 // findColumn reads a header that names a wanted column. It returns nil for any other line.
 func findColumn(line Field, wanted func(name string) bool) (*column, error) {
 	for _, separator := range separators {
 		names := split(line.Text, separator)
+		if slices.Equal(names, []string{"", SeriesHeader}) { // a pandas Series, with its index
+			return &column{records{separator: separator, columns: 2}, 1}, nil
+		}
 		number := slices.IndexFunc(names, wanted)
 		// "id 7" and "q,id,3" are data: a header names all its columns.
 		if number < 0 || slices.ContainsFunc(names, isNumber) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"iter"
 	"regexp"
+	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -14,7 +15,7 @@ import (
 
 var (
 	idHeading = regexp.MustCompile(`(?i)^#?((docs?|document|passage|corpus|query|p|q)?[ _.-]?ids?|docno)$`)
-	// mangledNumber is an integer after a spreadsheet or a float column had it.
+	// mangledNumber matches an integer that a spreadsheet or a float column has reformatted.
 	mangledNumber = regexp.MustCompile(`^\d+([.,]0+|([.,]\d+)?[eE]\+\d+|(,\d{3})+|[,;]+)$`)
 )
 
@@ -29,10 +30,9 @@ func QuoteID(id string) string {
 	return `"` + strings.ReplaceAll(id, `"`, `""`) + `"`
 }
 
-// NeedsHeader reports whether a list that starts with these ids must have the line "id" above it,
-// because its first could be taken for a header. Give it two, unless the list is shorter.
+// NeedsHeader reports whether a list must have the line "id" above it, because its first id could be
+// taken for a header. ids are the first two ids of the list, or all of a shorter list.
 func NeedsHeader(ids []string) bool {
-	hasDigit := func(id string) bool { return strings.ContainsAny(id, "0123456789") }
 	return len(ids) > 0 && (IsIDHeading(ids[0]) || !hasDigit(ids[0]) && (len(ids) == 1 || hasDigit(ids[1])))
 }
 
@@ -45,10 +45,22 @@ func ReadIDs(path string) ([]string, error) {
 		ids = append(ids, id.Text)
 		return nil
 	})
-	if err != nil {
+	switch {
+	case err != nil:
 		return nil, err
+	case !s.startsLikeSeries() || !isCSV(path):
+		return ids, nil
+	case s.count > 1 && s.numbers == 1, slices.Contains(ids[1:], SeriesHeader):
+		return ids[1:], nil
 	}
-	return ids, nil
+	return nil, fmt.Errorf(`%v: the 0 could be pandas' header or a document's id; if it is a header, change it to "id", and otherwise put the line "id" above it`, s.first.Place)
+}
+
+// isCSV reports whether a file's name promises a table, whose first line is often a header.
+func isCSV(path string) bool { return extension(path) == ".csv" || extension(path) == ".tsv" }
+
+func (s *survey) startsLikeSeries() bool {
+	return !s.header && s.first.Text == SeriesHeader && s.first.Place.Unit == "line"
 }
 
 // IDs is the streaming form of ReadIDs. It checks the whole file first, and
@@ -64,7 +76,9 @@ func IDs(path string, want int64) (iter.Seq2[Field, error], error) {
 	// The count alone cannot tell a header from one id too many, so the first
 	// line must also look unlike all the others.
 	var skip int64
-	if !s.header && !isJSON(path) && s.count > 1 && !hasDigit(s.first.Text) {
+	if s.startsLikeSeries() && want > 0 && s.count == want+1 && (isCSV(path) || s.numbers == 1) {
+		skip = 1
+	} else if !s.header && !isJSON(path) && s.count > 1 && !hasDigit(s.first.Text) {
 		if s.count == want+1 && s.withDigit == want {
 			skip = 1
 		} else if s.count == want && s.count > 2 && s.numbers == want-1 {
@@ -87,7 +101,7 @@ func IDs(path string, want int64) (iter.Seq2[Field, error], error) {
 // a comma in some lines is part of those ids, but in all of them is a separator.
 type survey struct {
 	started, header bool
-	table           *column // of ids, where a header names several
+	table           *column // the id column, if the header names several columns
 	trailing        string  // characters that close empty columns
 
 	first, mangled, spaced               Field

@@ -12,9 +12,14 @@ import (
 	"strings"
 )
 
-// isJSON goes by a file's name, or by its beginning with an object.
+// extension returns the extension of a file's name in lower case, leaving out ".gz".
+func extension(path string) string {
+	return filepath.Ext(strings.TrimSuffix(strings.ToLower(path), gzipExtension))
+}
+
+// isJSON reports whether a file is named like JSON, or begins with a JSON object.
 func isJSON(path string) bool {
-	switch filepath.Ext(strings.TrimSuffix(strings.ToLower(path), gzipExtension)) {
+	switch extension(path) {
 	case ".json", ".jsonl", ".ndjson":
 		return true
 	}
@@ -42,14 +47,14 @@ func jsonError(at any, err error) error {
 }
 
 // eachElement visits the entries of one JSON array, or of JSON Lines. An entry is a number, a string, or an
-// object with one key that is wanted.
+// object with exactly one wanted key.
 func eachElement(path string, wanted func(key string) bool, visit func(Field) error) error {
 	return scanJSON(path, func(d *json.Decoder) error {
-		d.More() // which skips white space
+		d.More() // skips white space
 		start, _ := io.ReadAll(io.LimitReader(d.Buffered(), 1))
 		isArray := bytes.Equal(start, []byte("["))
 		if isArray {
-			_, _ = d.Token() // that bracket
+			_, _ = d.Token() // the opening bracket
 		}
 		at := Place{path, "row", 0}
 		for ; d.More(); at.Number++ {

@@ -15,6 +15,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 
 	"golang.org/x/text/encoding"
@@ -58,8 +59,10 @@ func scan(path string, read func(io.Reader) error) error {
 	return read(transform.NewReader(data, unicode.BOMOverride(encoding.UTF8Validator)))
 }
 
-// eachLine visits the lines that hold something other than separators or a
-// "# comment".
+// separatorHint is a first line that tells Excel the file's separator.
+var separatorHint = regexp.MustCompile(`(?i)^"?sep=.?"?[,;\t]*$`)
+
+// eachLine visits the lines that hold data. It skips lines of separators, "# comments" and Excel's "sep=,".
 func eachLine(path string, visit func(Field) error) error {
 	return scan(path, func(r io.Reader) error {
 		lines := bufio.NewScanner(r)
@@ -68,7 +71,7 @@ func eachLine(path string, visit func(Field) error) error {
 		at := Place{path, "line", 1}
 		for ; lines.Scan() && lines.Err() == nil; at.Number++ {
 			text := lines.Text()
-			if strings.Trim(text, " \t,;\u00a0") == "" || strings.HasPrefix(text, "# ") {
+			if strings.Trim(text, " \t,;\u00a0") == "" || strings.HasPrefix(text, "# ") || at.Number == 1 && separatorHint.MatchString(text) {
 				continue
 			}
 			if err := visit(Field{text, at}); err != nil {

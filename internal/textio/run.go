@@ -1,6 +1,7 @@
 package textio
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"regexp"
@@ -22,8 +23,9 @@ type Candidates struct {
 //
 // Documents are ordered as trec_eval orders them, by falling score; ties go by
 // rank and then by line. Where scores only ever rise with rank they are
-// distances, and rank decides.
-func ReadRun(path string, warn func(error)) ([]Candidates, error) {
+// distances, and rank decides. A run whose direction is unclear is refused,
+// unless best gives the direction.
+func ReadRun(path string, best Best) ([]Candidates, error) {
 	r := runReader{hits: map[string]*[]hit{}, judgements: true}
 	read := r.readText
 	if isJSON(path) {
@@ -35,9 +37,9 @@ func ReadRun(path string, warn func(error)) ([]Candidates, error) {
 	if len(r.queries) > 0 && r.judgements {
 		return nil, fmt.Errorf(`%s: these look like relevance judgements ("qid 0 docid grade"); expected a run ("qid Q0 docid rank score tag")`, path)
 	}
-	order, doubt := r.order()
-	if doubt != "" {
-		warn(fmt.Errorf(`%s: its numbers could be ranks or scores, and are taken for %s; a header such as "qid docid score" settles it`, path, doubt))
+	order, err := r.order(best)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	run := make([]Candidates, len(r.queries))
 	for i, query := range r.queries {
@@ -62,26 +64,27 @@ type runLayout struct {
 	query, doc, rank, score int
 	columns                 int
 	named                   bool
+	best                    Best // set if the heading of the score column gives its direction
 }
 
 // trecColumns is the width of a TREC run up to its tag, which may hold spaces.
 const trecColumns = 5
 
 type runReader struct {
-	layout     runLayout
-	firstLine  int64 // from which the layout comes
-	queries    []string
-	hits       map[string]*[]hit
-	judgements bool    // every line so far could be one of a qrels file
-	decimals   bool    // some rank is written with a point
-	table      records // where there is a header
+	layout        runLayout
+	firstLine     int64 // the line that gave the layout
+	queries       []string
+	hits          map[string]*[]hit
+	judgements    bool // every line so far could come from a qrels file
+	ranks, scores numberColumn
+	table         records // where there is a header
 }
 
 func (r *runReader) readText(path string) error {
 	if err := eachLine(path, r.readLine); err != nil {
 		return err
 	}
-	return r.table.end()
+	return cmp.Or(r.table.end(), r.ranks.check(), r.scores.check())
 }
 
 func (r *runReader) readLine(line Field) (err error) {
@@ -102,7 +105,9 @@ func (r *runReader) readLine(line Field) (err error) {
 	}
 	columns = trimEmpty(columns)
 	short := len(columns) <= max(l.query, l.doc, l.rank, l.score)
-	if short || !l.named && l.columns < trecColumns && len(columns) != l.columns {
+	// An unquoted decimal comma makes one column too many.
+	long := l.named && l.separator == ',' && len(columns) > l.columns
+	if short || long || !l.named && l.columns < trecColumns && len(columns) != l.columns {
 		const advice = `a run begins with its header, or with a line like "qid Q0 docid rank score tag", and has no title above that`
 		if line.Place.Number == r.firstLine {
 			return fmt.Errorf("%v: %.60q has %d columns; %s", line.Place, line.Text, len(columns), advice)
@@ -117,16 +122,15 @@ func (r *runReader) readLine(line Field) (err error) {
 	if !readable(query) || !readable(doc) {
 		return fmt.Errorf("%v: %.60q lacks a readable query id or document id", line.Place, line.Text)
 	}
-	rank, err := number(line, "rank", columns, l.rank)
+	rank, err := r.ranks.read(line, "rank", columns, l.rank)
 	if err != nil {
 		return err
 	}
-	score, err := number(line, "score", columns, l.score)
+	score, err := r.scores.read(line, "score", columns, l.score)
 	if err != nil {
 		return err
 	}
 	r.judgements = r.judgements && !l.named && len(columns) == 4 && doc == "0" && isNumber(strings.TrimPrefix(columns[3], "-"))
-	r.decimals = r.decimals || l.rank >= 0 && strings.Contains(columns[l.rank], ".")
 	// The copy lets go of the rest of the line, which is most of a run's size.
 	r.add(query, hit{strings.Clone(doc), rank, score})
 	return nil
@@ -143,15 +147,43 @@ func (r *runReader) add(query string, h hit) {
 	*hits = append(*hits, h)
 }
 
-func number(line Field, what string, columns []string, i int) (float64, error) {
+// numberColumn parses a run's ranks or scores, which may have decimal commas.
+type numberColumn struct {
+	decimals     bool  // some number has a point or a comma
+	noComma      bool  // some number has no comma
+	decimalComma bool  // some comma cannot be a thousands separator
+	doubtful     Field // a number whose comma could be either kind
+}
+
+var thousands = regexp.MustCompile(`^-?[1-9]\d{0,2},\d{3}$`)
+
+func (c *numberColumn) read(line Field, what string, columns []string, i int) (float64, error) {
 	if i < 0 {
 		return 0, nil
 	}
-	v, err := strconv.ParseFloat(columns[i], 64)
+	text := columns[i]
+	switch {
+	case !strings.Contains(text, ","):
+		c.noComma = true
+	case thousands.MatchString(text):
+		c.doubtful = Field{text, line.Place}
+	default:
+		c.decimalComma = true
+	}
+	c.decimals = c.decimals || strings.ContainsAny(text, ".,")
+	v, err := strconv.ParseFloat(strings.Replace(text, ",", ".", 1), 64)
 	if err != nil || math.IsNaN(v) {
-		return 0, fmt.Errorf("%v: expected the %s in column %d, as a number like 12 or 0.5, but found %.40q", line.Place, what, i+1, columns[i])
+		return 0, fmt.Errorf("%v: expected the %s in column %d, as a number like 12 or 0.5, but found %.40q", line.Place, what, i+1, text)
 	}
 	return v, nil
+}
+
+// check refuses a column whose order depends on what its commas mean.
+func (c *numberColumn) check() error {
+	if c.doubtful.Text != "" && c.noComma && !c.decimalComma {
+		return fmt.Errorf("%v: the comma in %q could mark decimals or thousands; write a decimal point, and no thousands separator", c.doubtful.Place, c.doubtful.Text)
+	}
+	return nil
 }
 
 func trimEmpty(columns []string) []string {
@@ -167,7 +199,10 @@ var (
 	queryHeadings = headings(`q(uery)?[ _-]?id`, `query|topic([ _-]?id)?`)
 	docHeadings   = headings(`docno`, `(doc|document|p|passage|corpus)[ _-]?id`, `doc|document|passage|id`)
 	rankHeadings  = headings(`rank`)
-	scoreHeadings = headings(`score|sim|similarity`)
+	scoreHeadings = slices.Concat(headings(`score`), similarityHeadings, distanceHeadings)
+
+	similarityHeadings = headings(`(cos(ine)?[ _-]?)?sim(ilarity)?`)
+	distanceHeadings   = headings(`(.*[ _-])?dist(ances?)?|l2`)
 )
 
 func headings(patterns ...string) []*regexp.Regexp {
@@ -197,6 +232,13 @@ func findLayout(line string) (l runLayout, header bool) {
 			rank: findHeading(names, rankHeadings), score: findHeading(names, scoreHeadings),
 		}
 		if l.query >= 0 && l.doc >= 0 && !slices.ContainsFunc(names, isNumber) {
+			switch {
+			case l.score < 0:
+			case l.score == findHeading(names, similarityHeadings):
+				l.best = Highest
+			case l.score == findHeading(names, distanceHeadings):
+				l.best = Lowest
+			}
 			return l, true
 		}
 	}

@@ -62,6 +62,8 @@ var idCases = map[string]string{
 	"":                                   "",
 	"7\n3\n":                             "7|3",
 	"\ufeff7\r\n\r\n 3 \t\r\n":           "7|3",
+	"0\n3\n":                             "0|3",
+	"sep=;\nn;id\n0;7\n1;3":              "7|3",
 	"7\r3\r":                             "7|3",
 	wide:                                 "7|é",
 	"# made today\n7\n3":                 "7|3",
@@ -118,6 +120,7 @@ func TestCountSettlesHeaders(t *testing.T) {
 		"key\nD7\nD3\nD9": "D7|D3|D9",
 		"key\nD7\nD3":     "key|D7|D3",
 		"key\n7\n3":       `!line 1: "key" looks like a header`,
+		"0\na\nb\nc":      "a|b|c",
 		// These keep a wrong count, for the caller to refuse.
 		"id\n7\n3":       "7|3",
 		"0\n7\n3\n9":     "0|7|3|9",
@@ -151,11 +154,12 @@ func TestNumbers(t *testing.T) {
 
 const ordered = "[{2 [a b]} {1 [c]}]"
 
-// A question mark stands for a warning.
+const unclear, rising = "!could be ranks or scores", "!if they are distances"
+
 var runCases = map[string]string{
 	"":                              "[]",
 	"My run\nqid,docno,rank\n2,a,1": "!has no title above that",
-	"sep=,\nqid,docno,rank\n2,a,1":  "!has no title above that",
+	"sep=,\nqid,docno,rank\n2,a,1":  "[{2 [a]}]",
 	"2 Q0 a 1 9 x\n2 Q0 b 2 8 x\n1 Q0 c 1 1 x":                                ordered,
 	"\ufeff2\tQ0\tb\t2\t8\tmy run\r\n\r\n1  0 c 1 1 x\r\n2 Q0 a 1 9\r\n":      ordered,
 	"2 Q0 b 0 -8 x\n2 Q0 a 0 1e1 x\n1 Q0 c 0 1 x":                             ordered, // no ranks
@@ -163,23 +167,23 @@ var runCases = map[string]string{
 	"2 Q0 b 2 0.7 x\n2 Q0 a 1 0.2 x\n1 Q0 c 1 1 x":                            ordered, // distances
 	"2 Q0 a 0 0 x\n2 Q0 b 0 0 x\n1 Q0 c 0 0 x":                                ordered,
 	"2 Q0 c 1 5 x\n2 Q0 a 2 9 x\n2 Q0 b 3 7 x":                                "[{2 [a b c]}]", // stale ranks
-	"2\tb\t2\n2\ta\t1\n1\tc\t1":                                               ordered + "?",
+	"2\tb\t2\n2\ta\t1\n1\tc\t1":                                               unclear,
 	"2\ta\t1.0\n2\tb\t2.0\n1\tc\t1.0":                                         ordered,
 	"2\ta\t4\n2\tb\t17\n1\tc\t3":                                              ordered, // filtered ranks
 	"2\tb\t2\n2\ta\t1\n2\tc\t3":                                               "[{2 [a b c]}]",
 	"2\ta\t900.0\n2\tb\t800.0\n1\tc\t1.0":                                     ordered,
 	"2\ta\t900\n2\tb\t-8\n1\tc\t1":                                            ordered,
-	"2\ta\t2.0\n2\tb\t1.0\n1\tc\t1.0":                                         ordered + "?",
-	"2 b 80.0\n2 a 90.0\n2 c 10.0":                                            "[{2 [a b c]}]?",
+	"2\ta\t2.0\n2\tb\t1.0\n1\tc\t1.0":                                         unclear,
+	"2 b 80.0\n2 a 90.0\n2 c 10.0":                                            unclear,
 	"qid,docno,rank\n2,b,20\n2,a,10\n1,c,1":                                   ordered,
 	"qid,text,docno,score\n2,\"x\n\ny, \"\"z\"\"\",b,8\n2,,a,9\n1,\"\n\",c,1": ordered,
 	`{"2": {"b": 8, "a": 9.5}, "1": {"c": 1}}`:                                ordered,
 	`{"2": ["a", "b"], "3": [], "1": ["c"]}`:                                  ordered,
 	`{"2": {"a": 1`:                                                           "!truncated",
 	`{"qid": "2", "docno": "a"}`:                                              "!expected a run such as",
-	"2\tb\t0.5\n2\ta\t2\n1\tc\t1":                                             ordered,
+	"2\tb\t0.5\n2\ta\t2\n2\tc\t0.1":                                           "[{2 [a b c]}]",
 	"2\tb\t2\t8\n2\ta\t1\t9\n1\tc\t1\t3":                                      ordered,
-	"2 Q0 b 2\n2 Q0 a 1\n1 Q0 c 1":                                            ordered + "?",
+	"2 Q0 b 2\n2 Q0 a 1\n1 Q0 c 1":                                            unclear,
 	"2 a\n2 b\n1 c":                                                           ordered,
 	"2, Q0, b, 2, 8, x\n2,Q0,\"a\",1,9,x\n1,Q0,c,1,1,x":                       ordered,
 	"qid Q0 docid rank score tag\n2 Q0 a 1 9 x\n2 Q0 b 2 8 x\n1 Q0 c 1 1 x":   ordered,
@@ -187,10 +191,24 @@ var runCases = map[string]string{
 	",qid,docid,docno,score\n0,2,5,b,8\n1,2,6,a,9\n2,1,7,c,1":                 ordered,
 	"q Q0 Paris,_Texas 1 9 x":                                                 "[{q [Paris,_Texas]}]",
 
-	"2 0 7 1\n2 0 8 1":             "!relevance judgements",
-	"2 Q0 a 1 9 x\n2 Q0 b":         "!line 2",
-	"2 a 1\n2 Q0 b 2 8 x":          "!line 2",
-	"2 Q0 a 1 0,5 x":               `!line 1: expected the score in column 5`,
+	"2 0 7 1\n2 0 8 1":     "!relevance judgements",
+	"2 Q0 a 1 9 x\n2 Q0 b": "!line 2",
+	"2 a 1\n2 Q0 b 2 8 x":  "!line 2",
+	"2 Q0 a 1 0,5,1 x":     `!line 1: expected the score in column 5`,
+
+	"2 Q0 b 0 0,5 x\n2 Q0 a 0 1,25 x\n1 Q0 c 0 1 x":     ordered,
+	"qid;docno;score\n2;b;9,125\n2;a;12,500\n1;c;1,000": ordered,
+	"qid,docno,score\n2,b,\"0,5\"\n2,a,\"0,75\"\n1,c,1": ordered,
+	"qid,docno,score\n2,b,0,5\n2,a,0,75":                "!line 2",
+	"qid;docno;score\n2;a;1,200\n2;b;900":               "!decimals or thousands",
+
+	"qid,docid,distance\n2,b,0.7\n2,a,0.2\n1,c,1":    ordered,
+	"qid,docid,similarity\n2,c,1\n2,b,2\n2,a,3":      "[{2 [a b c]}]",
+	"2 a 0.2\n2 b 0.7":                               rising,
+	"qid,docid,score\n2,a,0.2\n2,b,0.7\n2,c,0.9":     rising,
+	"2 Q0 a 0 0.2 x\n2 Q0 b 0 0.7 x\n2 Q0 c 0 0.9 x": rising,
+	`{"2": {"a": 0.2, "b": 0.7, "c": 0.9}}`:          rising,
+
 	"2 Q0 a 1 9 x\n2 Q0 b 2 nan x": "!line 2: expected the score",
 	"2 Q0 a one 9 x":               "!expected the rank",
 	"7\n3":                         "!has 1 columns",
@@ -198,9 +216,32 @@ var runCases = map[string]string{
 
 func TestReadRun(t *testing.T) {
 	table(t, runCases, func(path string) (string, error) {
-		var doubt string
-		run, err := ReadRun(path, func(error) { doubt = "?" })
-		return fmt.Sprint(run) + doubt, err
+		run, err := ReadRun(path, "")
+		return fmt.Sprint(run), err
+	})
+}
+
+func TestBestSettlesARunsDirection(t *testing.T) {
+	for best, want := range map[Best]string{Lowest: "[{2 [a b c]}]", Highest: "[{2 [c b a]}]"} {
+		table(t, map[string]string{
+			"2 a 0.2\n2 b 0.7\n2 c 0.9": want, "2 c 3\n2 b 2\n2 a 1": want, `{"2": {"a": 0.2, "b": 0.7, "c": 0.9}}`: want,
+		}, func(path string) (string, error) {
+			run, err := ReadRun(path, best)
+			return fmt.Sprint(run), err
+		})
+	}
+}
+
+func TestPandasHeaderIsNoID(t *testing.T) {
+	table(t, map[string]string{
+		"0\n30\n31\n": "!could be pandas' header", "0\n": "!could be pandas' header",
+		"0\na\nb\n": "a|b", "0\n30\n0\n": "30|0", ",0\n0,30\n1,31\n": "30|31", "id\n0\n30\n": "0|30",
+	}, func(path string) (string, error) {
+		if err := os.Rename(path, path+".csv"); err != nil {
+			t.Fatal(err)
+		}
+		ids, err := ReadIDs(path + ".csv")
+		return strings.Join(ids, "|"), err
 	})
 }
 
@@ -214,7 +255,7 @@ func TestGzippedFiles(t *testing.T) {
 		}
 		for _, lost := range []int{0, 4} {
 			err := os.WriteFile(path, packed.Bytes()[:packed.Len()-lost], 0o600)
-			run, readErr := ReadRun(path, func(error) {})
+			run, readErr := ReadRun(path, "")
 			if whole := fmt.Sprint(run) == ordered && readErr == nil; err != nil || whole != (lost == 0) {
 				t.Errorf("%s without %d bytes: %v, %v, %v", name, lost, run, readErr, err)
 			}
@@ -261,7 +302,7 @@ func FuzzNumbers(f *testing.F) {
 
 func FuzzRun(f *testing.F) {
 	fuzz(f, runCases, func(t *testing.T, path string) {
-		run, _ := ReadRun(path, func(error) {})
+		run, _ := ReadRun(path, "")
 		seen := map[string]bool{"": true}
 		for _, c := range run {
 			if seen[c.Query] || len(c.Docs) == 0 || slices.Contains(c.Docs, "") {
