@@ -14,17 +14,21 @@ import (
 // Arrays says where the parts of a source are. Each is a file, a folder of
 // numbered shards or a pattern with *, followed by :NAME to choose an array of
 // a .npz or safetensors file. Any may be empty, but not both CLS and BOW.
+//
+// Where Lengths, IDs or Mask is empty, the importer looks for that part among the arrays and
+// files that were saved with the vectors. [None] turns that off.
 type Arrays struct {
 	// CLS has shape [documents, width].
 	CLS string
 	// BOW is packed, [tokens, width], or padded, [documents, longest, width].
-	// A file of many matrices, with no other part given, has a document under each key.
+	// It may also have a matrix for each document: under the keys of one file, or in the
+	// files of a folder. The keys or the files' names are then the ids.
 	BOW string
 	// Lengths has each document's count of tokens, as JSON, text or an array.
 	// Without it, N.json or doclens.N.json beside each BOW shard is read. Padded
 	// BOW needs neither: all-zero vectors at either end are then its padding.
 	Lengths string
-	// IDs has each document's id, as JSON, text or an array. Without it, ids
+	// IDs has each document's id, as JSON, text or an array. If there are none, ids
 	// count from 0.
 	IDs string
 	// Mask is [documents, longest], with 1 for each token of a padded BOW and 0 for its padding.
@@ -42,7 +46,10 @@ func OpenArrays(paths Arrays) (_ *Source, err error) {
 	if err != nil {
 		return nil, err
 	}
-	bow, err := openMatrices(paths.BOW, bowRole, 3, "BOW as [tokens width] or [documents longest width]")
+	bow, err := openFilePerDocument(paths)
+	if err == nil && bow.shards == nil {
+		bow, err = openMatrices(paths.BOW, bowRole, 3, "BOW as [tokens width] or [documents longest width]")
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -53,7 +60,7 @@ func OpenArrays(paths Arrays) (_ *Source, err error) {
 	if err := s.shape.Validate(); err != nil {
 		return nil, err
 	}
-	counted := paths.CLS
+	counted := cls
 	if cls.width > 0 {
 		s.cls = cls.vectors()
 	}
@@ -65,14 +72,17 @@ func OpenArrays(paths Arrays) (_ *Source, err error) {
 		if cls.width > 0 && t.documents != cls.rows {
 			return nil, errCounts(cls, t)
 		}
-		s.bow, s.length, counted = t.vectors(), t.documents, paths.BOW
+		s.bow, s.length, counted = t.vectors(), t.documents, bow
 	}
-	if paths.IDs != "" {
-		if err := s.openIDs(paths.IDs, counted); err != nil {
-			return nil, err
-		}
+	ids, err := locate(paths.IDs, idsRole, func() (location, error) { return counted.findIDs(s.length) })
+	if bow.perFile && paths.IDs == "" && (ids.files == nil || ids.name == "" && !bow.isNumbered()) {
+		_, err = s.setIDs(bow.fileNames())
+		return s, err
 	}
-	return s, nil
+	if err != nil {
+		return nil, err
+	}
+	return s, s.openIDs(ids, counted.path)
 }
 
 // errCounts names the first pair of shards that disagree, if they pair up.
@@ -90,25 +100,24 @@ func errCounts(cls matrices, t *tokens) error {
 
 // matrices are the shards of CLS or of BOW. A width of 0 is an absent part.
 type matrices struct {
-	path   string
-	files  []string
-	shards []*tensor.Array
-	width  int
-	rows   int64 // along the first axis
+	location
+	shards  []*tensor.Array
+	width   int
+	rows    int64 // along the first axis
+	perFile bool  // each shard is one document
 }
 
-func openMatrices(path string, r role, mostAxes int, expected string) (matrices, error) {
-	m := matrices{path: path}
+func (m matrices) isPadded() bool { return m.width > 0 && len(m.shards[0].Shape) == 3 }
+
+func openMatrices(path string, r role, mostAxes int, expected string) (m matrices, err error) {
 	if path == "" {
 		return m, nil
 	}
-	files, name, err := resolve(path, r)
-	if err != nil {
+	if m.location, err = resolve(path, r); err != nil {
 		return m, err
 	}
-	m.files = files
-	for _, file := range files {
-		a, err := tensor.Stat(file, name)
+	for _, file := range m.files {
+		a, err := tensor.Stat(file, m.name)
 		if err != nil {
 			return m, err
 		}

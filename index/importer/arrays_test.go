@@ -41,7 +41,7 @@ func TestArrayFormats(t *testing.T) {
 		"fp16 swapped":  {importer.Arrays{CLS: npyDir + "cls-be2.npy", BOW: npyDir + "bow-be2-fortran.npy", Lengths: lengths}, both, counted},
 		"fp32":          {importer.Arrays{CLS: npyDir + "cls-le4.npy", BOW: npyDir + "bow-le4-fortran.npy", Lengths: npyDir + "lengths.txt"}, both, counted},
 		"fp64 swapped":  {importer.Arrays{CLS: npyDir + "cls-be8.npy", BOW: npyDir + "bow-be8-fortran.npy", Lengths: lengths}, both, counted},
-		"minus zeros":   {importer.Arrays{BOW: npyDir + "padded.npy"}, onlyBOW, counted},
+		"minus zeros":   {importer.Arrays{BOW: npyDir + "padded.npy", Lengths: lengths}, onlyBOW, counted},
 		"padded F":      {importer.Arrays{CLS: clsFile, BOW: npyDir + "padded-fortran.npy"}, both, counted},
 		"NaN padding":   {importer.Arrays{BOW: npyDir + "padded-with-nan.npy", Lengths: lengths}, onlyBOW, counted},
 		"npz":           {inside(archives + "stored.npz"), both, numbered},
@@ -193,7 +193,7 @@ func TestNonFiniteValuesAreLocated(t *testing.T) {
 			wantError(t, err, fmt.Sprintf("document %d: bow.npy, row %d: component %d is %g", i/9, i/3, i%3, bad))
 		}
 	}
-	_, err := drain(importer.OpenArrays(importer.Arrays{BOW: npyDir + "padded-with-nan.npy"}))
+	_, err := drain(importer.OpenArrays(importer.Arrays{BOW: npyDir + "padded-with-nan.npy", Lengths: importer.None}))
 	wantError(t, err, "row 0, token 0", "NaN")
 }
 

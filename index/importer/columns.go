@@ -3,6 +3,7 @@ package importer
 import (
 	"errors"
 	"fmt"
+	"iter"
 	"slices"
 	"strings"
 
@@ -27,10 +28,14 @@ func find(f *table.File, name string) *table.Column {
 	return f.Columns[i]
 }
 
-// names returns those of the columns that fit, in the first file that has rows.
+// first returns the first file that has rows. An empty file's columns may have no types.
+func (t tables) first() *table.File {
+	return t[max(0, slices.IndexFunc(t, func(f *table.File) bool { return f.Rows > 0 }))]
+}
+
+// names returns the names of the columns that fit.
 func (t tables) names(fits func(*table.Column) bool) (names []string) {
-	first := slices.IndexFunc(t, func(f *table.File) bool { return f.Rows > 0 })
-	for _, c := range t[max(first, 0)].Columns {
+	for _, c := range t.first().Columns {
 		if fits(c) {
 			names = append(names, c.Name)
 		}
@@ -38,16 +43,18 @@ func (t tables) names(fits func(*table.Column) bool) (names []string) {
 	return names
 }
 
-// withColumns makes an error that ends with the columns that there are.
+// withColumns makes an error that ends with a list of the file's columns.
 func withColumns(f *table.File, format string, args ...any) error {
-	columns := make([]string, len(f.Columns))
-	for i, c := range f.Columns {
-		columns[i] = c.String()
+	var columns []string
+	for _, c := range f.Columns {
+		if !c.RowNumbers {
+			columns = append(columns, c.String())
+		}
 	}
 	return fmt.Errorf("%s: %s; its columns are %s", f.Path, fmt.Sprintf(format, args...), strings.Join(columns, ", "))
 }
 
-// present returns name if any file has such a column, so that all must.
+// present returns name if any file has such a column. Every file must then have it.
 func (t tables) present(name string) string {
 	if slices.ContainsFunc(t, func(f *table.File) bool { return find(f, name) != nil }) {
 		return name
@@ -59,7 +66,7 @@ func (t tables) present(name string) string {
 type column []*table.Column
 
 func (t tables) column(name, expected string, fits func(*table.Column) bool) (column, error) {
-	if name == "" {
+	if name == "" || name == None {
 		return nil, nil
 	}
 	found := column{}
@@ -104,6 +111,22 @@ func (c column) eachRow(visit func(*table.Column, table.Row) error) error {
 	return nil
 }
 
+// masks yields each row's mask, which is valid until the next. It returns nil for an absent column.
+func (c column) masks() iter.Seq2[[]bool, error] {
+	if c == nil {
+		return nil
+	}
+	return seq.From(func(visit func([]bool) error) error {
+		var keep []bool
+		return c.eachRow(func(part *table.Column, row table.Row) (err error) {
+			if keep, err = parseMask(keep, part.Type, row.Data); err != nil {
+				return err
+			}
+			return visit(keep)
+		})
+	})
+}
+
 var errFound = errors.New("found")
 
 // vectors returns the width of the first vector, or 0 and nil if there is none.
@@ -122,7 +145,7 @@ func (c column) vectors() (width int, all vectors, err error) {
 	return width, seq.From(func(visit func([]float16.Float16) error) error {
 		var converter converter
 		return c.eachRow(func(part *table.Column, row table.Row) error {
-			if noTokens := row.Width == 0 && part.Lists == 2; row.Width != width && !noTokens {
+			if noTokens := row.Width == 0 && part.Lists >= 2; row.Width != width && !noTokens {
 				return fmt.Errorf("a vector has %d numbers; expected %d, like the column's first", row.Width, width)
 			}
 			halves, ok := converter.convert(part.Type, row.Data)

@@ -137,10 +137,13 @@ func FuzzArrow(f *testing.F) {
 }
 
 func TestTablesSurviveDamageToEachByte(t *testing.T) {
-	path := t.TempDir() + "/a.parquet"
+	path, step := t.TempDir()+"/a.parquet", 1
+	if testing.Short() {
+		step = 13
+	}
 	for _, name := range []string{"parquet/polars.parquet", "parquet/list-split.parquet", "arrow/polars.arrow", "arrow/lz4.arrows"} {
 		data := must(os.ReadFile("testdata/" + name))
-		for i := range data {
+		for i := 0; i < len(data); i += step {
 			data[i] ^= 0xf1
 			writeFile(t, path, string(data))
 			data[i] ^= 0xf1

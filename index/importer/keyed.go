@@ -15,7 +15,7 @@ import (
 )
 
 // partName is a key that names a part of a corpus, and so is no document's id.
-var partName = regexp.MustCompile(`(?i)^(cls|bow|tokens|quer(y|ies)|doc(ument)?s|(.*_)?emb(s|eddings?)?)$`)
+var partName = regexp.MustCompile(`(?i)^(query|doc(ument)?|.*_emb(s|eddings?)?)$`)
 
 // documentKeys returns the keys of a file that has a matrix for each document, or nil for any other input.
 func documentKeys(paths Arrays) (keys []string) {
@@ -23,7 +23,7 @@ func documentKeys(paths Arrays) (keys []string) {
 		return nil
 	}
 	err := tensor.Each(paths.BOW, func(key string, a *tensor.Array) error {
-		if len(a.Shape) != 2 || !a.Type.IsFloat() || partName.MatchString(key) {
+		if !asDocument(a) || namesAPart(key) || partName.MatchString(key) {
 			return errors.New("not a document")
 		}
 		keys = append(keys, key)
@@ -40,7 +40,8 @@ func openKeyed(paths Arrays, keys []string) (*Source, error) {
 	s.bow = seq.From(func(visit func([]float16.Float16) error) error {
 		var r shardReader
 		return tensor.Each(paths.BOW, func(_ string, a *tensor.Array) (err error) {
-			if most := mostTokens(s.shape); len(a.Shape) != 2 || a.Shape[0] > int64(most) || a.Shape[1] != int64(s.shape.BOW) {
+			padded := len(a.Shape) == 3
+			if most := mostTokens(s.shape); !asDocument(a) || a.Shape[1] > int64(most) || a.Shape[2] != int64(s.shape.BOW) {
 				return fmt.Errorf("%s has shape %v; expected at most %d tokens of width %d", a.Name, a.Shape, most, s.shape.BOW)
 			}
 			if r.in, err = a.Open(); err != nil {
@@ -48,9 +49,12 @@ func openKeyed(paths Arrays, keys []string) (*Source, error) {
 			}
 			defer r.in.Close()
 			r.array, r.width, r.row = a, s.shape.BOW, 0
-			halves, err := r.packed(a.Shape[0])
+			halves, err := r.packed(a.Shape[1])
 			if err != nil {
 				return err
+			}
+			if padded {
+				halves = trimZeros(halves, r.width)
 			}
 			return visit(halves)
 		})
@@ -59,12 +63,12 @@ func openKeyed(paths Arrays, keys []string) (*Source, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.shape.BOW = int(min(first.Shape[1], index.MaxWidth+1))
+	s.shape.BOW = int(min(first.Shape[len(first.Shape)-1], index.MaxWidth+1))
 	if err := s.shape.Validate(); err != nil {
 		return nil, fmt.Errorf("%s: %w", first.Name, err)
 	}
 	if paths.IDs == "" {
-		_, err = s.setIDs(keysAsIDs(paths.BOW, keys))
+		_, err = s.setIDs(namesAsIDs(paths.BOW, "array", keys))
 		return s, err
 	}
 	// Only the keys that numpy.savez makes up have an order that ids could follow.
@@ -73,13 +77,17 @@ func openKeyed(paths Arrays, keys []string) (*Source, error) {
 			return nil, fmt.Errorf("%s has a matrix for each document, and its keys are the ids; leave out --ids", paths.BOW)
 		}
 	}
-	return s, s.openIDs(paths.IDs, paths.BOW)
+	ids, err := locate(paths.IDs, idsRole, nil)
+	if err != nil {
+		return nil, err
+	}
+	return s, s.openIDs(ids, paths.BOW)
 }
 
-func keysAsIDs(path string, keys []string) fields {
+func namesAsIDs(path, unit string, keys []string) fields {
 	return func(yield func(textio.Field, error) bool) {
 		for i, key := range keys {
-			if !yield(textio.Field{Text: key, Place: textio.Place{File: path, Unit: "array", Number: int64(i)}}, nil) {
+			if !yield(textio.Field{Text: key, Place: textio.Place{File: path, Unit: unit, Number: int64(i)}}, nil) {
 				return
 			}
 		}

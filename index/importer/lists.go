@@ -19,7 +19,8 @@ type list struct {
 }
 
 // openLists opens arrays itself, and text files with openText.
-func openLists(files []string, name string, openText func(path string) (fields, error)) ([]list, error) {
+func openLists(l location, openText func(path string) (fields, error)) ([]list, error) {
+	files, name := l.files, l.name
 	lists := make([]list, len(files))
 	for i, file := range files {
 		var err error
@@ -51,11 +52,11 @@ func numbersUnder(heading *regexp.Regexp) func(path string) (fields, error) {
 
 // isZeroHeader reports whether an entry could be the header that pandas gives a column without a name.
 func isZeroHeader(f textio.Field) bool {
-	return f.Text == "0" && f.Place.Unit == "line" && f.Place.Number == 1
+	return f.Text == textio.SeriesHeader && f.Place.Unit == "line" && f.Place.Number == 1
 }
 
-// withoutZeroHeaders returns the lists without their first lines, and their count of entries then. It returns
-// nil unless each has such a header alone on its first line.
+// withoutZeroHeaders returns the lists without their first lines, and the count of the remaining entries. It
+// returns nil unless every list has pandas' header alone on its first line.
 func withoutZeroHeaders(lists []list) (without []list, count int64, err error) {
 	for _, l := range lists {
 		first := true
@@ -85,7 +86,11 @@ func withoutZeroHeaders(lists []list) (without []list, count int64, err error) {
 
 // countIDs returns how many ids there are, or -1 if that is in doubt too. openIDs reports their faults.
 func countIDs(path string, expected int64) (count int64) {
-	lists, err := openIDLists(path, expected)
+	ids, err := resolve(path, idsRole)
+	if err != nil {
+		return -1
+	}
+	lists, err := openIDLists(ids, expected)
 	if err != nil {
 		return -1
 	}
@@ -144,7 +149,7 @@ func joinLists(lists []list) fields {
 	})
 }
 
-// wholeNumber parses an integer, or a float that equals one, from 0 to most.
+// wholeNumber parses an integer, or a whole float, from 0 to most.
 func wholeNumber(f textio.Field, what string, most int64) (int64, error) {
 	n, err := strconv.ParseInt(f.Text, 10, 64)
 	if err != nil {
@@ -159,11 +164,8 @@ func wholeNumber(f textio.Field, what string, most int64) (int64, error) {
 	return n, nil
 }
 
-func openIDLists(path string, want int64) ([]list, error) {
-	files, name, err := resolve(path, idsRole)
-	if err != nil {
-		return nil, err
-	}
+func openIDLists(ids location, want int64) ([]list, error) {
+	files, name := ids.files, ids.name
 	for _, file := range files {
 		if !tensor.Is(file) {
 			continue
@@ -176,12 +178,17 @@ func openIDLists(path string, want int64) ([]list, error) {
 	if len(files) > 1 {
 		want = -1
 	}
-	return openLists(files, name, func(path string) (fields, error) { return textio.IDs(path, want) })
+	return openLists(ids, func(path string) (fields, error) { return textio.IDs(path, want) })
 }
 
-// openIDs reads the ids of a source whose length is known from counted.
-func (s *Source) openIDs(path, counted string) error {
-	lists, err := openIDLists(path, s.length)
+// openIDs reads the ids, if there are any. counted is the path that gave the count of documents.
+func (s *Source) openIDs(ids location, counted string) (err error) {
+	if ids.files == nil {
+		return nil
+	}
+	defer func() { err = ids.explain(err) }()
+	s.idsFrom = ids
+	lists, err := openIDLists(ids, s.length)
 	if err != nil {
 		return err
 	}
@@ -193,7 +200,7 @@ func (s *Source) openIDs(path, counted string) error {
 	if count == s.length+1 && s.firstPlace().Unit == "line" {
 		advice = `; if its first line is a header, change that to "id"`
 	}
-	return fmt.Errorf("%s has %d ids; expected %d, one for each document of %s%s", path, count, s.length, counted, advice)
+	return fmt.Errorf("%s has %d ids; expected %d, one for each document of %s%s", ids.path, count, s.length, counted, advice)
 }
 
 func (s *Source) firstPlace() textio.Place {
@@ -202,13 +209,13 @@ func (s *Source) firstPlace() textio.Place {
 	return ids.next().Place
 }
 
-// openClusters checks a list of one cluster number for each of want documents.
+// openClusters checks a list of cluster numbers, which must have want entries.
 func openClusters(path string, want int64) (iter.Seq2[int64, error], error) {
-	files, name, err := resolve(path, clusterRole)
+	numbers, err := resolve(path, clusterRole)
 	if err != nil {
 		return nil, err
 	}
-	lists, err := openLists(files, name, numbersUnder(clustersHeading))
+	lists, err := openLists(numbers, numbersUnder(clustersHeading))
 	if err != nil {
 		return nil, err
 	}

@@ -46,15 +46,16 @@ func wantOutcome(t *testing.T, input any, got, want string) {
 }
 
 func TestPaddingOnTheLeft(t *testing.T) {
-	const in, tokens = archives + "left.npz:", "0[4] 1[5 6 7 8] 2[] 3[15 16]"
+	const in, none, tokens = archives + "left.npz:", importer.None, "0[4] 1[5 6 7 8] 2[] 3[15 16]"
 	for paths, want := range map[importer.Arrays]string{
-		{BOW: in + "zeros"}:                                           tokens,
-		{BOW: in + "zeros", Lengths: in + "lengths"}:                  tokens,
+		{BOW: in + "raw"}: tokens,
+		{BOW: in + "zeros", Mask: none, Lengths: none}:                tokens,
+		{BOW: in + "zeros", Mask: none, Lengths: in + "lengths"}:      tokens,
 		{BOW: in + "both", Lengths: in + "lengths"}:                   tokens,
 		{BOW: in + "raw", Mask: in + "mask"}:                          tokens,
 		{BOW: in + "raw", Mask: in + "ints", Lengths: in + "lengths"}: tokens,
-		{BOW: in + "raw", Lengths: in + "lengths"}:                    "0[1] … warning: …--mask",
-		{BOW: in + "both"}:                                            "0[0 0 0 4] … warning: …--mask or --lengths",
+		{BOW: in + "raw", Mask: none, Lengths: in + "lengths"}:        "0[1] … warning: …--mask",
+		{BOW: in + "both", Mask: none, Lengths: none}:                 tokens,
 		{BOW: in + "both", Mask: in + "mask"}:                         "error: …expected numbers of shape [4 5]…",
 		{BOW: bowFile, Mask: in + "mask"}:                             "error: …a mask is for BOW that is padded…",
 
@@ -107,8 +108,8 @@ func TestTablesOfOtherTools(t *testing.T) {
 	for p, want := range map[importer.Parquet]string{
 		{Path: "range-index.parquet"}:                         "10[] 8[…] 6[…] 4[…] 2[] 0[…] -2[…]",
 		{Path: "tensor.parquet"}:                              zeros + "1[0 1 2 3 4 5] " + zeros + "2[6 7 8 9 10 11]",
-		{Path: "shards"}:                                      "0[] 1[…] warning: …--id-column key",
-		{Path: "shards", CLSColumn: "dense", IDColumn: "key"}: "70[] 3[] … warning: …--bow-column…",
+		{Path: "shards"}:                                      `error: …"key" could hold the ids…--id-column…`,
+		{Path: "shards", CLSColumn: "dense", IDColumn: "key"}: "70[] 3[1.4375 …",
 	} {
 		p.Path = parquetDir + p.Path
 		wantOutcome(t, p, outcome(importer.OpenParquet(p)), want)
@@ -122,7 +123,7 @@ func TestFoldersOfTables(t *testing.T) {
 		"000000_0 000001_0": whole,
 		"lang=de/x.parquet lang=en/year=1/x.parquet": whole,
 		"part-0.parquet part-2.parquet _SUCCESS":     whole,
-		"part-0.parquet part-2.parquet":              whole + " warning: shard 1 is missing…",
+		"part-0.parquet part-2.parquet":              "error: shard 1 is missing…",
 		"test-0-of-1.parquet train-0-of-1.parquet":   "error: …more than one series…",
 		"test/x.parquet train/x.parquet":             "error: …subfolders…",
 		"a.parquet b.parquet _delta_log/0.json":      "error: …Delta table…",
@@ -134,7 +135,7 @@ func TestFoldersOfTables(t *testing.T) {
 		}
 		wantOutcome(t, names, outcome(importer.OpenParquet(importer.Parquet{Path: dir, IDColumn: "key"})), want)
 		if strings.HasPrefix(names, "a.parquet b.PQ") {
-			wantOutcome(t, names, outcome(importer.OpenParquet(importer.Parquet{Path: dir})), "error: …only if their rows have ids…")
+			wantOutcome(t, names, outcome(importer.OpenParquet(importer.Parquet{Path: dir, IDColumn: importer.None})), "error: …only if their rows have ids…")
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package importer
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"math"
@@ -24,7 +25,7 @@ func (t *tokens) checkPadded() error {
 		}
 		// Such a file has no bytes against which to check the count that it claims.
 		if a.Shape[1] == 0 && a.Shape[0] > mostEmptyDocuments {
-			return fmt.Errorf("%s has shape %v, with no vectors at all; give lengths to confirm so many empty documents", a.Name, a.Shape)
+			return fmt.Errorf("%s has shape %v, with no vectors at all; give lengths to confirm that all its documents are empty", a.Name, a.Shape)
 		}
 		t.counts = append(t.counts, shardCount{name: a.Name, documents: a.Shape[0]})
 		t.documents += a.Shape[0]
@@ -57,26 +58,41 @@ func paddedLength(lengths *cursor[textio.Field], a *tensor.Array) (int64, error)
 	return n, nil
 }
 
-func (t *tokens) openMasks(path string) error {
-	if path == "" {
-		return nil
+// statMask describes a mask as [documents, longest], though it was saved as [longest] or [documents, longest, 1].
+func statMask(file, name string) (*tensor.Array, error) {
+	mask, err := tensor.Stat(file, name)
+	switch {
+	case err != nil:
+	case len(mask.Shape) == 1:
+		mask.Shape = []int64{1, mask.Shape[0]}
+	case len(mask.Shape) == 3 && mask.Shape[2] == 1:
+		mask.Shape = mask.Shape[:2]
 	}
-	if !t.isPadded() {
+	return mask, err
+}
+
+func (t *tokens) openMasks(paths Arrays) (err error) {
+	path := paths.Mask
+	if !t.bow.isPadded() {
+		if path == "" || path == None {
+			return nil
+		}
 		return fmt.Errorf("%s: a mask is for BOW that is padded, as [documents longest width]", path)
 	}
-	files, name, err := resolve(path, maskRole)
-	if err != nil {
+	t.masksFrom, err = locate(path, maskRole, func() (location, error) { return t.bow.findMask(paths.Lengths != "") })
+	if err != nil || t.masksFrom.files == nil {
 		return err
 	}
+	files := t.masksFrom.files
 	if len(files) != len(t.bow.shards) {
-		return fmt.Errorf("%s has %d file(s); expected %d, one for each of %s", path, len(files), len(t.bow.shards), t.bow.path)
+		return fmt.Errorf("%s has %d file(s); expected %d, one for each of %s", t.masksFrom.path, len(files), len(t.bow.shards), t.bow.path)
 	}
 	for i, file := range files {
-		mask, err := tensor.Stat(file, name)
+		mask, err := statMask(file, t.masksFrom.name)
 		if err != nil {
 			return err
 		}
-		if bow := t.bow.shards[i]; !slices.Equal(mask.Shape, bow.Shape[:2]) || mask.Type.Kind == tensor.Bytes || mask.Type.Kind == tensor.Runes {
+		if bow := t.bow.shards[i]; !slices.Equal(mask.Shape, bow.Shape[:2]) || mask.Type.IsText() {
 			return fmt.Errorf("%s is %v of shape %v; expected numbers of shape %v, as in %s", mask.Name, mask.Type, mask.Shape, bow.Shape[:2], bow.Name)
 		}
 		t.masks = append(t.masks, mask)
@@ -88,7 +104,7 @@ func (t *tokens) openMasks(path string) error {
 func (t *tokens) maskRows(visit func([]bool) error) error {
 	for _, mask := range t.masks {
 		if err := eachMaskRow(mask, visit); err != nil {
-			return err
+			return t.masksFrom.explain(err)
 		}
 	}
 	return nil
@@ -106,11 +122,8 @@ func eachMaskRow(mask *tensor.Array, visit func([]bool) error) error {
 		if err != nil {
 			return err
 		}
-		for i := range keep {
-			element, ok := raw[i*mask.Type.Size:][:mask.Type.Size], false
-			if keep[i], ok = mask.Type.Flag(element); !ok {
-				return fmt.Errorf("%v: the mask has %s; expected 1 for a token and 0 for padding", rowOf(mask.Name, row), mask.Type.Text(element))
-			}
+		if keep, err = parseMask(keep, mask.Type, raw); err != nil {
+			return fmt.Errorf("%v: %w", rowOf(mask.Name, row), err)
 		}
 		if err := visit(keep); err != nil {
 			return err
@@ -119,7 +132,20 @@ func eachMaskRow(mask *tensor.Array, visit func([]bool) error) error {
 	return nil
 }
 
-// walkPadded tells tokens from padding by the mask, or else by the lengths and the zeros, or by those alone.
+// parseMask reads a row of ones and zeros into keep's memory.
+func parseMask(keep []bool, kind tensor.Type, raw []byte) ([]bool, error) {
+	keep = keep[:0]
+	for element := range slices.Chunk(raw, kind.Size) {
+		set, ok := kind.Flag(element)
+		if !ok {
+			return nil, fmt.Errorf("the mask has %s; expected 1 for a token and 0 for padding", kind.Text(element))
+		}
+		keep = append(keep, set)
+	}
+	return keep, nil
+}
+
+// walkPadded tells tokens from padding by the mask if there is one, and otherwise by the lengths and the zeros.
 func (t *tokens) walkPadded(visit func([]float16.Float16) error) error {
 	lengths, masks := pull(joinLists(t.lengths)), pull(seq.From(t.maskRows))
 	defer lengths.stop()
@@ -127,7 +153,7 @@ func (t *tokens) walkPadded(visit func([]float16.Float16) error) error {
 	return t.bow.eachRow(func(r *shardReader) ([]float16.Float16, error) {
 		if t.lengths == nil && t.masks == nil {
 			halves, err := r.padded(func(row []byte) ([]byte, error) { return row, nil })
-			return t.trimZeros(halves), err
+			return trimZeros(halves, r.width), err
 		}
 		return r.padded(func(row []byte) (_ []byte, err error) {
 			length := int64(-1)
@@ -137,12 +163,15 @@ func (t *tokens) walkPadded(visit func([]float16.Float16) error) error {
 				}
 			}
 			if t.masks == nil {
-				return t.ofLength(row, r.array.Type, int(length)), nil
+				if row, err = t.ofLength(row, r.array.Type, int(length)); err != nil {
+					return nil, t.lengthsFrom.explain(fmt.Errorf("%v: %w", rowOf(r.array.Name, r.row), err))
+				}
+				return row, nil
 			}
 			vectorBytes := r.width * r.array.Type.Size
 			row = masked(row, masks.next(), vectorBytes)
 			if kept := int64(len(row) / vectorBytes); masks.err == nil && length >= 0 && kept != length {
-				return nil, fmt.Errorf("%v: the mask keeps %d tokens, and the lengths say %d; give only one of them", rowOf(r.array.Name, r.row), kept, length)
+				return nil, fmt.Errorf("%v: the mask keeps %d tokens, and the lengths say %d; give --mask none or --lengths none", rowOf(r.array.Name, r.row), kept, length)
 			}
 			return row, masks.err
 		})
@@ -150,54 +179,61 @@ func (t *tokens) walkPadded(visit func([]float16.Float16) error) error {
 }
 
 // masked moves the vectors to keep to the front of a row.
-func masked(row []byte, keep []bool, vectorBytes int) []byte {
+func masked[T any](row []T, keep []bool, vectorSize int) []T {
 	kept := row[:0]
 	for i, wanted := range keep {
 		if wanted {
-			kept = append(kept, row[i*vectorBytes:][:vectorBytes]...)
+			kept = append(kept, row[i*vectorSize:][:vectorSize]...)
 		}
 	}
 	return kept
 }
 
-var (
-	errUnmarkedPadding = errors.New("the padding is not zeros, so each row's first vectors are taken for its tokens; if it is padded on the left, give --mask")
-	errZerosAtBothEnds = errors.New("some rows have all-zero vectors at both ends, and those at the start are kept as tokens; if they are padding, give --mask or --lengths")
-)
+var errUnmarkedPadding = errors.New("the padding is not zeros, so each row's first vectors are taken for its tokens; if it is padded on the left, give --mask")
 
-// ofLength returns so many vectors of a row: those that are not zeros, or else the first.
-func (t *tokens) ofLength(row []byte, kind tensor.Type, length int) []byte {
+// ofLength returns the length tokens of a row.
+func (t *tokens) ofLength(row []byte, kind tensor.Type, length int) ([]byte, error) {
 	vectorBytes := t.bow.width * kind.Size
-	size, end := length*vectorBytes, len(row)
-	if size == end || math.IsNaN(kind.Float(row[size:])) { // no token is NaN, so that is padding
-		return row[:size]
+	size := length * vectorBytes
+	if size == len(row) || math.IsNaN(kind.Float(row[size:])) { // no token is NaN, so NaN is padding
+		return row[:size], nil
 	}
-	for end > size && kind.AllZero(row[end-vectorBytes:end]) {
-		end -= vectorBytes
+	filled := make([]bool, 0, len(row)/vectorBytes)
+	count, end := 0, size
+	for vector := range slices.Chunk(row, vectorBytes) {
+		if filled = append(filled, !kind.AllZero(vector)); filled[len(filled)-1] {
+			count, end = count+1, max(size, len(filled)*vectorBytes)
+		}
 	}
-	if kind.AllZero(row[:end-size]) {
-		return row[end-size : end]
+	switch {
+	case count == length: // ColBERT zeroes punctuation inside a row, and does not count it
+		return masked(row, filled, vectorBytes), nil
+	case kind.AllZero(row[:end-size]): // some tokens are zeros themselves
+		return row[end-size : end], nil
+	case count < length || end < len(row) || !filled[0]:
+		return nil, fmt.Errorf("its length is %d, and %d of its vectors are not zeros; give --mask to say which are tokens", length, count)
+	case repeats(row[:len(row)-size], vectorBytes) && !repeats(row[size:], vectorBytes):
+		return nil, errors.New("it seems to be padded on the left, with a vector that is not zeros; give --mask to say which are tokens")
 	}
 	t.source.warn(errUnmarkedPadding)
-	return row[:size]
+	return row[:size], nil
 }
 
-// trimZeros drops the all-zero vectors at a row's end, or if it has none there, those at its start.
-func (t *tokens) trimZeros(row []float16.Float16) []float16.Float16 {
-	width := t.bow.width
-	zero := func(at int) bool {
-		return tensor.Type{Kind: tensor.Float, Size: 2}.AllZero(view.Bytes(row[at:][:width]))
+// repeats reports whether some vectors are two or more copies of the first.
+func repeats(vectors []byte, vectorBytes int) bool {
+	return len(vectors) > vectorBytes && bytes.Equal(vectors[vectorBytes:], vectors[:len(vectors)-vectorBytes])
+}
+
+// trimZeros drops the all-zero vectors at both ends of a row.
+func trimZeros(row []float16.Float16, width int) []float16.Float16 {
+	zero := func(vector []float16.Float16) bool {
+		return tensor.Type{Kind: tensor.Float, Size: 2}.AllZero(view.Bytes(vector))
 	}
-	start, end := 0, len(row)
-	for end > 0 && zero(end-width) {
-		end -= width
+	for len(row) > 0 && zero(row[len(row)-width:]) {
+		row = row[:len(row)-width]
 	}
-	for start < end && zero(start) {
-		start += width
+	for len(row) > 0 && zero(row[:width]) {
+		row = row[width:]
 	}
-	if start > 0 && end < len(row) {
-		t.source.warn(errZerosAtBothEnds)
-		return row[:end]
-	}
-	return row[start:end]
+	return row
 }

@@ -2,6 +2,7 @@ package importer_test
 
 import (
 	"bytes"
+	"cmp"
 	"os"
 	"testing"
 
@@ -28,7 +29,7 @@ func TestParquetShards(t *testing.T) {
 	check(t, os.CopyFS("shards", os.DirFS(parquetDir+"shards")))
 	p := importer.Parquet{Path: "shards", CLSColumn: "dense", BOWColumn: "tokens", IDColumn: "key"}
 	wantReference(t, must(importer.OpenParquet(p)), both, numbered)
-	wantReference(t, must(importer.OpenParquet(importer.Parquet{Path: "shards", BOWColumn: "tokens"})), onlyBOW, counted)
+	wantReference(t, must(importer.OpenParquet(importer.Parquet{Path: "shards", BOWColumn: "tokens", IDColumn: importer.None})), onlyBOW, counted)
 
 	check(t, os.Remove("shards/train-00002-of-00003.parquet"))
 	_, err := importer.OpenParquet(p)
@@ -46,7 +47,7 @@ func TestParquetFaults(t *testing.T) {
 
 		`no column is called "x"`:                                 {Path: bad, BOWColumn: "x"},
 		"expected CLS as a list of floats":                        {Path: bad, CLSColumn: "good"},
-		"expected ids as integers or strings":                     {Path: parquetDir + "list-snappy.parquet", IDColumn: "meta"},
+		"expected ids as integers, strings":                       {Path: parquetDir + "list-snappy.parquet", IDColumn: "meta"},
 		`row 1: column "null": found a null`:                      {Path: bad, BOWColumn: "null"},
 		`row 1: column "hole": found a null`:                      {Path: bad, BOWColumn: "hole"},
 		`row 1: column "ragged": a vector has 2 numbers`:          {Path: bad, BOWColumn: "ragged"},
@@ -59,6 +60,7 @@ func TestParquetFaults(t *testing.T) {
 		"not a plain Parquet file":                                {Path: writeFile(t, "other", "PARE....")},
 	} {
 		t.Run(want, func(t *testing.T) {
+			p.IDColumn = cmp.Or(p.IDColumn, importer.None)
 			_, err := drain(importer.OpenParquet(p))
 			wantError(t, err, want)
 		})

@@ -44,17 +44,20 @@ func OpenPlaid(p Plaid) (_ *Source, err error) {
 	if s.length, err = x.openChunks(); err != nil {
 		return nil, err
 	}
-	if p.IDs != "" {
-		return s, s.openIDs(p.IDs, p.Dir)
+	ids, err := locate(p.IDs, idsRole, func() (location, error) {
+		if pickles, _ := filepath.Glob(filepath.Join(p.Dir, "..", "plaid_ids_to_documents_ids.*")); len(pickles) > 0 {
+			return location{}, fmt.Errorf("%s is part of a PyLate index, whose ids only gdsembed.import_plaid reads; give --ids none to keep FastPlaid's numbers instead", p.Dir)
+		}
+		return location{}, nil
+	})
+	if err != nil {
+		return nil, err
 	}
-	if filepath.Base(p.Dir) == "fast_plaid_index" {
-		s.warn(fmt.Errorf("%s is part of a PyLate index, whose ids are lost here; gdsembed.import_plaid keeps them", p.Dir))
-	}
-	return s, nil
+	return s, s.openIDs(ids, p.Dir)
 }
 
-// plaidIndex keeps a token as a centroid's number, and a bucket's for each value. The token is the centroid
-// plus the buckets' weights, scaled to length 1.
+// plaidIndex keeps a token as the number of a centroid, and the number of a bucket for each component. The
+// token is the centroid plus the buckets' weights, scaled to length 1.
 type plaidIndex struct {
 	dir                string
 	width, bits        int
@@ -126,27 +129,33 @@ func (x *plaidIndex) openChunks() (documents int64, err error) {
 	if err := json.Unmarshal(text, &metadata); err != nil || metadata.Chunks < 1 {
 		return 0, fmt.Errorf("%s does not give num_chunks", x.path("metadata.json"))
 	}
-	merged := !exists(x.path("0.codes.npy"))
 	var lengths []list
+	var prefixes []string // of the chunks that still have files of their own
 	for i := range metadata.Chunks {
 		name := x.path("doclens.%d.json", i)
-		if _, err := os.Stat(name); err != nil {
-			return 0, err
-		}
-		if exists(x.path("%d.codes.npy", i)) == merged {
-			return 0, fmt.Errorf("%s has only some of its chunks' files, as in the middle of a change; open it in FastPlaid once, which finishes that", x.dir)
-		}
-		lengths = append(lengths, list{name, textio.Numbers(name, lengthsHeading.MatchString)})
-	}
-	if merged {
-		return x.addChunk("merged_", lengths)
-	}
-	for i := range lengths {
-		count, err := x.addChunk(fmt.Sprint(i, "."), lengths[i:i+1])
+		chunk := list{name, textio.Numbers(name, lengthsHeading.MatchString)}
+		count, _, err := total(x.tokenCounts([]list{chunk}))
 		if err != nil {
 			return 0, err
 		}
-		documents += count
+		if count == 0 { // deletes have emptied the chunk, and FastPlaid never merges its files
+			continue
+		}
+		lengths, documents = append(lengths, chunk), documents+count
+		if exists(x.path("%d.codes.npy", i)) {
+			prefixes = append(prefixes, fmt.Sprint(i, "."))
+		}
+	}
+	if len(prefixes) == 0 && len(lengths) > 0 {
+		return documents, x.addChunk("merged_", lengths)
+	}
+	if len(prefixes) < len(lengths) {
+		return 0, fmt.Errorf("%s has only some of its chunks' files, as in the middle of a change; open it in FastPlaid once, which finishes the change", x.dir)
+	}
+	for i, prefix := range prefixes {
+		if err := x.addChunk(prefix, lengths[i:i+1]); err != nil {
+			return 0, err
+		}
 	}
 	return documents, nil
 }
@@ -155,20 +164,20 @@ func (x *plaidIndex) tokenCounts(lengths []list) iter.Seq2[int64, error] {
 	return wholeNumbers(joinLists(lengths), "token count", int64(mostTokens(index.Shape{BOW: x.width})))
 }
 
-func (x *plaidIndex) addChunk(prefix string, lengths []list) (documents int64, err error) {
-	documents, tokens, lengthsErr := total(x.tokenCounts(lengths))
+func (x *plaidIndex) addChunk(prefix string, lengths []list) error {
+	_, tokens, lengthsErr := total(x.tokenCounts(lengths))
 	codes, codesErr := tensor.Stat(x.path("%scodes.npy", prefix), "")
 	residuals, residualsErr := tensor.Stat(x.path("%sresiduals.npy", prefix), "")
 	switch err := cmp.Or(lengthsErr, codesErr, residualsErr); {
 	case err != nil:
-		return 0, err
+		return err
 	case codes.Type.Kind != tensor.Int || codes.Type.Size < 4 || len(codes.Shape) != 1 || codes.Shape[0] < tokens:
-		return 0, fmt.Errorf("%s is %v of shape %v; expected an integer for each of %d tokens", codes.Name, codes.Type, codes.Shape, tokens)
+		return fmt.Errorf("%s is %v of shape %v; expected an integer for each of %d tokens", codes.Name, codes.Type, codes.Shape, tokens)
 	case residuals.Type.Size != 1 || len(residuals.Shape) != 2 || residuals.Shape[0] < tokens || residuals.Shape[1] != int64(x.width*x.bits/8):
-		return 0, fmt.Errorf("%s is %v of shape %v; expected %d bytes for each of %d tokens", residuals.Name, residuals.Type, residuals.Shape, x.width*x.bits/8, tokens)
+		return fmt.Errorf("%s is %v of shape %v; expected %d bytes for each of %d tokens", residuals.Name, residuals.Type, residuals.Shape, x.width*x.bits/8, tokens)
 	}
 	x.chunks = append(x.chunks, plaidChunk{lengths, codes, residuals})
-	return documents, nil
+	return nil
 }
 
 func (x *plaidIndex) walk(visit func([]float16.Float16) error) error {

@@ -46,13 +46,28 @@ func TestScoresAgreeWithFastPlaids(t *testing.T) {
 	}
 }
 
+func TestPlaidWithAnEmptiedChunk(t *testing.T) {
+	scratch(t)
+	check(t, os.CopyFS("x", os.DirFS("testdata/plaid/2bit")))
+	want := outcome(importer.OpenPlaid(importer.Plaid{Dir: "x"}))
+	check(t, os.Rename("x/doclens.0.json", "x/doclens.1.json"))
+	writeFile(t, "x/doclens.0.json", "[]")
+	writeFile(t, "x/metadata.json", `{"num_chunks": 2}`)
+	writeArray[int64](t, "x/0.codes.npy", nil, 0)
+	if got := outcome(importer.OpenPlaid(importer.Plaid{Dir: "x"})); got != want {
+		t.Errorf("got %.200s\nwant %.200s", got, want)
+	}
+}
+
 func TestPlaidFaults(t *testing.T) {
+	var ids string
 	for want, spoil := range map[string]func(){
 		"not a FastPlaid index": func() { check(t, os.Remove("x/bucket_weights.npy")) },
 		"for each of 9999 tokens": func() {
 			writeFile(t, "x/doclens.0.json", "[9999]")
 			writeFile(t, "x/metadata.json", `{"num_chunks": 1}`)
 		},
+		"part of a PyLate index":  func() { writeFile(t, "plaid_ids_to_documents_ids.pkl", ""); ids = "" },
 		"names centroid":          func() { writeArray(t, "x/centroids.npy", make([]float16.Float16, 16), 1, 16) },
 		"no such file":            func() { writeFile(t, "x/metadata.json", `{"num_chunks": 1000000000000}`) },
 		"has 60 ids; expected 59": func() { writeFile(t, "ids.txt", strings.Repeat("1\n", 60)) },
@@ -60,9 +75,9 @@ func TestPlaidFaults(t *testing.T) {
 		t.Run(want, func(t *testing.T) {
 			scratch(t)
 			check(t, os.CopyFS("x", os.DirFS("testdata/plaid/2bit")))
-			writeFile(t, "ids.txt", strings.Repeat("1\n", 59))
+			ids = writeFile(t, "ids.txt", strings.Repeat("1\n", 59))
 			spoil()
-			_, err := drain(importer.OpenPlaid(importer.Plaid{Dir: "x", IDs: "ids.txt"}))
+			_, err := drain(importer.OpenPlaid(importer.Plaid{Dir: "x", IDs: ids}))
 			wantError(t, err, want)
 		})
 	}

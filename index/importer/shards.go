@@ -19,6 +19,7 @@ import (
 
 // role says which files of a folder can serve as one part of a source.
 type role struct {
+	flag       string         // names the part on the command line
 	extensions []string       // best first
 	hint       *regexp.Regexp // in the name of a file that is meant for this role
 }
@@ -26,12 +27,12 @@ type role struct {
 var (
 	listExtensions = []string{".json", ".txt", ".tsv", ".csv", ".npy", ".npz", ".safetensors", ".jsonl"}
 
-	clsRole     = role{tensor.Extensions, word(`cls`)}
-	bowRole     = role{tensor.Extensions, word(`bow`)}
-	lengthsRole = role{listExtensions, word(`(doc)?len(s|gths?)?`)}
-	idsRole     = role{listExtensions, word(`(doc|p|q)?ids?`)}
-	clusterRole = role{listExtensions, word(`clusters?`)}
-	maskRole    = role{tensor.Extensions, word(`masks?`)}
+	clsRole     = role{"--cls", tensor.Extensions, word(`cls`)}
+	bowRole     = role{"--bow", tensor.Extensions, word(`bow`)}
+	lengthsRole = role{"--lengths", listExtensions, word(`(doc)?len(s|gths?)?`)}
+	idsRole     = role{"--ids", listExtensions, word(`(doc|p|q)?ids?`)}
+	clusterRole = role{"--clusters", listExtensions, word(`clusters?`)}
+	maskRole    = role{"--mask", tensor.Extensions, word(`masks?`)}
 
 	hintedRoles = []role{clsRole, bowRole, lengthsRole, idsRole, clusterRole, maskRole}
 
@@ -41,11 +42,30 @@ var (
 )
 
 func word(pattern string) *regexp.Regexp {
-	return regexp.MustCompile(`(?i)(^|[^a-z])(` + pattern + `)[^a-z]`)
+	return regexp.MustCompile(`(?i)(^|[^a-z])(` + pattern + `)([^a-z]|$)`)
 }
 
-// resolve expands a PATH to its files in order, and the array name it ends in.
-func resolve(path string, r role) (files []string, name string, err error) {
+// location is where one part of a source is. It has no files if the part is absent.
+type location struct {
+	path  string   // for messages
+	files []string // in order
+	name  string   // of the array within each file
+	// foundFor is set if the importer found the part unasked. It is the flag that overrides that choice.
+	foundFor string
+}
+
+// explain adds to an error about a part that the user did not name how to leave the part out.
+func (l location) explain(err error) error {
+	if err == nil || l.foundFor == "" {
+		return err
+	}
+	return fmt.Errorf("%w; %s was found with the vectors, and %s none leaves it out", err, l.path, l.foundFor)
+}
+
+// resolve expands a file, a folder or a pattern, which may end in :NAME.
+func resolve(given string, r role) (location, error) {
+	var files []string
+	path, name := given, ""
 	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
 		path, name = cutName(path)
 	}
@@ -53,7 +73,7 @@ func resolve(path string, r role) (files []string, name string, err error) {
 	switch {
 	case err != nil && strings.Contains(path, "*"):
 		if files, err = filepath.Glob(path); len(files) == 0 {
-			return nil, "", cmp.Or(err, fmt.Errorf("no file matches %s", path))
+			return location{}, cmp.Or(err, fmt.Errorf("no file matches %s", path))
 		}
 		files, err = inOrder(files, false)
 	case err != nil:
@@ -69,7 +89,7 @@ func resolve(path string, r role) (files []string, name string, err error) {
 	default:
 		err = errNotAFile(path)
 	}
-	return files, name, err
+	return location{path: given, files: files, name: name}, err
 }
 
 func errNotAFile(path string) error {
@@ -116,7 +136,7 @@ func (r role) series(dir string) ([]string, error) {
 	return nil, errSeries(dir, patterns)
 }
 
-// seriesOf returns a pattern for the names that differ from one only in their numbers.
+// seriesOf returns a pattern for the names that differ from name only in their numbers.
 func seriesOf(name string) string {
 	return digits.ReplaceAllString(uuid.ReplaceAllString(name, "*"), "*")
 }
@@ -147,8 +167,7 @@ var errMissing = errors.New("is missing")
 // inOrder sorts shards by number and looks for gaps. A whole folder must also
 // begin at 0 or 1, and end where names like "3-of-8" say.
 func inOrder(files []string, whole bool) ([]string, error) {
-	numbers := shardNumbers(files)
-	slices.SortStableFunc(files, func(a, b string) int { return cmp.Compare(numbers[a], numbers[b]) })
+	numbers := sortShards(files)
 	first, last := files[0], files[len(files)-1]
 	for i, file := range files[1:] {
 		switch before := files[i]; {
@@ -172,8 +191,15 @@ func inOrder(files []string, whole bool) ([]string, error) {
 	return files, nil
 }
 
+// sortShards sorts files by their shard numbers, and returns the numbers.
+func sortShards(files []string) map[string]int64 {
+	numbers := shardNumbers(files)
+	slices.SortStableFunc(files, func(a, b string) int { return cmp.Compare(numbers[a], numbers[b]) })
+	return numbers
+}
+
 // shardNumbers reads from each name the first number in which the names differ,
-// so that "fp16" or "v2" is not taken for one.
+// so that "fp16" or "v2" is not taken for a shard number.
 func shardNumbers(files []string) map[string]int64 {
 	runs := make([][]string, len(files))
 	for i, file := range files {
@@ -201,11 +227,10 @@ func sidecars(shards []string) ([]string, error) {
 	var missing string
 	numbers := shardNumbers(shards)
 	for _, shard := range shards {
-		stem := strings.TrimSuffix(shard, filepath.Ext(shard))
-		names := []string{stem + ".json"}
+		names := []string{strings.TrimSuffix(shard, filepath.Ext(shard)) + ".json"}
 		if number, numbered := numbers[shard]; numbered {
 			names = append(names, doclens(shard, strconv.FormatInt(number, 10)))
-		} else if number := digits.FindString(filepath.Base(stem)); number != "" {
+		} else if number := digits.FindString(stem(shard)); number != "" {
 			names = append(names, doclens(shard, number))
 		}
 		if i := slices.IndexFunc(names, exists); i >= 0 {
@@ -222,6 +247,14 @@ func sidecars(shards []string) ([]string, error) {
 
 func doclens(shard, number string) string {
 	return filepath.Join(filepath.Dir(shard), "doclens."+number+".json")
+}
+
+// stem returns a file's name without its folder and extension.
+func stem(path string) string { return strings.TrimSuffix(filepath.Base(path), filepath.Ext(path)) }
+
+func isDir(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
 }
 
 func exists(path string) bool {

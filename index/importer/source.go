@@ -33,6 +33,7 @@ type Source struct {
 	cls, bow vectors
 	ids      fields
 
+	idsFrom   location
 	firstName *textio.Field // the first id that is not a number
 	closed    atomic.Bool
 
@@ -61,7 +62,7 @@ func (s *Source) Warnings() []error {
 	return slices.Clone(s.warnings)
 }
 
-// warn keeps an error value once, however often it is given.
+// warn records a warning, unless the same error value is already recorded.
 func (s *Source) warn(warning error) {
 	s.warningsMu.Lock()
 	defer s.warningsMu.Unlock()
@@ -153,7 +154,7 @@ type cursor[T any] struct {
 	err  error
 }
 
-// pull starts a cursor. That of a nil sequence gives zero values without end.
+// pull starts a cursor. The cursor of a nil sequence gives zero values without end.
 func pull[T any](seq iter.Seq2[T, error]) *cursor[T] {
 	c := &cursor[T]{stop: func() {}}
 	if seq != nil {

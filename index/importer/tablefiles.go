@@ -51,8 +51,6 @@ type tableFiles struct {
 	paths []string
 	// disorder says why their names do not number them. That matters if rows have no ids.
 	disorder error
-	// suspect is set where the disorder is a gap that may well be a lost file.
-	suspect bool
 }
 
 func (f tableFormat) files(path string) (tableFiles, error) {
@@ -74,7 +72,7 @@ func (f tableFormat) files(path string) (tableFiles, error) {
 		return tableFiles{}, cmp.Or(err, fmt.Errorf("no file matches %s", path))
 	}
 	_, err = inOrder(paths, false)
-	return tableFiles{paths, err, errors.Is(err, errMissing)}, nil
+	return withOrder(paths, err)
 }
 
 func (f tableFormat) folder(dir string) (tableFiles, error) {
@@ -87,7 +85,7 @@ func (f tableFormat) folder(dir string) (tableFiles, error) {
 	}
 	advice := foreign.Explain(dir)
 	if len(paths) == 0 {
-		return tableFiles{}, fmt.Errorf("%s: %w", dir, cmp.Or(advice, fmt.Errorf("it holds no %s files; for those of its subfolders, give one, or a quoted pattern with *", f.extensions[0])))
+		return tableFiles{}, fmt.Errorf("%s: %w", dir, cmp.Or(advice, fmt.Errorf("it holds no %s files; to read its subfolders, give one of them, or a quoted pattern with *", f.extensions[0])))
 	}
 	series := map[string]bool{}
 	for _, path := range paths {
@@ -105,11 +103,19 @@ func (f tableFormat) folder(dir string) (tableFiles, error) {
 	case slices.ContainsFunc(paths, func(path string) bool { return ofAll.MatchString(filepath.Base(path)) }):
 		return tableFiles{paths: paths}, disorder // such names say what belongs together, and how many
 	}
-	// Spark writes no file for an empty partition, and marks a folder that is whole.
-	return tableFiles{paths, disorder, errors.Is(disorder, errMissing) && !exists(filepath.Join(dir, "_SUCCESS"))}, nil
+	return withOrder(paths, disorder)
 }
 
-// walk lists a folder's tables, and those of its Hive partitions, which are called like "lang=en".
+// withOrder refuses a gap in files that are numbered from 0 or 1, since a file is probably lost. But Spark
+// writes no file for an empty partition, and marks a whole folder with _SUCCESS.
+func withOrder(paths []string, disorder error) (tableFiles, error) {
+	if errors.Is(disorder, errMissing) && shardNumbers(paths)[paths[0]] <= 1 && !exists(filepath.Join(filepath.Dir(paths[0]), "_SUCCESS")) {
+		return tableFiles{}, fmt.Errorf("%w; if no file is lost, put an empty file called _SUCCESS beside them", disorder)
+	}
+	return tableFiles{paths, disorder}, nil
+}
+
+// walk lists a folder's tables, and the tables of its Hive partitions, which are called like "lang=en".
 func (f tableFormat) walk(dir string) (paths []string, err error) {
 	err = fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {
 		path, extension := filepath.Join(dir, name), strings.ToLower(filepath.Ext(name))
@@ -127,7 +133,12 @@ func (f tableFormat) walk(dir string) (paths []string, err error) {
 }
 
 // savedDataset returns the files of a folder from save_to_disk, which may also hold cached results.
+// The folder may be a DatasetDict's, if that has only one split.
 func savedDataset(dir string) (paths []string) {
+	var dict struct{ Splits []string }
+	if text, err := os.ReadFile(filepath.Join(dir, "dataset_dict.json")); err == nil && json.Unmarshal(text, &dict) == nil && len(dict.Splits) == 1 {
+		dir = filepath.Join(dir, dict.Splits[0])
+	}
 	var state struct {
 		Files []struct{ Filename string } `json:"_data_files"`
 	}

@@ -4,26 +4,32 @@ import (
 	"cmp"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
-	"github.com/gdsembed/gdsembed/index/importer/internal/table"
+	"github.com/x448/float16"
+
+	"github.com/gdsembed/gdsembed/internal/seq"
 	"github.com/gdsembed/gdsembed/internal/textio"
 )
 
 // Parquet says where a table of one document a row is. A column that is named
-// must exist. One that is not is looked for under its default, and may be absent.
+// must exist. An empty name means the default, which may be absent. [None] leaves a part out.
 type Parquet struct {
 	// Path is a file, a folder, or a pattern with *. A folder may have Hive partitions. If the rows have
 	// no ids, the files' names must number them.
 	Path string
 	// CLSColumn is a list of floats. The default is "cls".
 	CLSColumn string
-	// BOWColumn is a list of lists of floats. The default is "bow", or else, unless
-	// CLSColumn is given, the only column of that type.
+	// BOWColumn is a list of lists of floats. The default is "bow", or else the only
+	// column of that type. In padded rows, all-zero vectors at either end are left out.
 	BOWColumn string
-	// IDColumn holds integers or strings. The default is "id", or else the one
-	// column called something like "docid" or "_id". Without it, ids count from 0.
+	// IDColumn holds integers, strings or UUIDs. The default is "id", or else a column called
+	// like "docid", a named pandas index, or the only column of strings. Without any, ids count from 0.
 	IDColumn string
+	// MaskColumn is a list with 1 for each token and 0 for padding. The default is "mask",
+	// "masks" or "attention_mask".
+	MaskColumn string
 }
 
 // Arrow is as [Parquet], for Arrow files and streams. Its Path may also be a folder from Hugging Face's
@@ -50,73 +56,111 @@ func (p Parquet) open(format tableFormat) (_ *Source, err error) {
 		}
 		s.length += tables[i].Rows
 	}
-	cls, bow, vectorsErr := p.vectorColumns(tables, s)
-	ids, idsErr := p.idColumn(tables, s)
-	if err := cmp.Or(vectorsErr, idsErr); err != nil {
+	if err := cmp.Or(p.openVectors(tables, s), p.openIDs(tables, s)); err != nil {
 		return nil, err
 	}
-	if ids == nil && files.disorder != nil {
+	if s.ids == nil && files.disorder != nil {
 		return nil, fmt.Errorf("%w; files may have any names only if their rows have ids (--id-column)", files.disorder)
 	}
-	if files.suspect {
-		s.warn(files.disorder)
+	return s, s.shape.Validate()
+}
+
+func (p Parquet) openVectors(t tables, s *Source) error {
+	clsName := cmp.Or(p.CLSColumn, t.present("cls"))
+	bowName, nameErr := t.bowName(p.BOWColumn, clsName)
+	cls, clsErr := t.column(clsName, "CLS as a list of floats", holdsVectors)
+	bow, bowErr := t.column(bowName, "BOW as a list of lists of floats", holdsMatrices)
+	err := cmp.Or(clsErr, nameErr, bowErr)
+	if err != nil {
+		return err
 	}
 	if s.shape.CLS, s.cls, err = cls.vectors(); err != nil {
-		return nil, err
+		return err
 	}
 	if s.shape.BOW, s.bow, err = bow.vectors(); err != nil {
-		return nil, err
+		return err
 	}
-	if s.cls == nil && s.bow == nil {
-		return nil, fmt.Errorf("%s holds no vectors, so their width is unknown", p.Path)
+	switch {
+	case s.bow != nil:
+		return p.removePadding(t, s)
+	case s.cls == nil:
+		return fmt.Errorf("%s holds no vectors, so their width is unknown", p.Path)
 	}
+	return nil
+}
+
+// removePadding makes the source drop the vectors that the mask column leaves out, or else
+// the zeros at the ends of padded rows.
+func (p Parquet) removePadding(t tables, s *Source) error {
+	name, err := t.maskName(p.MaskColumn)
+	if err != nil {
+		return err
+	}
+	from := columnAt(name, p.MaskColumn, "--mask-column")
+	maskColumn, err := t.column(name, "a mask as a list of numbers or booleans", holdsMasks)
+	if err != nil {
+		return from.explain(err)
+	}
+	rows, width, padded := s.bow, s.shape.BOW, startsWithEqualRows(s.bow)
+	s.bow = seq.From(func(visit func([]float16.Float16) error) error {
+		masks := pull(maskColumn.masks())
+		defer masks.stop()
+		return seq.Each(rows, func(row []float16.Float16) error {
+			keep, vectors := masks.next(), len(row)/width
+			switch {
+			case masks.err != nil:
+				return from.explain(masks.err)
+			case maskColumn != nil && len(keep) == vectors:
+				return visit(masked(row, keep, width))
+			case slices.Contains(keep, false) && countTrue(keep) != vectors: // with as many ones as vectors, the padding is already gone
+				return from.explain(fmt.Errorf("its mask has %d entries; expected one for each of its %d vectors", len(keep), vectors))
+			case padded:
+				return visit(trimZeros(row, width))
+			}
+			return visit(row)
+		})
+	})
+	return nil
+}
+
+// startsWithEqualRows tells a padded column from a ragged one. Padding makes all rows of a batch equally long.
+func startsWithEqualRows(rows vectors) bool {
+	next := pull(rows)
+	defer next.stop()
+	first, second := len(next.next()), len(next.next())
+	return first == second || next.err != nil
+}
+
+func countTrue(flags []bool) (count int) {
+	for _, set := range flags {
+		if set {
+			count++
+		}
+	}
+	return count
+}
+
+func (p Parquet) openIDs(t tables, s *Source) error {
+	name, err := t.idName(p.IDColumn)
+	if err != nil {
+		return err
+	}
+	if !textio.IsIDHeading(name) {
+		s.idsFrom = columnAt(name, p.IDColumn, "--id-column")
+	}
+	ids, err := t.column(name, "ids as integers, strings or UUIDs", holdsIDs)
 	if ids != nil {
 		_, err = s.setIDs(ids.fields())
 	}
-	if err := cmp.Or(err, s.shape.Validate()); err != nil {
-		return nil, err
-	}
-	return s, nil
+	return s.idsFrom.explain(err)
 }
 
-func holdsVectors(c *table.Column) bool  { return c.Lists == 1 && c.Type.IsFloat() }
-func holdsMatrices(c *table.Column) bool { return c.Lists == 2 && c.Type.IsFloat() }
-func holdsIDs(c *table.Column) bool      { return c.Lists == 0 && c.Type.Kind != "" && !c.Type.IsFloat() }
-
-func (p Parquet) vectorColumns(t tables, s *Source) (cls, bow column, err error) {
-	clsName, bowName := cmp.Or(p.CLSColumn, t.present("cls")), cmp.Or(p.BOWColumn, t.present("bow"))
-	switch matrices := t.names(holdsMatrices); {
-	case bowName != "" || len(matrices) == 0:
-	case len(matrices) == 1 && p.CLSColumn == "":
-		bowName = matrices[0]
-	default:
-		s.warn(fmt.Errorf("%s: no token vectors are imported, though it has %.60q; --bow-column chooses them", p.Path, matrices))
+// columnAt describes a column for messages. given is what the user gave as flag.
+func columnAt(name, given, flag string) location {
+	if given != "" {
+		return location{}
 	}
-	if clsName == "" && bowName == "" {
-		return nil, nil, withColumns(t[0], `no column is called "cls" or "bow"; name those that hold the vectors (--cls-column, --bow-column)`)
-	}
-	cls, clsErr := t.column(clsName, "CLS as a list of floats", holdsVectors)
-	bow, bowErr := t.column(bowName, "BOW as a list of lists of floats", holdsMatrices)
-	return cls, bow, cmp.Or(clsErr, bowErr)
-}
-
-// likeAnID is the name of a column that may hold ids, though it is not sure to.
-var likeAnID = regexp.MustCompile(`(?i)(ids?|key|name|path|index|idx)$|^__index_level_`)
-
-func (p Parquet) idColumn(t tables, s *Source) (column, error) {
-	name := cmp.Or(p.IDColumn, t.present("id"))
-	sure := t.names(func(c *table.Column) bool { return textio.IsIDHeading(c.Name) })
-	likely := t.names(func(c *table.Column) bool { return holdsIDs(c) && likeAnID.MatchString(c.Name) })
-	switch {
-	case name != "":
-	case len(sure) > 1:
-		return nil, withColumns(t[0], "both %q and %q could hold the ids; name one (--id-column)", sure[0], sure[1])
-	case len(sure) == 1:
-		name = sure[0]
-	case len(likely) > 0:
-		s.warn(fmt.Errorf("%s: the ids are row numbers; to use a column instead, give --id-column %s", p.Path, shellWord(likely[0])))
-	}
-	return t.column(name, "ids as integers or strings", holdsIDs)
+	return location{path: fmt.Sprintf("the column %.60q", name), foundFor: flag}
 }
 
 var plainWord = regexp.MustCompile(`^\w+$`)

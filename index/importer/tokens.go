@@ -15,14 +15,15 @@ const mostEmptyDocuments = 1 << 20
 
 // tokens is BOW together with what cuts it into documents.
 type tokens struct {
-	bow       matrices
-	lengths   []list // nil if padding is told by its zeros
-	masks     []*tensor.Array
-	source    *Source
-	most      int64  // tokens that a document of this shape may have
-	path      string // of whatever gives the count of documents
-	documents int64
-	counts    []shardCount // one for each file at path
+	bow                    matrices
+	lengths                []list // nil if padding is told by its zeros
+	masks                  []*tensor.Array
+	lengthsFrom, masksFrom location
+	source                 *Source
+	most                   int64  // tokens that a document of this shape may have
+	path                   string // of whatever gives the count of documents
+	documents              int64
+	counts                 []shardCount // one for each file at path
 }
 
 type shardCount struct {
@@ -39,51 +40,62 @@ func mostTokens(shape index.Shape) int {
 }
 
 func (s *Source) openTokens(paths Arrays, cls, bow matrices) (*tokens, error) {
-	lengthsPath := paths.Lengths
-	t := &tokens{bow: bow, source: s, most: int64(mostTokens(s.shape)), path: cmp.Or(lengthsPath, bow.path)}
-	if err := cmp.Or(t.openLengths(lengthsPath), t.openMasks(paths.Mask)); err != nil {
-		return nil, err
+	t := &tokens{bow: bow, source: s, most: int64(mostTokens(s.shape))}
+	if err := t.openMasks(paths); err != nil {
+		return nil, t.masksFrom.explain(err)
 	}
+	err := t.openLengths(paths.Lengths)
+	if err == nil {
+		err = t.count(paths, cls)
+	}
+	return t, t.lengthsFrom.explain(err)
+}
+
+// count finds the number of documents, and checks the lengths against BOW.
+func (t *tokens) count(paths Arrays, cls matrices) error {
+	bow := t.bow
+	t.path = cmp.Or(t.lengthsFrom.path, bow.path)
 	if err := t.settleHeaders(cls, paths.IDs); err != nil {
-		return nil, err
+		return err
 	}
 	if bow.width == 0 {
 		// Lengths of zero are what a store without BOW is written out with.
 		if _, sum, err := total(wholeNumbers(joinLists(t.lengths), "token count", index.MaxTokens)); err != nil || sum > 0 {
-			return nil, cmp.Or(err, fmt.Errorf("%s counts %d tokens, but there is no BOW to take them from", lengthsPath, sum))
+			return cmp.Or(err, fmt.Errorf("%s counts %d tokens, but there is no BOW to take them from", paths.Lengths, sum))
 		}
-		return t, nil
+		return nil
 	}
 	for _, l := range t.lengths {
 		documents, sum, err := total(wholeNumbers(l.entries, "token count", t.most))
 		if err != nil {
-			return nil, err
+			return err
 		}
 		t.counts = append(t.counts, shardCount{l.name, documents, sum})
 		t.documents += documents
 	}
-	if t.isPadded() {
-		return t, t.checkPadded()
+	if bow.isPadded() {
+		return t.checkPadded()
 	}
 	if t.lengths == nil {
-		return nil, fmt.Errorf("%s has packed rows, of shape %v; give each document's token count (--lengths, or N.json beside N.npy)",
+		return fmt.Errorf("%s has packed rows, of shape %v; give each document's token count (--lengths, or N.json beside N.npy), or --lengths none for a folder with one document in each file",
 			bow.shards[0].Name, bow.shards[0].Shape)
 	}
-	return t, t.checkRows("its token counts add up to", func(c shardCount) int64 { return c.tokens })
+	return t.checkRows("its token counts add up to", func(c shardCount) int64 { return c.tokens })
 }
 
-func (t *tokens) isPadded() bool { return t.bow.width > 0 && len(t.bow.shards[0].Shape) == 3 }
-
 func (t *tokens) openLengths(path string) (err error) {
-	var files []string
-	var name string
-	if path != "" {
-		files, name, err = resolve(path, lengthsRole)
-	} else if t.bow.width > 0 {
-		files, err = sidecars(t.bow.files)
-	}
-	if err == nil && files != nil {
-		t.lengths, err = openLists(files, name, numbersUnder(lengthsHeading))
+	t.lengthsFrom, err = locate(path, lengthsRole, func() (location, error) {
+		if t.bow.width == 0 || t.bow.perFile {
+			return location{}, nil
+		}
+		files, err := sidecars(t.bow.files)
+		if files != nil || err != nil || t.masks != nil {
+			return location{files: files}, err
+		}
+		return t.bow.findLengths()
+	})
+	if err == nil && t.lengthsFrom.files != nil {
+		t.lengths, err = openLists(t.lengthsFrom, numbersUnder(lengthsHeading))
 	}
 	return err
 }
@@ -99,7 +111,7 @@ func (t *tokens) settleHeaders(cls matrices, idsPath string) error {
 	switch {
 	case cls.width > 0:
 		known = cls.rows
-	case t.isPadded():
+	case t.bow.isPadded():
 		known = t.bow.rows
 	case idsPath != "":
 		known = countIDs(idsPath, count)
@@ -113,7 +125,7 @@ func (t *tokens) settleHeaders(cls matrices, idsPath string) error {
 	return fmt.Errorf(`%s: the 0 on line 1 could be pandas' header, or a document without tokens; give --ids, or begin with the header "length"`, t.lengths[0].name)
 }
 
-// checkRows compares BOW's rows with those that the lengths call for: file by
+// checkRows compares BOW's rows with the rows that the lengths call for: file by
 // file where the files pair up, since errors could cancel out in the total.
 func (t *tokens) checkRows(verb string, rows func(shardCount) int64) error {
 	var sum int64
@@ -134,7 +146,7 @@ func (t *tokens) checkRows(verb string, rows func(shardCount) int64) error {
 }
 
 func (t *tokens) vectors() vectors {
-	if t.isPadded() {
+	if t.bow.isPadded() {
 		return seq.From(t.walkPadded)
 	}
 	return seq.From(t.walkPacked)

@@ -82,7 +82,7 @@ func (s *Source) write(ctx context.Context, opts Options, begin func() (*index.W
 		}
 	}
 	if duplicate, ok := errors.AsType[*index.DuplicateError](err); ok {
-		return s.locate(duplicate, opts.Keep)
+		return s.idsFrom.explain(s.locate(duplicate, opts.Keep))
 	}
 	return err
 }

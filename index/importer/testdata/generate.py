@@ -164,8 +164,47 @@ def write_others() -> None:
     pq.write_table(pa.table(tensors), "parquet/tensor.parquet")
 
 
+def write_saved() -> None:
+    """Two documents of width 1, with what people save beside their vectors."""
+    ids, bow = ["a", "b"], [[[1.0]], [[2.0], [3.0]]]
+    padded, zeros = [[[1.0], [9.0]], bow[1]], [[[1.0], [0.0]], bow[1]]
+    cls, uuids = [[1.0], [2.0]], [uuid.UUID(int=k).bytes for k in (1, 2)]
+    cube = pa.FixedShapeTensorArray.from_numpy_ndarray(np.reshape(zeros, (2, 1, 2, 1)))
+    codes = pa.array([[[1]], [[2]]], pa.list_(pa.list_(pa.int8())))
+    tables: dict[str, dict[str, Any]] = {
+        "mask": {
+            "id": ids,
+            "bow": padded,
+            "unpadded": bow,
+            "attention_mask": [[1, 0], [1, 1]],
+            "flags": [[[True, False]], [[True, True]]],
+            "long": [[1, 1, 1, 0]] * 2,
+        },
+        "zero-padded": {"id": ids, "bow": zeros},
+        "odd-mask": {"id": ids, "bow": padded, "padding_mask": [[0, 1], [0, 0]]},
+        "batch-of-one": {"id": ids, "cls": cls, "dense": cls, "x": [[d] for d in bow]},
+        "tensor-of-one": {"id": ids, "cls": cls, "x": cube},
+        "batch-of-two": {"id": ids, "cls": cls, "x": [bow, bow]},
+        "int8": {"id": ids, "cls": cls, "x": codes},
+        "url": {"url": ids, "text": ["x", "y"], "bow": bow},
+        "two-texts": {"url": ids, "title": ["x", "y"], "bow": bow},
+        "fixed-uuid": {"id": pa.array(uuids, pa.binary(16)), "bow": bow},
+    }
+    for name, columns in tables.items():
+        pq.write_table(pa.table(columns), f"saved/{name}.parquet")
+    pl.DataFrame({"id": uuids, "bow": bow}).write_parquet("saved/polars-uuid.parquet")
+    indexes = {
+        "named": pd.Index(ids, name="title"),
+        "default": None,
+        "filtered": pd.Index([5, 9]),
+        "sliced": pd.RangeIndex(5, 7),
+    }
+    for name, index in indexes.items():
+        pd.DataFrame({"bow": bow}, index).to_parquet(f"saved/{name}-index.parquet")
+
+
 def main() -> None:
-    for folder in ["npy", "archives", "parquet/shards", "arrow"]:
+    for folder in ["npy", "archives", "parquet/shards", "arrow", "saved"]:
         Path(folder).mkdir(parents=True, exist_ok=True)
     want = [
         {"id": id_, "name": name, "cls": cls.tolist(), "bow": bow.ravel().tolist()}
@@ -177,6 +216,7 @@ def main() -> None:
     write_parquet()
     write_padding()
     write_others()
+    write_saved()
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 package export
 
 import (
-	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -34,28 +33,27 @@ func QueryOf(doc index.Document, shape index.Shape) gds.Query {
 	return gds.Query{CLS: floats(doc.CLS), BOW: slices.Collect(slices.Chunk(floats(doc.BOW), max(shape.BOW, 1)))}
 }
 
-// ReadQueries reads a folder with the files of an export as queries. A padded BOW may have a mask beside it.
+// ReadQueries reads a folder with the files of an export as queries. Without cls.npy and bow.npy, dir may be
+// anything that pack takes as --bow.
 func ReadQueries(dir string, warn func(error)) (*Queries, error) {
-	if _, err := os.ReadDir(dir); err != nil {
-		return nil, err
+	has := func(name string) bool {
+		_, err := os.Lstat(filepath.Join(dir, name))
+		return err == nil
 	}
-	ifPresent := func(name string) string {
-		if _, err := os.Lstat(filepath.Join(dir, name)); err != nil {
-			return ""
-		}
-		return filepath.Join(dir, name)
+	// Given the folder itself, the importer finds the mask, the lengths and the ids in it.
+	var files importer.Arrays
+	if has(CLS) {
+		files.CLS = dir
 	}
-	files := importer.Arrays{CLS: ifPresent(CLS), BOW: ifPresent(BOW), Lengths: ifPresent(Lengths), IDs: ifPresent(IDs)}
-	files.Mask = cmp.Or(ifPresent("mask.npy"), ifPresent("attention_mask.npy"))
-	if files.CLS == "" && files.BOW == "" {
-		return nil, fmt.Errorf("%s has neither %s nor %s", dir, CLS, BOW)
+	if has(BOW) || !has(CLS) {
+		files.BOW = dir
 	}
-	if files.BOW == "" {
-		files.Lengths, files.Mask = "", ""
+	if has(IDs) {
+		files.IDs = filepath.Join(dir, IDs)
 	}
 	source, err := importer.OpenArrays(files)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("reading the queries, a folder with files such as %s, %s and %s: %w", CLS, BOW, IDs, err)
 	}
 	defer source.Close()
 	queries := &Queries{rows: map[string]int{}}
@@ -64,7 +62,7 @@ func ReadQueries(dir string, warn func(error)) (*Queries, error) {
 			return nil, err
 		}
 		if _, twice := queries.rows[doc.Name]; twice {
-			return nil, fmt.Errorf("%s has query %.100q twice", files.IDs, doc.Name)
+			return nil, fmt.Errorf("%s has query %.100q twice", dir, doc.Name)
 		}
 		queries.rows[doc.Name] = len(queries.IDs)
 		queries.IDs, queries.Vectors = append(queries.IDs, doc.Name), append(queries.Vectors, QueryOf(doc, source.Shape()))

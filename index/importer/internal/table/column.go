@@ -1,12 +1,15 @@
 package table
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"iter"
 	"slices"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
@@ -21,8 +24,11 @@ import (
 type Column struct {
 	*File
 	Name  string
-	Type  tensor.Type // of the innermost values; zero unless numbers or strings
+	Type  tensor.Type // of the innermost values; zero unless numbers, booleans or strings
 	Lists int         // how many lists enclose those values
+
+	NamedIndex bool // it is a pandas index that the user has named
+	RowNumbers bool // it is pandas' default index
 
 	tensorWidth int // of the rows of a matrix that is stored as one list
 	batches     batches
@@ -34,9 +40,10 @@ var valueTypes = map[arrow.Type]tensor.Type{
 	arrow.UINT8: {Kind: tensor.Uint, Size: 1}, arrow.UINT16: {Kind: tensor.Uint, Size: 2}, arrow.UINT32: {Kind: tensor.Uint, Size: 4}, arrow.UINT64: {Kind: tensor.Uint, Size: 8},
 	arrow.STRING: {Kind: tensor.Bytes}, arrow.LARGE_STRING: {Kind: tensor.Bytes}, arrow.STRING_VIEW: {Kind: tensor.Bytes},
 	arrow.BINARY: {Kind: tensor.Bytes}, arrow.LARGE_BINARY: {Kind: tensor.Bytes}, arrow.BINARY_VIEW: {Kind: tensor.Bytes},
+	arrow.FIXED_SIZE_BINARY: {Kind: tensor.Bytes}, arrow.BOOL: {Kind: tensor.Bool, Size: 1},
 }
 
-const uuidExtension, tensorExtension = "arrow.uuid", "arrow.fixed_shape_tensor"
+const tensorExtension = "arrow.fixed_shape_tensor"
 
 func newColumn(f *File, field arrow.Field, read batches) *Column {
 	c := &Column{File: f, Name: field.Name, batches: read}
@@ -59,9 +66,7 @@ func (c *Column) describe(t arrow.DataType) {
 			c.describe(t.ValueType)
 		}
 	case arrow.ExtensionType:
-		if c.describe(t.StorageType()); t.ExtensionName() == uuidExtension {
-			c.Type = tensor.Type{Kind: tensor.Bytes}
-		}
+		c.describe(t.StorageType())
 	default:
 		c.Type = valueTypes[t.ID()]
 	}
@@ -69,12 +74,16 @@ func (c *Column) describe(t arrow.DataType) {
 
 func (c *Column) describeTensor(settings string) {
 	var t struct{ Shape, Permutation []int }
-	switch err := json.Unmarshal([]byte(settings), &t); {
+	err := json.Unmarshal([]byte(settings), &t)
+	if len(t.Shape) == 3 && t.Shape[0] == 1 {
+		t.Shape = t.Shape[1:]
+	}
+	switch {
 	case err == nil && len(t.Shape) == 1:
 	case err == nil && len(t.Shape) == 2 && t.Shape[1] > 0 && slices.IsSorted(t.Permutation) && c.Lists == 1:
 		c.Lists, c.tensorWidth = 2, t.Shape[1]
 	default:
-		c.Type = tensor.Type{}
+		c.Type, c.Lists = tensor.Type{}, max(c.Lists, len(t.Shape))
 	}
 }
 
@@ -114,9 +123,11 @@ func (c *Column) each(visit func(piece arrow.Array, i int) error) error {
 	return nil
 }
 
-// Texts yields a column of plain integers, strings or UUIDs, as text.
+// Texts yields a column of plain integers, strings or UUIDs, as text. Polars and Spark save UUIDs as plain
+// bytes, so a column whose first value is 16 bytes that are not text holds UUIDs.
 func (c *Column) Texts() iter.Seq2[string, error] {
 	return seq.From(func(visit func(string) error) error {
+		var started, uuids bool
 		return c.each(func(piece arrow.Array, i int) error {
 			if coded, ok := piece.(*array.Dictionary); ok && coded.IsValid(i) {
 				piece, i = coded.Dictionary(), coded.GetValueIndex(i)
@@ -124,10 +135,18 @@ func (c *Column) Texts() iter.Seq2[string, error] {
 			if piece.IsNull(i) {
 				return errors.New("the value is null")
 			}
-			if binary, ok := piece.(interface{ Value(int) []byte }); ok {
-				return visit(string(binary.Value(i)))
+			binary, ok := piece.(interface{ Value(int) []byte })
+			if !ok {
+				return visit(strings.Clone(piece.ValueStr(i)))
 			}
-			return visit(strings.Clone(piece.ValueStr(i)))
+			b := binary.Value(i)
+			if !started {
+				started, uuids = true, len(b) == 16 && (!utf8.Valid(b) || bytes.ContainsFunc(b, unicode.IsControl))
+			}
+			if uuids && len(b) == 16 {
+				return visit(fmt.Sprintf("%x-%x-%x-%x-%x", b[:4], b[4:6], b[6:8], b[8:10], b[10:]))
+			}
+			return visit(string(b))
 		})
 	})
 }
@@ -140,8 +159,8 @@ type Row struct {
 
 var errNull = errors.New("found a null or an empty vector; a document without tokens is an empty list")
 
-// EachRow visits a column of numbers in one or two lists. It refuses nulls, ragged vectors, and a row of
-// more than limit numbers.
+// EachRow visits a column of numbers in one or two lists, or in three if the outermost has one element. It
+// refuses nulls, ragged vectors, and a row of more than limit numbers.
 func (c *Column) EachRow(limit int, visit func(Row) error) error {
 	var data []byte
 	return c.each(func(piece arrow.Array, i int) (err error) {
@@ -154,11 +173,17 @@ func (c *Column) EachRow(limit int, visit func(Row) error) error {
 			return err
 		}
 		inner, start, end, err := elements(piece, i)
+		if err == nil && c.Lists == 3 {
+			if end-start != 1 {
+				return fmt.Errorf("the row holds %d matrices; expected one, as a row is one document", end-start)
+			}
+			inner, start, end, err = elements(inner, start)
+		}
 		if err != nil {
 			return err
 		}
 		width := end - start
-		if c.Lists == 2 && c.tensorWidth == 0 {
+		if c.Lists >= 2 && c.tensorWidth == 0 {
 			width, err = eachVector(inner, start, end, add)
 		} else if err = add(inner, start, end); c.tensorWidth > 0 {
 			if width%c.tensorWidth != 0 {
@@ -209,6 +234,14 @@ func appendValues(data []byte, values arrow.Array, start, end, size int) ([]byte
 		if values.IsNull(i) {
 			return nil, errNull
 		}
+	}
+	if flags, ok := values.(*array.Boolean); ok { // Arrow keeps a boolean as one bit
+		for i := start; i < end; i++ {
+			if data = append(data, 0); flags.Value(i) {
+				data[len(data)-1] = 1
+			}
+		}
+		return data, nil
 	}
 	if start == end {
 		return data, nil

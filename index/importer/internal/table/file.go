@@ -33,8 +33,8 @@ func newFile(path string, rows int64, schema *arrow.Schema, column func(i int) b
 	return f
 }
 
-// withFile opens a file for the library. That meets some damage with a panic, which becomes an error, and so
-// does a fault in a mapped file.
+// withFile opens a file for arrow-go, which panics on some kinds of damage. Such a panic becomes an error, and
+// so does a fault in a mapped file.
 func withFile(path string, use func(f *os.File, size int64) error) (err error) {
 	f, err := os.Open(path)
 	if err != nil {

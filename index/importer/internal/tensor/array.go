@@ -44,8 +44,8 @@ const (
 	maxDimensions = 8
 )
 
-// Extensions are those of the files that Stat reads, and then those of the
-// pickles that it explains how to convert.
+// Extensions lists the file types that Stat reads, and then the types of
+// pickle that it explains how to convert.
 var Extensions = []string{".npy", ".npz", ".safetensors", ".pt", ".pth", ".pkl", ".pickle"}
 
 // Is reports whether the file at path is meant as an array, not as text.
@@ -78,7 +78,7 @@ func Stat(path, name string) (*Array, error) {
 	return a, nil
 }
 
-// contents are the arrays of a file, in its own order. read fills in one's description.
+// contents are the arrays of a file, in its own order. read fills in an array's description.
 type contents struct {
 	names []string
 	read  func(a *Array, name string) error
@@ -100,7 +100,18 @@ func (a *Array) find(f *os.File, name string) error {
 	return all.read(a, name)
 }
 
-// Each visits the named arrays of a .npz or safetensors file. One can be opened only during its visit.
+// Names lists the arrays of a .npz or safetensors file. It returns nil for any other file.
+func Names(path string) []string {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil
+	}
+	defer f.Close()
+	all, _ := (&Array{path: path}).identify(f) // Stat reports any fault
+	return all.names
+}
+
+// Each visits the named arrays of a .npz or safetensors file. An array can be opened only during its visit.
 func Each(path string, visit func(name string, a *Array) error) error {
 	f, err := os.Open(path)
 	if err != nil {

@@ -39,6 +39,9 @@ func (t Type) String() string { return fmt.Sprint(t.Kind, t.Size*8) }
 // IsFloat reports whether vectors can be made of t.
 func (t Type) IsFloat() bool { return t.Kind == Float || t.Kind == BFloat }
 
+// IsText reports whether t is a kind of string.
+func (t Type) IsText() bool { return t.Kind == Bytes || t.Kind == Runes }
+
 func (t Type) valid() bool {
 	switch t.Kind {
 	case Float:
@@ -109,7 +112,7 @@ func (t Type) Text(element []byte) string {
 	return strconv.FormatFloat(t.Float(element), 'f', -1, 64)
 }
 
-// Flag returns whether one element is 1, and whether it is either that or 0.
+// Flag reports whether an element is 1. ok is false if the element is neither 0 nor 1.
 func (t Type) Flag(element []byte) (set, ok bool) {
 	value := float64(t.bits(element))
 	if t.IsFloat() {
@@ -118,8 +121,8 @@ func (t Type) Flag(element []byte) (set, ok bool) {
 	return value == 1, value == 1 || value == 0
 }
 
-// AllZero reports whether some floats are. Multiplying by an attention mask leaves negative zeros, so
-// those count too.
+// AllZero reports whether every float is zero. Negative zeros count, since multiplying by an attention
+// mask leaves them.
 func (t Type) AllZero(floats []byte) bool {
 	for i, b := range floats {
 		if b != 0 && (b != 0x80 || i%t.Size != t.Size-1) {
