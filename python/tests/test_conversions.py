@@ -8,11 +8,14 @@ from pathlib import Path
 import gdsembed
 import numpy as np
 import pytest
-from conftest import assert_same, installed, need, random_documents
+from conftest import LONG, assert_same, installed, need, random_documents
 
 THREE = random_documents(3)
 VECTORS = np.stack([tokens[0] for tokens in THREE]).astype(np.float32)
 ROWS = [{"id": i, "bow": tokens.tolist()} for i, tokens in enumerate(THREE)]
+
+
+slow_import = pytest.mark.skipif(not LONG, reason="its library takes seconds to load")
 
 
 @pytest.fixture(autouse=True)
@@ -76,6 +79,7 @@ def test_hdf5():
     assert_same(batch.cls.numpy(), VECTORS)
 
 
+@slow_import
 def test_faiss():
     faiss = need("faiss")
     index = faiss.IndexFlatIP(VECTORS.shape[1])
@@ -86,6 +90,7 @@ def test_faiss():
     )
 
 
+@slow_import
 def test_zarr():
     need("zarr").save("x.zarr", VECTORS)
     assert_same(convert("--cls", "x.zarr", "Zarr", "--cls=x.npy").cls.numpy(), VECTORS)
@@ -107,6 +112,7 @@ def test_json_records(text):
     assert_same(batch.documents(), THREE)
 
 
+@slow_import
 @pytest.mark.parametrize("named", ["Lance table", "LanceDB", "Delta"])
 def test_table_folders(named):
     table = need("pyarrow").Table.from_pylist(ROWS)

@@ -8,11 +8,13 @@ from pathlib import Path
 import gdsembed
 import numpy as np
 import pytest
-from conftest import WIDTH, assert_same, need, random_documents
+from conftest import LONG, WIDTH, assert_same, need, random_documents
 
 PLAID = Path(__file__).parents[2] / "index/importer/testdata/plaid"
 IDS = ["a", "b", "c"]
 THREE = random_documents(3)
+SAVED = PLAID.parent / "saved"
+slow_import = pytest.mark.skipif(not LONG, reason="its library takes seconds to load")
 
 
 class Trap:
@@ -61,6 +63,29 @@ def test_pylates_pickle_of_ids_runs_no_code(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+def test_a_pylate_index_with_numpy_ids_and_an_id_added_twice(tmp_path):
+    shutil.copytree(PLAID / "2bit", tmp_path / "index/fast_plaid_index")
+    with gdsembed.import_plaid(tmp_path / "all", PLAID / "2bit") as engine:
+        want = engine.read([58, 4]).documents()
+    numbers = np.array([*range(100, 158), 103])
+    for ids in numbers, numbers.astype(str):
+        file = tmp_path / "index/plaid_ids_to_documents_ids.pkl"
+        file.write_bytes(pickle.dumps(dict(enumerate(ids))))
+        with gdsembed.import_plaid(tmp_path / ids.dtype.kind, file.parent) as engine:
+            assert len(engine) == 58
+            assert_same(engine.read(ids[3:5]).documents(), want)
+
+
+def test_a_plaid_index_with_an_emptied_chunk(tmp_path):
+    index = shutil.copytree(PLAID / "2bit", tmp_path / "index")
+    (index / "doclens.1.json").write_text("[]")
+    (index / "metadata.json").write_text('{"num_chunks": 2}')
+    np.save(index / "1.codes.npy", np.empty(0, int))
+    with gdsembed.import_plaid(tmp_path / "s", index) as engine:
+        assert len(engine) == 59
+
+
+@slow_import
 @pytest.mark.parametrize("fast", [True, False], ids=["FastPlaid", "ColBERT"])
 def test_scores_agree_with_pylates(tmp_path, fast):
     indexes = need("pylate.indexes")
@@ -112,6 +137,41 @@ def test_torch_files(tmp_path, layout):
     assert_the_three(gdsembed.import_torch(tmp_path / "s", tmp_path / "x.pt", ids))
 
 
+@pytest.mark.parametrize(
+    "layout", ["ids", "records", "urls", "mask", "lengths", "packed", "punctuation"]
+)
+def test_what_a_torch_file_has_beside_the_vectors(tmp_path, layout):
+    torch = need("torch")
+    tensors = [torch.from_numpy(tokens) for tokens in THREE]
+    junk = torch.nn.utils.rnn.pad_sequence(tensors, True, 9)
+    gaps = torch.nn.utils.rnn.pad_sequence(
+        [torch.cat([t[:1], t[:1] * 0, t[1:]]) for t in tensors], True
+    )
+    lengths = [len(tokens) for tokens in THREE]
+    saved = {
+        "ids": {"embeddings": tensors, "ids": IDS},
+        "records": [
+            {"url": id, "text": "x", "embeddings": t}
+            for id, t in zip(IDS, tensors, strict=True)
+        ],
+        "urls": {"embeddings": tensors, "urls": IDS, "model": "m"},
+        "mask": {"embeddings": junk, "ids": IDS, "mask": junk[..., 0] != 9},
+        "lengths": {"embeddings": junk, "ids": IDS, "lengths": lengths},
+        "packed": {"embeddings": torch.cat(tensors), "ids": IDS, "doclens": lengths},
+        "punctuation": {"embeddings": gaps, "ids": IDS, "lengths": lengths},
+    }[layout]
+    torch.save(saved, tmp_path / "x.pt")
+    assert_the_three(gdsembed.import_torch(tmp_path / "s", tmp_path / "x.pt"))
+
+
+@pytest.mark.parametrize(("key", "option"), [("padding_mask", "mask"), ("idx", "ids")])
+def test_an_unclear_torch_file_is_refused(tmp_path, key, option):
+    torch = need("torch")
+    torch.save({"embeddings": torch.ones(2, 1, 1), key: [1, 0]}, tmp_path / "x.pt")
+    with pytest.raises(ValueError, match=f"{key}.*`{option}`"):
+        gdsembed.import_torch(tmp_path / "s", tmp_path / "x.pt")
+
+
 def test_a_torch_file_runs_no_code(tmp_path):
     need("torch").save([Trap(tmp_path / "ran")], tmp_path / "x.pt")
     with pytest.raises(ValueError, match="holds more than tensors"):
@@ -128,7 +188,15 @@ def table():
 
 
 @pytest.mark.parametrize(
-    "library", ["pyarrow", "pandas", "polars", "duckdb", "lance", "lancedb"]
+    "library",
+    [
+        "pyarrow",
+        "pandas",
+        *(
+            pytest.param(name, marks=slow_import)
+            for name in ("polars", "duckdb", "lance", "lancedb")
+        ),
+    ],
 )
 def test_tables(tmp_path, table, library):
     module = need(library)
@@ -143,6 +211,74 @@ def test_tables(tmp_path, table, library):
     assert_the_three(gdsembed.import_arrow(tmp_path / "s", source))
 
 
+@slow_import
+def test_a_hugging_face_dataset_is_read_as_it_was_selected(tmp_path, table):
+    datasets = need("datasets")
+    padded = [np.pad(t, ((0, 9 - len(t)), (0, 0))) for t in [*THREE, THREE[0]]]
+    features = {
+        "id": datasets.Value("string"),
+        "x": datasets.Array2D((9, WIDTH), "float32"),
+    }
+    four = datasets.Dataset.from_dict(
+        {"id": [*IDS, "d"], "x": padded}, datasets.Features(features)
+    )
+    three = four.select([2, 0, 1]).with_format("numpy")
+    sources = three, datasets.DatasetDict(train=three), three.to_iterable_dataset()
+    for i, source in enumerate(sources):
+        assert_the_three(gdsembed.import_arrow(tmp_path / str(i), source))
+
+
+def test_a_frame_with_matrices_in_its_cells_and_ids_in_its_index(tmp_path):
+    pd, _ = need("pandas"), need("pyarrow")
+    frame = pd.DataFrame({"x": THREE, "url": IDS}, pd.RangeIndex(5, 8, name="page"))
+    assert_the_three(gdsembed.import_arrow(tmp_path / "s", frame), [5, 6, 7])
+
+
+UUIDS = [f"00000000-0000-0000-0000-00000000000{i}" for i in (1, 2)]
+
+
+@pytest.mark.parametrize(
+    ("name", "ids"),
+    [
+        *(
+            (name, ["a", "b"])
+            for name in (
+                "zero-padded",
+                "batch-of-one",
+                "tensor-of-one",
+                "named-index",
+                "url",
+                "mask",
+            )
+        ),
+        ("polars-uuid", UUIDS),
+        ("fixed-uuid", UUIDS),
+    ],
+)
+def test_tables_are_read_as_gdsbench_reads_them(tmp_path, name, ids):
+    table = need("pyarrow.parquet").ParquetFile(SAVED / f"{name}.parquet").read()
+    options = {"bow_column": "bow"} if name == "mask" else {}
+    with gdsembed.import_arrow(tmp_path / "s", table, **options) as engine:
+        assert_same(engine.read(ids).documents(), [[[1]], [[2], [3]]])
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("odd-mask", "mask_column"),
+        ("batch-of-two", "2 matrices"),
+        ("int8", "bow_column"),
+        ("filtered-index", "id_column"),
+        ("two-texts", "id_column"),
+    ],
+)
+def test_unclear_tables_are_refused(tmp_path, name, cause):
+    table = need("pyarrow.parquet").ParquetFile(SAVED / f"{name}.parquet").read()
+    with pytest.raises(ValueError, match=cause):
+        gdsembed.import_arrow(tmp_path / "s", table)
+
+
+@slow_import
 def test_all_of_a_lancedb_table_is_read_but_its_deleted_rows(tmp_path, table):
     many = table.take([0, 1, 2] * 700).set_column(0, "id", [range(2100)])
     source = need("lancedb").connect(tmp_path / "db").create_table("t", many)
@@ -160,7 +296,7 @@ def test_a_tables_columns_are_chosen_or_named(tmp_path, table):
     with pytest.raises(ValueError, match=r"bow_column.*'vectors', 'other'"):
         attempt(both)
     with pytest.raises(ValueError, match=r"id_column.*'title'"):
-        attempt(table.drop_columns("id"))
+        attempt(table, id_column="name")
     with pytest.raises(ValueError, match="row 1: found a null"):
         attempt(table.set_column(0, "id", [["a", None, "c"]]))
     both = both.append_column("cls", [[[1.0], [2.0], [3.0]]])

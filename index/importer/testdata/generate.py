@@ -184,7 +184,7 @@ def write_saved() -> None:
         "odd-mask": {"id": ids, "bow": padded, "padding_mask": [[0, 1], [0, 0]]},
         "batch-of-one": {"id": ids, "cls": cls, "dense": cls, "x": [[d] for d in bow]},
         "tensor-of-one": {"id": ids, "cls": cls, "x": cube},
-        "batch-of-two": {"id": ids, "cls": cls, "x": [bow, bow]},
+        "batch-of-two": {"id": ids, "cls": cls, "x": [padded, padded]},
         "int8": {"id": ids, "cls": cls, "x": codes},
         "url": {"url": ids, "text": ["x", "y"], "bow": bow},
         "two-texts": {"url": ids, "title": ["x", "y"], "bow": bow},
