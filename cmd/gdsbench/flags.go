@@ -73,6 +73,10 @@ func expectModelFlag(cmd *cobra.Command, model *string) {
 	cmd.Flags().StringVar(model, "model", "", "refuse a store that does not record this model's name")
 }
 
+func forceFlag(cmd *cobra.Command, force *bool) {
+	cmd.Flags().BoolVar(force, "force", false, "overwrite files that gdsbench did not write")
+}
+
 func ioFlag(cmd *cobra.Command, io *string) {
 	cmd.Flags().StringVar(io, "io", "auto", strings.Join(transports, ", "))
 	complete(cmd, "io", transports...)

@@ -32,7 +32,7 @@ func engineCommand(use, short string, run func(cmd *cobra.Command, dir string, e
 func getCommand() *cobra.Command {
 	var (
 		list, out string
-		padded    bool
+		options   export.Options
 	)
 	cmd := engineCommand("get STORE --out DIR", "Write documents as cls.npy, bow.npy, lengths.npy and ids.txt", func(cmd *cobra.Command, dir string, engine *gds.Engine) error {
 		ids, err := listIDs(dir, list)
@@ -40,7 +40,8 @@ func getCommand() *cobra.Command {
 			return err
 		}
 		err = withProgress(cmd, "reading", func(progress func(done, total int64)) error {
-			return export.Write(cmd.Context(), engine, ids, out, padded, progress)
+			options.Progress, options.Warn = progress, warner(cmd)
+			return export.Write(cmd.Context(), engine, ids, out, options)
 		})
 		if err != nil {
 			return err
@@ -51,7 +52,8 @@ func getCommand() *cobra.Command {
 	})
 	cmd.Flags().StringVar(&list, "ids", "", "the ids to read, one a line (default: the whole store)")
 	cmd.Flags().StringVar(&out, "out", "", "the folder to write to")
-	cmd.Flags().BoolVar(&padded, "padded", false, "write BOW as [documents, longest, width]")
+	forceFlag(cmd, &options.Force)
+	cmd.Flags().BoolVar(&options.Padded, "padded", false, "write BOW as [documents, longest, width]")
 	require(cmd, "out")
 	return cmd
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/gdsembed/gdsembed/cmd/gdsbench/internal/bench"
 	"github.com/gdsembed/gdsembed/cmd/gdsbench/internal/export"
+	"github.com/gdsembed/gdsembed/cmd/gdsbench/internal/owned"
 	"github.com/gdsembed/gdsembed/cmd/gdsbench/internal/report"
 	"github.com/gdsembed/gdsembed/gds"
 	"github.com/gdsembed/gdsembed/index"
@@ -35,6 +37,7 @@ type sweep struct {
 	shortlists         []string
 	candidates         runFile
 	queryDir           string
+	force              bool
 	chart, profilePath string
 }
 
@@ -71,6 +74,7 @@ func runCommand() *cobra.Command {
 	f.BoolVar(&w.Floor, "floor", false, "also measure the disk alone, at one read a document")
 	f.StringVar(&s.chart, "chart", "", "draw latency against throughput, with the floor, or recall against latency, in this .svg or .png file")
 	f.StringVar(&s.profilePath, "cpu-profile", "", "write a pprof profile to this file")
+	forceFlag(cmd, &s.force)
 	complete(cmd, "io", transports...)
 	complete(cmd, "op", bench.Read, bench.Rerank, bench.Search, bench.Prefetch)
 	complete(cmd, "draw", bench.Uniform, bench.Zipf)
@@ -83,6 +87,9 @@ func (s *sweep) run(cmd *cobra.Command, stores []string) (err error) {
 		return fmt.Errorf("--chart %s must end in .svg or .png", s.chart)
 	case len(s.transports) == 0:
 		return errors.New("--io names no transport")
+	}
+	if err := cmp.Or(owned.CheckFree(s.chart), owned.CheckFree(s.profilePath)); err != nil && !s.force {
+		return err
 	}
 	shortlists, err := s.readSearchFlags(warner(cmd))
 	if err != nil {
@@ -102,7 +109,11 @@ func (s *sweep) run(cmd *cobra.Command, stores []string) (err error) {
 		if createErr != nil {
 			return createErr
 		}
-		defer func() { pprof.StopCPUProfile(); err = errors.Join(err, file.Close()) }()
+		defer func() {
+			pprof.StopCPUProfile()
+			err = errors.Join(err, file.Close())
+			owned.Mark(s.profilePath)
+		}()
 		if err := pprof.StartCPUProfile(file); err != nil {
 			return err
 		}
@@ -126,7 +137,11 @@ func (s *sweep) run(cmd *cobra.Command, stores []string) (err error) {
 	if err := printResults(cmd, results); err != nil || s.chart == "" {
 		return err
 	}
-	return bench.Chart(s.chart, results)
+	if err := bench.Chart(s.chart, results); err != nil {
+		return err
+	}
+	owned.Mark(s.chart)
+	return nil
 }
 
 // readSearchFlags reads the queries, and returns the shortlists to sweep.

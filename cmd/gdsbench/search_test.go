@@ -49,7 +49,7 @@ func TestSearchPrintsARunThatRerankReproduces(t *testing.T) {
 	}
 	fails(t, "search s --queries two --top 0", "--top is 0")
 	fails(t, "search s --queries two --exact --shortlist 5", "no shortlist")
-	fails(t, "rerank s --queries two --candidates wide.trec --shortlist 5", "TopK")
+	fails(t, "rerank s --queries two --candidates wide.trec --shortlist 5", "needs a top")
 }
 
 func TestRunReportsRecallBesideLatency(t *testing.T) {
@@ -110,5 +110,5 @@ func TestQueriesAreReadAsDocumentsAre(t *testing.T) {
 	gdsbench(t, "get other --out cls-only")
 	dt.Check(t, os.Remove("cls-only/bow.npy"))
 	write(t, "run.trec", "0 1\n")
-	fails(t, "rerank s --queries cls-only --candidates run.trec", "no token vectors")
+	fails(t, "rerank s --queries cls-only --candidates run.trec", "only token vectors")
 }

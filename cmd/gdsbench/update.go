@@ -150,10 +150,14 @@ func compactCommand() *cobra.Command {
 					return err
 				}
 			}
-			return index.Compact(cmd.Context(), dir, options)
+			if err = index.Compact(cmd.Context(), dir, options); errors.Is(err, index.ErrPoorRecall) {
+				return fmt.Errorf("%w; the flag is --force", err)
+			}
+			return err
 		})
 	orderFlag(cmd, &options.Order)
 	encodingFlag(cmd, &options.Encoding, "convert an fp16 store")
+	cmd.Flags().BoolVar(&options.Force, "force", false, "convert even if the encoding loses much recall, or if the store is too small to measure the loss")
 	waitFlag(cmd, &options.Wait)
 	cmd.Flags().StringVar(&clusters, "clusters", "", "a cluster number for each document, in the order that get writes them")
 	cmd.Flags().Var((*cli.Size)(&options.BytesPerSecond), "rate", "the most to rewrite each second, such as 200MiB")

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/gdsembed/gdsembed/cmd/gdsbench/internal/owned"
 	"github.com/gdsembed/gdsembed/device"
 	"github.com/gdsembed/gdsembed/gds"
 	"github.com/gdsembed/gdsembed/internal/npy"
@@ -32,9 +33,23 @@ const (
 	chunkBytes = 64 << 20
 )
 
-// Write reads documents through the engine, a chunk at a time, into dir. The files replace any of
-// their names only once all are complete.
-func Write(ctx context.Context, engine *gds.Engine, ids []int64, dir string, padded bool, progress func(done, total int64)) (err error) {
+// Options adjust Write.
+type Options struct {
+	Padded   bool // write BOW as [documents, longest, width]
+	Force    bool // overwrite files that gdsbench did not write
+	Progress func(done, total int64)
+	Warn     func(error)
+}
+
+var fileNames = []string{CLS, BOW, Lengths, IDs}
+
+// Write reads documents through the engine, a chunk at a time, into dir. The files take their places
+// only once all are complete.
+func Write(ctx context.Context, engine *gds.Engine, ids []int64, dir string, o Options) (err error) {
+	if err := o.checkFree(dir); err != nil {
+		return err
+	}
+	padded := o.Padded
 	x := exporter{engine: engine, info: engine.Info(), pool: engine.Device().NewPool(2 * chunkBytes)}
 	var lengths []int32
 	for chunk := range slices.Chunk(ids, chunkIDs) {
@@ -68,7 +83,7 @@ func Write(ctx context.Context, engine *gds.Engine, ids []int64, dir string, pad
 		}
 		err = x.write(ctx, ids[done:done+n], int64(bytes), padded)
 		done += n
-		progress(int64(done), int64(len(ids)))
+		o.Progress(int64(done), int64(len(ids)))
 	}
 	for _, closer := range slices.Backward(x.closers) {
 		err = errors.Join(err, closer())
@@ -76,7 +91,7 @@ func Write(ctx context.Context, engine *gds.Engine, ids []int64, dir string, pad
 	if err != nil {
 		return err
 	}
-	return publish(staging, dir)
+	return o.publish(staging, dir)
 }
 
 type exporter struct {
@@ -165,12 +180,30 @@ func (x *exporter) append(w *npy.Writer[float16.Float16], rows int, matrix devic
 	return w.Append(rows, x.values)
 }
 
-// publish moves the files into place, and removes those of an earlier export that this one lacks.
-func publish(staging, dir string) error {
-	for _, name := range []string{CLS, BOW, Lengths, IDs} {
-		err := os.Rename(filepath.Join(staging, name), filepath.Join(dir, name))
+func (o Options) checkFree(dir string) error {
+	for _, name := range fileNames {
+		if err := owned.CheckFree(filepath.Join(dir, name)); err != nil && !o.Force {
+			return err
+		}
+	}
+	return nil
+}
+
+// publish moves the files into place. It removes an earlier export's file if the new export has no such part.
+func (o Options) publish(staging, dir string) error {
+	if err := o.checkFree(dir); err != nil { // the export may have taken hours
+		return err
+	}
+	for _, name := range fileNames {
+		staged, target := filepath.Join(staging, name), filepath.Join(dir, name)
+		owned.Mark(staged)
+		err := os.Rename(staged, target)
 		if errors.Is(err, fs.ErrNotExist) {
-			err = os.RemoveAll(filepath.Join(dir, name))
+			if err = nil; owned.Is(target) {
+				err = os.Remove(target)
+			} else if owned.CheckFree(target) != nil {
+				o.Warn(fmt.Errorf("%s is not part of this export, and was left in place", target))
+			}
 		}
 		if err != nil {
 			return err
