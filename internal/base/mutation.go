@@ -41,7 +41,7 @@ type Writer interface {
 // among the Deletes. It is for callers that log a mutation, or that share a commit among several.
 func (m *Mutation) Check(schema Schema) error {
 	seen := make(map[string]bool, m.Puts.Len())
-	err := m.eachDocument(schema, func(i int, doc Document) error {
+	err := m.EachDocument(schema, func(i int, doc Document) error {
 		key := m.Puts.At(i).String()
 		switch {
 		case seen[key]:
@@ -65,7 +65,7 @@ func (m *Mutation) Check(schema Schema) error {
 
 // Write makes the changes in a transaction. After an error the caller must abort the transaction.
 func (m *Mutation) Write(ctx context.Context, w Writer) (*Receipt, error) {
-	err := m.eachDocument(Schema{w.Shape(), w.Named()}, func(_ int, doc Document) error { return cmp.Or(ctx.Err(), w.Put(doc)) })
+	err := m.EachDocument(Schema{w.Shape(), w.Named()}, func(_ int, doc Document) error { return cmp.Or(ctx.Err(), w.Put(doc)) })
 	if err != nil {
 		return nil, err
 	}
@@ -80,8 +80,8 @@ func (m *Mutation) Write(ctx context.Context, w Writer) (*Receipt, error) {
 	return &Receipt{Deleted: deleted}, nil
 }
 
-// eachDocument converts one put at a time, so that a large mutation is never held twice.
-func (m *Mutation) eachDocument(schema Schema, visit func(i int, doc Document) error) error {
+// EachDocument converts one put at a time, so that a large mutation is never held twice.
+func (m *Mutation) EachDocument(schema Schema, visit func(i int, doc Document) error) error {
 	v := m.Documents
 	if err := v.Check(); err != nil {
 		return err

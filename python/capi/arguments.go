@@ -4,14 +4,14 @@ package main
 import "C"
 
 import (
+	"bytes"
 	"encoding/json"
 	"strings"
 	"time"
 	"unsafe"
 
-	"github.com/gdsembed/gdsembed/gds"
 	"github.com/gdsembed/gdsembed/index"
-	"github.com/gdsembed/gdsembed/internal/flat"
+	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/invalid"
 	"github.com/gdsembed/gdsembed/internal/view"
 )
@@ -32,34 +32,47 @@ func copyIn[T any](b *C.buffer_in) []T {
 	return values
 }
 
-func idsOf(given *C.ids_in) (ids flat.IDs, err error) {
-	switch {
-	case given == nil:
-	case given.strings != 0:
-		ids.Names, err = flat.SplitNames(string(bytesOf(&given.buffer)))
-	case int(given.buffer.bytes) > gds.MaxIDs*view.Size[int64]():
-		err = invalid.Errorf("%d ids in one call, and the limit is %d", int(given.buffer.bytes)/view.Size[int64](), gds.MaxIDs)
-	default:
-		ids.Numbers = copyIn[int64](&given.buffer)
+// nameEnd follows each string id in a buffer. No id can contain it.
+const nameEnd = "\x00"
+
+func keysOf(given *C.ids_in) (base.Keys, error) {
+	if given == nil {
+		return base.Keys{}, nil
 	}
-	return ids, err
+	data := bytesOf(&given.buffer)
+	if given.strings == 0 {
+		if err := base.CheckCount(len(data) / view.Size[int64]()); err != nil {
+			return base.Keys{}, err
+		}
+		return base.Keys{Numbers: copyIn[int64](&given.buffer)}, nil
+	}
+	count := bytes.Count(data, []byte(nameEnd))
+	if err := base.CheckCount(count); err != nil {
+		return base.Keys{}, err
+	}
+	names := strings.Split(string(data), nameEnd)
+	if names[len(names)-1] != "" {
+		return base.Keys{}, invalid.Errorf("the last string id does not end with a zero byte")
+	}
+	return base.Keys{Names: names[:len(names)-1]}, nil
 }
 
-func vectorsOf(v *C.vectors_in) flat.Vectors {
+// vectorsOf returns vectors whose values are still in the caller's memory.
+func vectorsOf(v *C.vectors_in) base.Vectors {
 	if v == nil {
-		return flat.Vectors{}
+		return base.Vectors{}
 	}
-	matrix := func(m *C.gds_matrix) flat.Matrix {
-		return flat.Matrix{Values: bytesOf(&m.values), Width: int(m.width), Half: m.half != 0}
+	matrix := func(m *C.gds_matrix) base.Matrix {
+		return base.Matrix{Values: bytesOf(&m.values), Width: int(m.width), Half: m.half != 0}
 	}
-	return flat.Vectors{CLS: matrix(&v.cls), BOW: matrix(&v.bow), Lengths: copyIn[int32](&v.lengths)}
+	return base.Vectors{CLS: matrix(&v.cls), BOW: matrix(&v.bow), Lengths: copyIn[int32](&v.lengths)}
 }
 
-func rerankOptions(s *C.scoring_in) gds.RerankOptions {
-	return gds.RerankOptions{
-		TopK: int(s.top_k), CLSWeight: new(float32(s.cls_weight)), Depth: int(s.depth),
-		SkipMissing: s.skip_missing != 0, Shortlist: int(s.shortlist),
+func orderOf(cluster bool) index.Order {
+	if cluster {
+		return index.OrderCluster
 	}
+	return index.OrderGiven
 }
 
 func parseOptions(text *C.text_in, options any) error {

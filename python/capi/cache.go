@@ -10,7 +10,7 @@ import (
 
 	"github.com/gdsembed/gdsembed/gds"
 	"github.com/gdsembed/gdsembed/index"
-	"github.com/gdsembed/gdsembed/internal/flat"
+	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/invalid"
 )
 
@@ -36,8 +36,8 @@ func gds_cache_reset_bypass(out *C.gds_call, handle C.gds_handle) C.gds_status {
 
 // flagEach starts a call that gives a flag for each id, known or not.
 func flagEach(out *C.gds_call, handle C.gds_handle, given *C.ids_in, flags func(*gds.Cache, []int64) ([]bool, error)) C.gds_status {
-	return onIDs(out, handle, given, func(c *call, e *engine, ids flat.IDs) error {
-		numbers, err := e.Numbers(ids)
+	return onIDs(out, handle, given, func(c *call, e *engine, keys base.Keys) error {
+		numbers, err := e.Numbers(keys)
 		if err != nil {
 			return err
 		}
@@ -57,8 +57,13 @@ func gds_cache_invalidate(out *C.gds_call, handle C.gds_handle, given *C.ids_in)
 }
 
 // values returns documents with the engine's own numbers, which is how the cache knows them.
-func (e *engine) values(ids []int64, given *C.vectors_in) ([]index.Document, error) {
-	return vectorsOf(given).Documents(flat.IDs{Numbers: ids}, e.Shape, false)
+func (e *engine) values(numbers []int64, given *C.vectors_in) (docs []index.Document, err error) {
+	puts := base.Mutation{Puts: base.Keys{Numbers: numbers}, Documents: vectorsOf(given)}
+	err = puts.EachDocument(base.Schema{Shape: e.Schema().Shape}, func(_ int, doc index.Document) error {
+		docs = append(docs, doc)
+		return nil
+	})
+	return docs, err
 }
 
 //export gds_cache_prefill
@@ -92,8 +97,8 @@ func gds_cache_replace(out *C.gds_call, handle C.gds_handle, given *C.ids_in, va
 //export gds_cache_apply_gradient
 func gds_cache_apply_gradient(out *C.gds_call, handle C.gds_handle, given *C.ids_in, clsTensor, bowTensor *C.tensor_in, rate C.float, skipMissing C.int32_t) C.gds_status {
 	return onKnown(out, handle, given, func(c *call, e *engine, ids []int64) (err error) {
-		cls, clsErr := borrowRows(clsTensor, "cls", e.Shape.CLS, fp32)
-		bow, bowErr := borrowRows(bowTensor, "bow", e.Shape.BOW, fp32)
+		cls, clsErr := borrowRows(clsTensor, "cls", e.Schema().Shape.CLS, fp32)
+		bow, bowErr := borrowRows(bowTensor, "bow", e.Schema().Shape.BOW, fp32)
 		if err := cmp.Or(clsErr, bowErr); err != nil {
 			return err
 		}

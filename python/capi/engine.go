@@ -9,11 +9,11 @@ import (
 	"sync"
 
 	"github.com/gdsembed/gdsembed/gds"
-	"github.com/gdsembed/gdsembed/internal/flat"
+	"github.com/gdsembed/gdsembed/internal/base"
 )
 
 type engine struct {
-	*flat.Engine
+	*gds.Engine
 	log *warningLog
 }
 
@@ -76,7 +76,7 @@ func gds_open(out *C.gds_call, path, options *C.text_in) C.gds_status {
 			return err
 		}
 		e := &engine{log: &warningLog{Handler: slog.DiscardHandler}}
-		e.Engine, err = flat.Open(C.GoString(path), gds.Options{
+		e.Engine, err = gds.Open(C.GoString(path), gds.Options{
 			SharedDevice: home.Device, IO: o.IO, Model: o.Model, Buffered: o.Buffered, SkipChecksums: o.SkipChecksums,
 			CacheBytes: o.CacheBytes, ArenaBytes: o.ArenaBytes, PoolBytes: o.PoolBytes, MergeGap: o.MergeGap,
 			Depth: o.Depth, Queues: o.Queues, ReadTimeout: o.ReadTimeout.duration(), WriteWait: writeWait(o.WriteWait),
@@ -102,20 +102,20 @@ func onEngine(out *C.gds_call, handle C.gds_handle, work func(*call, *engine) er
 }
 
 // onIDs starts a call on some of an engine's documents.
-func onIDs(out *C.gds_call, handle C.gds_handle, given *C.ids_in, work func(*call, *engine, flat.IDs) error) C.gds_status {
+func onIDs(out *C.gds_call, handle C.gds_handle, given *C.ids_in, work func(*call, *engine, base.Keys) error) C.gds_status {
 	return onEngine(out, handle, func(c *call, e *engine) error {
-		ids, err := idsOf(given)
+		keys, err := keysOf(given)
 		if err != nil {
 			return err
 		}
-		return work(c, e, ids)
+		return work(c, e, keys)
 	})
 }
 
 // onKnown is onIDs with the engine's own numbers, for documents that must exist.
 func onKnown(out *C.gds_call, handle C.gds_handle, given *C.ids_in, work func(*call, *engine, []int64) error) C.gds_status {
-	return onIDs(out, handle, given, func(c *call, e *engine, ids flat.IDs) error {
-		numbers, err := e.KnownNumbers(ids)
+	return onIDs(out, handle, given, func(c *call, e *engine, keys base.Keys) error {
+		numbers, err := e.KnownNumbers(keys)
 		if err != nil {
 			return err
 		}

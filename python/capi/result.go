@@ -4,18 +4,19 @@ package main
 import "C"
 
 import (
+	"cmp"
 	"encoding/json"
 	"strings"
 	"unsafe"
 
+	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/errclass"
-	"github.com/gdsembed/gdsembed/internal/flat"
 	"github.com/gdsembed/gdsembed/internal/view"
 )
 
 // result is what a call gives back, before it is copied to C's memory.
 type result struct {
-	ids      flat.IDs
+	keys     base.Keys
 	lengths  []int32
 	scores   []float32
 	flags    []bool
@@ -25,8 +26,10 @@ type result struct {
 	warnings []string
 }
 
-func (r *result) setHits(h flat.Hits, err error) error {
-	r.ids, r.lengths, r.scores, r.flags = h.IDs, h.Lengths, h.Scores, h.Scored
+func (r *result) setHits(hits *base.Result, err error) error {
+	if err == nil {
+		r.keys, r.lengths, r.scores, r.flags = hits.Keys, hits.Counts, hits.Scores, hits.Scored
+	}
 	return err
 }
 
@@ -43,7 +46,7 @@ var statuses = map[errclass.Class]C.gds_status{
 	errclass.Cancelled: C.GDS_CANCELLED, errclass.Locked: C.GDS_LOCKED, errclass.Exists: C.GDS_EXISTS,
 	errclass.NotStore: C.GDS_NOT_STORE, errclass.Replaced: C.GDS_REPLACED, errclass.WrongModel: C.GDS_WRONG_MODEL,
 	errclass.Version: C.GDS_VERSION, errclass.NoGPU: C.GDS_NO_GPU, errclass.OutOfMemory: C.GDS_OUT_OF_MEMORY,
-	errclass.Device: C.GDS_DEVICE, errclass.System: C.GDS_SYSTEM, errclass.Other: C.GDS_OTHER,
+	errclass.Device: C.GDS_DEVICE, errclass.System: C.GDS_SYSTEM,
 }
 
 func (r *result) deliver(out *C.gds_call, err error) C.gds_status {
@@ -54,15 +57,19 @@ func (r *result) deliver(out *C.gds_call, err error) C.gds_status {
 	if err != nil {
 		class, errno := errclass.Of(err)
 		out.message, out.error_number = C.CString(err.Error()), C.int32_t(errno)
-		return statuses[class]
+		return cmp.Or(statuses[class], C.GDS_OTHER)
 	}
 	out.handle = r.handle
 	if r.json != nil {
 		out.json = C.CString(string(r.json))
 	}
-	out.ids = C.gds_ids{buffer: copyOut(r.ids.Numbers)}
-	if r.ids.Names != nil {
-		out.ids = C.gds_ids{buffer: copyOut(flat.JoinNames(r.ids.Names)), strings: 1}
+	out.ids = C.gds_ids{buffer: copyOut(r.keys.Numbers)}
+	if r.keys.Names != nil {
+		var text []byte
+		for _, name := range r.keys.Names {
+			text = append(append(text, name...), nameEnd...)
+		}
+		out.ids = C.gds_ids{buffer: copyOut(text), strings: 1}
 	}
 	out.lengths, out.scores, out.flags = copyOut(r.lengths), copyOut(r.scores), copyOut(r.flags)
 	return C.GDS_OK

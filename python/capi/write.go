@@ -6,12 +6,11 @@ import "C"
 import (
 	"cmp"
 	"errors"
-	"slices"
 	"sync"
 
 	"github.com/gdsembed/gdsembed/gds"
 	"github.com/gdsembed/gdsembed/index"
-	"github.com/gdsembed/gdsembed/internal/flat"
+	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/invalid"
 )
 
@@ -54,7 +53,7 @@ func gds_create(out *C.gds_call, path, options *C.text_in) C.gds_status {
 			return err
 		}
 		w, err := index.Create(C.GoString(path), index.Shape{CLS: o.CLSWidth, BOW: o.Width},
-			index.WriteOptions{Named: o.StringIDs, Order: flat.Order(o.Cluster), Encoding: o.Encoding, Model: o.Model})
+			index.WriteOptions{Named: o.StringIDs, Order: orderOf(o.Cluster), Encoding: o.Encoding, Model: o.Model})
 		if err == nil {
 			c.handle = register(&writer{Writer: w})
 		}
@@ -65,14 +64,11 @@ func gds_create(out *C.gds_call, path, options *C.text_in) C.gds_status {
 //export gds_write
 func gds_write(out *C.gds_call, handle C.gds_handle, given *C.ids_in, documents *C.vectors_in) C.gds_status {
 	return onWriter(out, handle, func(c *call, w *index.Writer) error {
-		ids, err := idsOf(given)
+		keys, err := keysOf(given)
 		if err != nil {
 			return err
 		}
-		docs, err := vectorsOf(documents).Documents(ids, w.Shape(), w.Named())
-		for i := 0; i < len(docs) && err == nil; i++ {
-			err = cmp.Or(c.ctx.Err(), w.Put(docs[i]))
-		}
+		_, err = (&base.Mutation{Puts: keys, Documents: vectorsOf(documents)}).Write(c.ctx, w)
 		return err
 	})
 }
@@ -93,31 +89,27 @@ func gds_remove(out *C.gds_call, path *C.text_in) C.gds_status {
 	return start(out, func(c *call) error { return index.Remove(c.ctx, C.GoString(path)) })
 }
 
-// reportLog passes on what the engine has warned of since its last write.
-func (c *call) reportLog(e *engine) { c.warnings = append(c.warnings, e.log.take()...) }
+// apply makes a mutation, and passes on what the engine has warned of since its last write.
+func (c *call) apply(e *engine, mutation *base.Mutation) error {
+	receipt, err := e.Apply(c.ctx, mutation)
+	c.warnings = e.log.take()
+	if err == nil {
+		c.flags = receipt.Deleted
+	}
+	return err
+}
 
 //export gds_put
 func gds_put(out *C.gds_call, handle C.gds_handle, given *C.ids_in, documents *C.vectors_in) C.gds_status {
-	return onIDs(out, handle, given, func(c *call, e *engine, ids flat.IDs) error {
-		defer c.reportLog(e)
-		docs, err := vectorsOf(documents).Documents(ids, e.Shape, e.Named)
-		if err != nil {
-			return err
-		}
-		return e.Put(c.ctx, docs)
+	return onIDs(out, handle, given, func(c *call, e *engine, keys base.Keys) error {
+		return c.apply(e, &base.Mutation{Puts: keys, Documents: vectorsOf(documents)})
 	})
 }
 
 //export gds_delete
 func gds_delete(out *C.gds_call, handle C.gds_handle, given *C.ids_in, skipMissing C.int32_t) C.gds_status {
-	return onIDs(out, handle, given, func(c *call, e *engine, ids flat.IDs) (err error) {
-		defer c.reportLog(e)
-		if skipMissing != 0 {
-			c.flags, err = e.DeleteNamesIfPresent(c.ctx, ids.Strings())
-			return err
-		}
-		c.flags = slices.Repeat([]bool{true}, ids.Len())
-		return e.DeleteNames(c.ctx, ids.Strings())
+	return onIDs(out, handle, given, func(c *call, e *engine, keys base.Keys) error {
+		return c.apply(e, &base.Mutation{Deletes: keys, SkipMissing: skipMissing != 0})
 	})
 }
 
@@ -139,7 +131,7 @@ func gds_compact(out *C.gds_call, handle C.gds_handle, options *C.text_in) C.gds
 			return err
 		}
 		err := e.Compact(c.ctx, index.CompactOptions{
-			Order: flat.Order(o.Cluster), Encoding: o.Encoding, Force: o.Force, BytesPerSecond: o.BytesPerSecond,
+			Order: orderOf(o.Cluster), Encoding: o.Encoding, Force: o.Force, BytesPerSecond: o.BytesPerSecond,
 			Progress: c.progress, Warn: c.warn,
 		})
 		if errors.Is(err, index.ErrPoorRecall) {
@@ -157,7 +149,7 @@ func gds_build_sketch(out *C.gds_call, handle C.gds_handle, given *C.vectors_in,
 			Centroids int      `json:"centroids"`
 			Workers   int      `json:"workers"`
 		}
-		queries, err := vectorsOf(given).Queries()
+		queries, err := gds.QueriesOf(vectorsOf(given))
 		if err = cmp.Or(err, parseOptions(options, &o)); err != nil {
 			return err
 		}

@@ -1,0 +1,79 @@
+package main
+
+// #include "private.h"
+import "C"
+
+import (
+	"cmp"
+
+	"github.com/gdsembed/gdsembed/internal/base"
+)
+
+func setOf(given *C.ids_in) (*base.IDSet, error) {
+	if given == nil {
+		return nil, nil
+	}
+	keys, err := keysOf(given)
+	return keys.Set(), err
+}
+
+// queryArguments are the parts of a request that come as C's buffers. Only queries cannot be nil.
+type queryArguments struct {
+	queries                  *C.vectors_in
+	only, except, candidates *C.ids_in
+	lengths                  *C.buffer_in
+}
+
+func (a queryArguments) run(c *call, e *engine, options base.Options) error {
+	request := base.Request{Queries: vectorsOf(a.queries), Options: options}
+	only, onlyErr := setOf(a.only)
+	except, exceptErr := setOf(a.except)
+	request.Only, request.Except = cmp.Or(only, options.Only), cmp.Or(except, options.Except)
+	candidates, err := keysOf(a.candidates)
+	if a.candidates != nil && err == nil {
+		request.Candidates, err = candidates.Split(copyIn[int32](a.lengths))
+	}
+	if err = cmp.Or(onlyErr, exceptErr, err); err != nil {
+		return err
+	}
+	return c.setHits(e.Query(c.ctx, &request))
+}
+
+// sharedOptions returns the fields of a gds_scoring that both a search and a re-rank use.
+func sharedOptions(s *C.scoring_in) base.Options {
+	return base.Options{TopK: int(s.top_k), CLSWeight: new(float32(s.cls_weight)), Shortlist: int(s.shortlist)}
+}
+
+func rerankOptions(s *C.scoring_in) base.Options {
+	options := sharedOptions(s)
+	options.Depth, options.SkipMissing = int(s.depth), s.skip_missing != 0
+	return options
+}
+
+//export gds_search
+func gds_search(out *C.gds_call, handle C.gds_handle, queries *C.vectors_in, s *C.scoring_in, only, except *C.ids_in) C.gds_status {
+	return onEngine(out, handle, func(c *call, e *engine) error {
+		options := sharedOptions(s)
+		options.Exact = s.exact != 0
+		return queryArguments{queries: queries, only: only, except: except}.run(c, e, options)
+	})
+}
+
+//export gds_rerank
+func gds_rerank(out *C.gds_call, handle C.gds_handle, queries *C.vectors_in, s *C.scoring_in, candidates *C.ids_in, lengths *C.buffer_in) C.gds_status {
+	return onEngine(out, handle, func(c *call, e *engine) error {
+		arguments := queryArguments{queries: queries, candidates: cmp.Or(candidates, &C.ids_in{}), lengths: lengths}
+		return arguments.run(c, e, rerankOptions(s))
+	})
+}
+
+//export gds_explain
+func gds_explain(out *C.gds_call, handle C.gds_handle, query *C.vectors_in, id *C.ids_in) C.gds_status {
+	return onIDs(out, handle, id, func(c *call, e *engine, keys base.Keys) error {
+		matches, err := base.Explain(c.ctx, e, vectorsOf(query), &base.Lookup{Keys: keys})
+		for _, match := range matches {
+			c.lengths, c.scores = append(c.lengths, int32(match.Token)), append(c.scores, match.Similarity)
+		}
+		return err
+	})
+}
