@@ -64,6 +64,7 @@ func gds_open(out *C.gds_call, path, options *C.text_in) C.gds_status {
 			Queues           int      `json:"queues"`
 			ReadTimeout      seconds  `json:"read_timeout"`
 			WriteWait        *seconds `json:"write_wait"`
+			ManualRefresh    bool     `json:"manual_refresh"`
 			ManualRetraining bool     `json:"manual_retraining"`
 			Workers          int      `json:"workers"`
 			CPUs             []int    `json:"cpus"`
@@ -80,7 +81,7 @@ func gds_open(out *C.gds_call, path, options *C.text_in) C.gds_status {
 			SharedDevice: home.Device, IO: o.IO, Model: o.Model, Buffered: o.Buffered, SkipChecksums: o.SkipChecksums,
 			CacheBytes: o.CacheBytes, ArenaBytes: o.ArenaBytes, PoolBytes: o.PoolBytes, MergeGap: o.MergeGap,
 			Depth: o.Depth, Queues: o.Queues, ReadTimeout: o.ReadTimeout.duration(), WriteWait: writeWait(o.WriteWait),
-			ManualRetraining: o.ManualRetraining, Workers: o.Workers, CPUs: o.CPUs,
+			ManualRefresh: o.ManualRefresh, ManualRetraining: o.ManualRetraining, Workers: o.Workers, CPUs: o.CPUs,
 			Logger: slog.New(e.log),
 		})
 		if err == nil {

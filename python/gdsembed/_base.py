@@ -167,7 +167,7 @@ class BaseEngine(ABC):
 
     @abstractmethod
     def refresh(self) -> None:
-        """Serve what other engines and processes have committed."""
+        """Serve the latest commit. An engine needs this only with `manual_refresh`."""
 
     @abstractmethod
     def info(self) -> dict[str, Any]:

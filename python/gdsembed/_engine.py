@@ -36,6 +36,7 @@ class OpenOptions(TypedDict, total=False):
     queues: int
     read_timeout: float
     write_wait: float | None
+    manual_refresh: bool
     manual_retraining: bool
     workers: int
     cpus: Sequence[int]
@@ -56,7 +57,9 @@ def open(
         options: those of Go's `gds.Options`, with sizes in bytes and times in seconds.
             `cache_bytes` keeps popular documents on the device, and `buffered` reads
             through the page cache. A write waits its turn behind other writers, for at
-            most `write_wait` seconds if that is given.
+            most `write_wait` seconds if that is given. Each call sees every commit that
+            was durable before it began, unless `manual_refresh` keeps the engine on one
+            commit until it writes or you call `refresh`.
     """
     return Engine(path, device, model=model, **options)
 
@@ -138,7 +141,7 @@ class Engine(BaseEngine):
         *,
         mask: Any = None,
         cls: Any = None,
-        cls_weight: float = 0.5,
+        cls_weight: float | None = None,
         centroids: int = 0,
         workers: int = 0,
         progress: Progress | None = None,

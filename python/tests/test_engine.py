@@ -133,12 +133,21 @@ def test_writers_take_turns(tmp_path, engine, documents):
     assert len(engine) == 61
 
 
-def test_refresh_snapshot_and_sketch(tmp_path, engine, documents):
-    with gdsembed.open(tmp_path / "store") as other:
+def test_another_engine_sees_each_commit_unless_told_not_to(
+    tmp_path, engine, documents
+):
+    with (
+        gdsembed.open(tmp_path / "store") as other,
+        gdsembed.open(tmp_path / "store", manual_refresh=True) as staying,
+    ):
         engine.delete([0])
-        assert len(other) == 60
-        other.refresh()
-        assert len(other) == 59
+        assert 0 not in other.search(documents[0], 60).ids and len(other) == 59
+        assert 0 in staying.search(documents[0], 60).ids and len(staying) == 60
+        staying.refresh()
+        assert len(staying) == 59
+
+
+def test_snapshot_and_sketch(tmp_path, engine, documents):
     engine.build_sketch(documents[:4], centroids=8)
     engine.snapshot(tmp_path / "copy")
     tool = installed("gdsbench")
