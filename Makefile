@@ -35,7 +35,7 @@ wheel: bin/venv/bin/pytest
 
 bin/venv/bin/pytest:
 	$(PYTHON) -m venv bin/venv
-	bin/venv/bin/pip install -q numpy pytest
+	bin/venv/bin/pip install -q numpy protobuf pytest urllib3
 
 test-gpu: gpu-binaries wheel
 	scripts/test-gpu.sh bin/gpu
@@ -56,6 +56,7 @@ ptx:
 
 proto:
 	cd server/pb && buf generate
+	buf build server/pb --as-file-descriptor-set --exclude-source-info -o python/gdsembed/gdsembed.binpb
 
 dist:
 	mkdir -p $(DIST)

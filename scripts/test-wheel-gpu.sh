@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# test-wheel-gpu.sh WHEEL: runs the package's tests on the GPU. python3 needs pip, pytest and PyTorch.
+# test-wheel-gpu.sh WHEEL: runs the package's tests on the GPU. python3 needs pip, pytest, protobuf, urllib3 and PyTorch.
 set -euo pipefail
 wheel=$(realpath "${1:?give the wheel}")
 cd "$(dirname "$0")/.."

@@ -16,7 +16,7 @@ environment() {
 }
 pytest=$work/env/bin/pytest
 
-environment "$oldest" "$wheel" 'numpy==1.23.*'
+environment "$oldest" "$wheel" 'numpy==1.23.*' 'protobuf==3.20.*' 'urllib3==1.26.*'
 "$pytest"
 
 environment "$bin/python" "git+file://$PWD@$(git rev-parse HEAD)"

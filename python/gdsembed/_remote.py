@@ -5,21 +5,20 @@ from __future__ import annotations
 import json
 import os
 import threading
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from . import _results, _wire
+from . import _results
 from ._base import BaseEngine
+from ._errors import NotFoundError
 from ._inputs import Array, Ids, Vectors
 from ._native import Path
 from ._request import Request
 from ._results import Batch, Explanation, Hits
 from ._tensor import Received
-from ._wire import Answer
-
-# The fields of an InfoRequest that one node can answer while other shards are down.
-OWN_SHARD = False, None, True
 
 
 def connect(
@@ -35,7 +34,8 @@ def connect(
     Args:
         url: such as "http://127.0.0.1:8080".
         token: a bearer token. The default is the environment's GDSEMBED_TOKEN.
-        timeout: each call's deadline in seconds, apart from `compact` and `snapshot`.
+        timeout: the seconds that a call may take, with its retries. `compact` and
+            `snapshot` may run for longer.
         ca_file: the certificates to trust for https, in place of the system's.
         allow_partial: in a cluster, rank without the shards that cannot answer instead
             of raising. The hits' `missing_shards` then lists them.
@@ -47,7 +47,8 @@ def connect(
 class RemoteEngine(BaseEngine):
     """A store behind a server, from `gdsembed.connect`. Its tensors are on the host.
 
-    It also raises BusyError, AccessError and ConnectionError. No call is retried.
+    While the server is busy or restarting, a call is retried until its timeout. It then
+    raises BusyError, or ConnectionError if the server itself gave no answer.
     In a cluster, each call sees every write that this object has made.
     """
 
@@ -59,73 +60,66 @@ class RemoteEngine(BaseEngine):
         ca_file: Path | None,
         allow_partial: bool = False,
     ) -> None:
-        from ._http import Client  # here, since ssl is slow to import
+        from ._client import (
+            Client,
+        )  # here, so that only `connect` imports its libraries
 
         self._client = Client(url, token, timeout, ca_file)
         self._allow_partial, self._written = bool(allow_partial), Written()
-        self._learn_shape(self._own_info())
+        self._learn_shape(json.loads(self._client.call("Info", local=True).info_json))
 
     def compact(self, *, cluster: bool = False) -> None:
         """Reclaim space now. `cluster` also puts similar documents side by side."""
-        self._client.call("Compact", _wire.message(bool(cluster)), endless=True)
+        self._client.call("Compact", cluster=bool(cluster))
 
     def snapshot(self) -> str:
         """Copy the store under the server's folder for snapshots, and return its name."""
-        return Answer(self._client.call("Snapshot", b"", endless=True)).strings(1)[0]
+        return str(self._client.call("Snapshot").name)
 
     def refresh(self) -> None:
-        self._written.add(self._call("Info", True).strings(8))
+        self._written.add(self._client.call("Info", refresh=True).token)
 
     def info(self) -> dict[str, Any]:
-        answer = self._call("Info", False, self._written.token)
-        return dict(json.loads(answer.strings(6)[0]))
+        return dict(json.loads(self._ask("Info").info_json))
 
     def stats(self) -> dict[str, Any]:
-        return dict(json.loads(self._call("Info", *OWN_SHARD).strings(7)[0]))
+        return dict(json.loads(self._client.call("Info", local=True).stats_json))
 
     def close(self) -> None:
         self._client.close()
 
-    def _own_info(self) -> dict[str, Any]:
-        return dict(json.loads(self._call("Info", *OWN_SHARD).strings(6)[0]))
-
-    def _call(self, method: str, *fields: bytes | float | None) -> Answer:
-        return Answer(self._client.call(method, _wire.message(*fields)))
-
-    def _rank(
-        self, method: str, request: Request, *rest: bytes | int | None
-    ) -> list[Hits]:
-        queries, given = request.queries, request.options.by_name
-        shared = given.get("top_k"), given.get("cls_weight"), given.get("shortlist")
-        cluster = self._written.token, self._allow_partial
-        answer = self._call(method, _wire.vectors(queries), *shared, *rest, *cluster)
-        found, scores = answer.inner(1), answer.array(2, np.float32)
-        # The answer decides the kind of id, since another store may have been swapped in.
-        names, numbers = found.strings(2), found.array(1, np.int64)
-        ids = names if names or self._string_ids and not len(numbers) else numbers
-        scored = answer.array(4, np.bool_)
-        if not len(scored):
-            scored = np.ones(len(scores), bool)
-        whole = Hits(ids, scores, scored, tuple(answer.array(5, np.int32).tolist()))
-        return _results.split_hits(whole, answer.array(3, np.int32))
+    def _ask(self, method: str, *attempts: Any, **fields: Any) -> Any:
+        """Make a call that reads, and that sees this object's writes."""
+        return self._client.call(method, *attempts, after=self._written.token, **fields)
 
     def _query(self, request: Request) -> list[Hits]:
-        option, counts = request.options.by_name.get, request.candidate_counts
-        if counts is None:
-            filters = _wire.ids(request.only), _wire.ids(request.exclude)
-            return self._rank("Search", request, option("exact"), *filters)
-        rest = option("depth"), option("skip_missing"), _wire.ids(request.candidates)
-        return self._rank("Rerank", request, *rest, counts.tobytes())
+        fields = request.options.by_name | {"queries": _vectors(request.queries)}
+        for name in ("only", "exclude", "candidates"):
+            if (ids := getattr(request, name)) is not None:
+                fields[name] = _ids(ids)
+        if request.candidate_counts is not None:
+            fields["lengths"] = request.candidate_counts.tolist()
+        method = "Search" if request.candidates is None else "Rerank"
+        answer = self._ask(method, allow_partial=self._allow_partial, **fields)
+        # The answer decides the kind of id, since another store may have been swapped in.
+        names, numbers = list(answer.ids.names), _array(answer.ids.numbers, np.int64)
+        found = names if names or self._string_ids and not len(numbers) else numbers
+        scores = _array(answer.scores, np.float32)
+        scored = (
+            _array(answer.scored, bool) if answer.scored else np.ones(len(scores), bool)
+        )
+        whole = Hits(found, scores, scored, tuple(answer.missing_shards))
+        return _results.split_hits(whole, _array(answer.lengths, np.int32))
 
     def _explain(self, query: Vectors, id: Ids) -> Explanation:
-        fields = _wire.vectors(query), _wire.ids(id), self._written.token
-        answer = self._call("Explain", *fields)
-        return Explanation(answer.array(1, np.int32), answer.array(2, np.float32))
+        answer = self._ask("Explain", query=_vectors(query), id=_ids(id))
+        tokens = _array(answer.tokens, np.int32)
+        return Explanation(tokens, _array(answer.similarities, np.float32))
 
     def _read(self, ids: Ids, padded: bool) -> Batch:
-        answer = self._call("Get", _wire.ids(ids), False, self._written.token)
-        cls, bow = _matrix(answer.inner(1)), _matrix(answer.inner(2))
-        lengths = answer.array(3, np.int32)
+        answer = self._ask("Get", ids=_ids(ids))
+        cls, bow = _rows(answer.cls), _rows(answer.bow)
+        lengths = _array(answer.lengths, np.int32)
         if padded and bow is not None:
             keep = np.arange(lengths.max(initial=0)) < lengths[:, None]
             packed, bow = bow, np.zeros((*keep.shape, bow.shape[1]), np.float16)
@@ -134,39 +128,79 @@ class RemoteEngine(BaseEngine):
         return Batch(ids.given.copy(), tensors[0], tensors[1], lengths)
 
     def _lengths(self, ids: Ids) -> Array:
-        answer = self._call("Get", _wire.ids(ids), True, self._written.token)
-        return answer.array(3, np.int32)
+        answer = self._ask("Get", ids=_ids(ids), lengths_only=True)
+        return _array(answer.lengths, np.int32)
 
     def _put(self, ids: Ids, documents: Vectors) -> None:
-        answer = self._call("Put", _wire.ids(ids), _wire.vectors(documents))
-        self._written.add(answer.strings(1))
+        answer = self._client.call("Put", ids=_ids(ids), documents=_vectors(documents))
+        self._written.add(answer.token)
 
     def _delete(self, ids: Ids, skip_missing: bool) -> Array:
-        answer = self._call("Delete", _wire.ids(ids), skip_missing)
-        self._written.add(answer.strings(2))
-        return answer.array(1, np.bool_)
+        # If an attempt is carried out but its answer is lost, the next attempt finds the
+        # documents gone. So learn first which of them are there.
+        attempts, wire_ids = self._client.begin(), _ids(ids)
+        lookup = replace(
+            attempts
+        )  # the same deadline, but a failed lookup casts no doubt
+        sizes = self._ask(
+            "Get", lookup, ids=wire_ids, lengths_only=True, skip_missing=True
+        )
+        before = _array(sizes.lengths, np.int32) >= 0
+        delete = partial(self._client.call, "Delete", attempts, ids=wire_ids)
+        try:
+            answer = delete(skip_missing=skip_missing)
+        except NotFoundError:
+            if not (attempts.in_doubt and before.all()):
+                raise
+            answer = delete(skip_missing=True)
+        self._written.add(answer.token)
+        present = _array(answer.present, bool)
+        return present | before if attempts.in_doubt else present
 
 
 class Written:
-    """The latest write that a client knows of in each of a cluster's shards."""
+    """The latest write that a client knows of in each of a cluster's logs."""
 
     def __init__(self) -> None:
-        self.token: bytes | None = None
+        self.token = ""
         self._sequences: dict[int, int] = {}
         self._lock = threading.Lock()
 
-    def add(self, tokens: list[str]) -> None:
-        """Take in tokens such as "0:17,1:4". A lone server gives none."""
-        for token in tokens:
-            with self._lock:
-                for part in token.split(","):
-                    shard, sequence = map(int, part.split(":"))
-                    self._sequences[shard] = max(
-                        sequence, self._sequences.get(shard, 0)
-                    )
-                self.token = b",".join(b"%d:%d" % p for p in self._sequences.items())
+    def add(self, token: str) -> None:
+        """Take in a token such as "0:17,1:4". A server outside a cluster gives an empty one."""
+        if not token:
+            return
+        with self._lock:
+            for part in token.split(","):
+                log, sequence = map(int, part.split(":"))
+                self._sequences[log] = max(sequence, self._sequences.get(log, 0))
+            self.token = ",".join(f"{log}:{n}" for log, n in self._sequences.items())
 
 
-def _matrix(answer: Answer) -> Array | None:
-    width = answer.number(2)
-    return answer.array(1, np.float16).reshape(-1, width) if width else None
+def _ids(ids: Ids) -> dict[str, Any]:
+    if isinstance(ids.given, list):
+        return {"names": ids.given}
+    return {"numbers": ids.given.tolist()}
+
+
+def _vectors(vectors: Vectors) -> dict[str, Any]:
+    fields: dict[str, Any] = {"lengths": vectors.lengths.tolist()}
+    for name, rows in (("cls", vectors.cls), ("bow", vectors.bow)):
+        if rows is not None:
+            half = rows.dtype == np.float16
+            fields[name] = {
+                "values": rows.tobytes(),
+                "width": rows.shape[1],
+                "half": half,
+            }
+    return fields
+
+
+def _array(repeated: Any, dtype: type) -> Array:
+    return np.array(repeated[:], dtype)
+
+
+def _rows(matrix: Any) -> Array | None:
+    if not matrix.width:
+        return None
+    return np.frombuffer(bytearray(matrix.values), np.float16).reshape(-1, matrix.width)

@@ -52,6 +52,6 @@ def test_a_client_sees_its_writes_and_the_missing_shards(tmp_path, nats, serve):
     serve.servers[1].terminate()
     serve.servers[1].wait()
     with pytest.raises(gdsembed.BusyError, match="shard 1"):
-        writer.search(documents[0])
+        gdsembed.connect(urls[0], timeout=2).search(documents[0])
     hits = gdsembed.connect(urls[0], allow_partial=True).search(documents[0])
     assert (len(hits), hits.missing_shards) == (10, (1,))

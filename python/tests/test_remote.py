@@ -38,9 +38,11 @@ def test_tokens_and_tls(tmp_path, store, serve, documents, monkeypatch):
     url = serve(store, *flags).replace("http", "https")
     with pytest.raises(ssl.SSLCertVerificationError):
         gdsembed.connect(url, token="writer")
+    with pytest.raises(ssl.SSLCertVerificationError, match="localhost"):
+        gdsembed.connect(url.replace("127.0.0.1", "localhost"), ca_file=certificate)
     with pytest.raises(gdsembed.AccessError, match="Bearer"):
         gdsembed.connect(url, ca_file=certificate)
-    with pytest.raises(PermissionError, match="only reads"):
+    with pytest.raises(PermissionError, match="only read"):
         gdsembed.connect(url, token="reader", ca_file=certificate).delete([1])
     monkeypatch.setenv("GDSEMBED_TOKEN", "writer")
     assert gdsembed.connect(url, ca_file=certificate).delete([1]).all()
@@ -55,7 +57,7 @@ def test_refresh_and_snapshot(tmp_path, store, serve):
 
 def test_it_outlives_a_restart_and_names_a_missing_server(store, serve, documents):
     url = serve(store)
-    remote = gdsembed.connect(url)
+    remote = gdsembed.connect(url, timeout=2)
     serve.servers[0].terminate()
     serve.servers[0].wait()
     with pytest.raises(ConnectionError):
@@ -65,6 +67,13 @@ def test_it_outlives_a_restart_and_names_a_missing_server(store, serve, document
     assert remote.lengths([3]).tolist() == [len(documents[3])]
     with pytest.raises(ValueError, match="URL"):
         gdsembed.connect("localhost:8080")
+    with pytest.raises(ValueError, match="99999"):
+        gdsembed.connect("http://localhost:99999")
+
+
+def test_only_connect_imports_the_clients_libraries(run):
+    source = "import sys; print({'urllib3', 'google.protobuf'} & set(sys.modules))"
+    assert run(source) == "set()"
 
 
 def test_a_silent_server_times_out():

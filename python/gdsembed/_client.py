@@ -1,0 +1,217 @@
+"""Calls to gdsserve over the Connect protocol, which are repeated where that is safe."""
+
+from __future__ import annotations
+
+import json
+import os
+import random
+import socket
+import ssl
+import threading
+import time
+from dataclasses import dataclass
+from importlib.resources import files
+from typing import Any
+from urllib.parse import urlsplit
+
+import urllib3
+from google.protobuf.descriptor_pb2 import FileDescriptorSet
+from google.protobuf.message_factory import GetMessages
+
+from . import _native
+from ._errors import ClosedError, Error, InvalidError, TimedOutError, exception
+
+# "make proto" compiles gdsembed.proto into this file. Unlike a generated module, it loads
+# in every version of protobuf, and cannot clash with a module that the user has generated.
+_SCHEMA = files("gdsembed").joinpath("gdsembed.binpb").read_bytes()
+_MESSAGES: dict[str, Any] = GetMessages(
+    list(FileDescriptorSet.FromString(_SCHEMA).file)
+)
+_FILE = _MESSAGES["gdsembed.v1.Ids"].DESCRIPTOR.file
+_METHODS = _FILE.services_by_name["Engine"].methods_by_name
+
+CONTENT_TYPE = "application/proto"
+WRITES = {"Put", "Delete", "Snapshot"}
+WITHOUT_DEADLINE = {"Compact", "Snapshot"}
+# How long to wait past a call's deadline, so that the server's own error can arrive.
+GRACE_SECONDS = 1
+FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.02, 1.0
+IDLE_CONNECTIONS = 256
+
+
+@dataclass
+class Attempts:
+    """What the attempts at one call have in common."""
+
+    deadline: float
+    """The end of the call's timeout, by time.monotonic."""
+    in_doubt: bool = False
+    """Whether the server may have carried out an attempt that failed."""
+    lost_answer: Exception | None = None
+    """The failure of an attempt that was sent, and that the server did not answer."""
+
+
+class _Temporary(Exception):
+    """An attempt failed with `error`, and a later attempt may succeed."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+
+class Client:
+    """Any number of threads may use a client, and so may a forked child."""
+
+    def __init__(
+        self, url: str, token: str | None, timeout: float, ca_file: _native.Path | None
+    ) -> None:
+        # By process id. A forked child must leave its parent's connections alone.
+        self._pools: dict[int, urllib3.HTTPConnectionPool] = {}
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname:
+            raise InvalidError(f"{url!r} is not a URL such as http://127.0.0.1:8080")
+        self._url, self._name = url, parts.netloc.rpartition("@")[2]
+        self._path = parts.path.rstrip("/") + "/gdsembed.v1.Engine/"
+        self._timeout, self._closed = timeout, False
+        self._headers = {"Content-Type": CONTENT_TYPE}
+        if token:
+            self._headers["Authorization"] = f"Bearer {token.strip()}"
+        self._pool_options: dict[str, Any] = {"maxsize": IDLE_CONNECTIONS}
+        if parts.scheme == "https":
+            tls = ssl.create_default_context(cafile=ca_file)
+            # urllib3 checks the name instead. Its 1.26 cannot have ssl check an IP address.
+            tls.check_hostname = False
+            self._pool_options.update(ssl_context=tls, assert_hostname=parts.hostname)
+        self._pool()  # fails now if the URL's port is bad
+
+    def begin(self) -> Attempts:
+        """Start the timeout of a call."""
+        return Attempts(time.monotonic() + self._timeout)
+
+    def call(
+        self, method: str, attempts: Attempts | None = None, /, **fields: Any
+    ) -> Any:
+        """Make a call whose request has these fields, and return the answer's message."""
+        body, attempts = _encode(method, fields), attempts or self.begin()
+        try:
+            answer = self._repeat(method, body, attempts)
+        except Error as error:
+            # The server's refusal of a repeat says nothing about the earlier attempt.
+            # Unknown ids are an exception, which RemoteEngine._delete deals with.
+            refused = not isinstance(error, KeyError | ValueError | TimeoutError)
+            if method in WRITES and attempts.lost_answer and refused:
+                raise attempts.lost_answer from error
+            raise
+        return _MESSAGES[_METHODS[method].output_type.full_name].FromString(answer)
+
+    def close(self) -> None:
+        self._closed = True
+        if pool := self._pools.pop(os.getpid(), None):
+            pool.close()
+
+    __del__ = close
+
+    def _repeat(self, method: str, body: bytes, attempts: Attempts) -> bytes:
+        # The last attempt gets a tenth of the timeout, so that it can end with an answer.
+        last_start, pause = attempts.deadline - self._timeout / 10, FIRST_PAUSE_SECONDS
+        while True:
+            try:
+                return self._attempt(method, body, attempts)
+            except _Temporary as failure:
+                left = last_start - time.monotonic()
+                # Each snapshot that is carried out makes another copy of the store.
+                if left <= 0 or method == "Snapshot" and attempts.in_doubt:
+                    raise failure.error from failure.__cause__
+            cancelled = _native.cancelled.get() or threading.Event()
+            if cancelled.wait(min(random.uniform(pause / 2, pause), left)):
+                raise Error("the call was cancelled")
+            pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
+
+    def _attempt(self, method: str, body: bytes, attempts: Attempts) -> bytes:
+        response = self._post(method, body, attempts)
+        status, data = response.status, bytes(response.data)
+        if status == 200 and response.headers.get("Content-Type") == CONTENT_TYPE:
+            return data
+        if error_class := response.headers.get("Gdsembed-Error"):
+            error = exception(error_class, json.loads(data)["message"])
+            attempts.in_doubt |= (
+                status == 503
+            )  # some of a cluster's shards may have acted
+            temporary = status == 503 or error_class == "busy"
+        else:
+            text = response.headers.get("Location") or data[:200].decode(
+                errors="replace"
+            )
+            cause = f"the answer is not from gdsserve: HTTP {status} {text!r}"
+            error = self._no_answer(method, cause, attempts, sent=status >= 500)
+            temporary = status in (429, 502, 503, 504)
+        raise _Temporary(error) if temporary else error
+
+    def _post(self, method: str, body: bytes, attempts: Attempts) -> Any:
+        left = max(attempts.deadline - time.monotonic(), 0.001)
+        headers, limited = dict(self._headers), method not in WITHOUT_DEADLINE
+        if limited:
+            headers["Connect-Timeout-Ms"] = str(round(1000 * left))
+        patience = left + GRACE_SECONDS
+        try:
+            return self._pool().urlopen(
+                "POST",
+                self._path + method,
+                body,
+                headers,
+                retries=False,
+                redirect=False,
+                timeout=urllib3.Timeout(
+                    connect=patience, read=patience if limited else None
+                ),
+            )
+        except urllib3.exceptions.HTTPError as error:
+            cause = error.__cause__ or error.__context__ or error
+            tls_failed = isinstance(error, urllib3.exceptions.SSLError)
+            if tls_failed and isinstance(cause, ValueError):  # a bad certificate
+                raise ssl.SSLCertVerificationError(
+                    ssl.SSL_ERROR_SSL, str(cause)
+                ) from None
+            if isinstance(cause, socket.gaierror):
+                raise cause from None
+            if isinstance(cause, TimeoutError):
+                raise TimedOutError(f"{self._name} did not answer in time") from None
+            sent = not isinstance(error, urllib3.exceptions.NewConnectionError)
+            failure = self._no_answer(method, str(cause), attempts, sent)
+            if tls_failed and not isinstance(
+                cause, ssl.SSLEOFError | ssl.SSLZeroReturnError
+            ):
+                raise failure from error
+            raise _Temporary(failure) from error
+
+    def _no_answer(
+        self, method: str, cause: str, attempts: Attempts, sent: bool
+    ) -> Exception:
+        """Return the error for an attempt that the server did not answer, and note any doubt."""
+        attempts.in_doubt |= sent
+        if method in WRITES and attempts.in_doubt:
+            cause += "; the call may have been carried out"
+        error = ConnectionError(f"{self._name}: {cause}")
+        if sent:
+            attempts.lost_answer = error
+        return error
+
+    def _pool(self) -> urllib3.HTTPConnectionPool:
+        if self._closed:
+            raise ClosedError("the engine is already closed")
+        if (process := os.getpid()) not in self._pools:
+            pool = urllib3.connection_from_url(self._url, **self._pool_options)
+            self._pools.setdefault(process, pool)
+        return self._pools[process]
+
+
+def _encode(method: str, fields: dict[str, Any]) -> bytes:
+    """Encode a request. None leaves a field out, and a dict stands for an inner message.
+
+    A string field that is given another type, such as a filter, gets the value as JSON.
+    """
+    schema = _METHODS[method].input_type
+    for name, value in fields.items():
+        field = schema.fields_by_name[name]
+        if field.type == field.TYPE_STRING and not isinstance(value, str | None):
+            fields[name] = json.dumps(value)
+    return bytes(_MESSAGES[schema.full_name](**fields).SerializeToString())
