@@ -11,8 +11,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/gdsembed/gdsembed/server/internal/check"
-
 	"connectrpc.com/connect"
 	"connectrpc.com/grpcreflect"
 	"github.com/gdsembed/gdsembed/index"
@@ -70,7 +68,7 @@ func TestABadRequestNamesItsFieldAndChangesNothing(t *testing.T) {
 	}{
 		{"/search", ``, 400, "body"},
 		{"/search", `{}`, 400, "bow"},
-		{"/search", `{"cls": [1]}`, 400, "bow"},
+		{"/search", `{"cls": [1]}`, 400, "only token vectors"},
 		{"/search", `{"bow": [[1, 0]]} {}`, 400, "more text"},
 		{"/delete", `{"ids": ["d1"]}]{"ids": ["d2"]}`, 400, "more text"},
 		{"/delete", `{"ids": ["d1"]}}`, 400, "more text"},
@@ -138,7 +136,7 @@ func TestGRPCWithHealthAndReflection(t *testing.T) {
 	if failure, ok := errors.AsType[*connect.Error](err); !ok || failure.Code() != connect.CodeNotFound || failure.Meta().Get(classHeader) != "not_found" {
 		t.Errorf("an unknown id: %v", err)
 	}
-	_, err = client.Get(t.Context(), &pb.GetRequest{Ids: &pb.Ids{Names: make([]string, 8*check.MaxIDs)}})
+	_, err = client.Get(t.Context(), &pb.GetRequest{Ids: &pb.Ids{Names: make([]string, 8*maxIDs)}})
 	if connect.CodeOf(err) != connect.CodeInvalidArgument {
 		t.Errorf("too many ids: %v", err)
 	}

@@ -8,7 +8,8 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/gdsembed/gdsembed/internal/flat"
+	"github.com/gdsembed/gdsembed/gds"
+	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/invalid"
 	"github.com/gdsembed/gdsembed/internal/shard"
 	"github.com/gdsembed/gdsembed/server/internal/cluster"
@@ -86,17 +87,20 @@ func Join(ctx context.Context, dir string, options Options, replica Replica) (_ 
 	if err != nil {
 		return nil, err
 	}
-	if s.calls, err = node.Start(host{&service{s}}); err != nil {
+	if s.router, err = node.Start(host{s.local, s.admission}); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
-	s.node = node
+	s.node, s.collection = node, limited{s.router, replica.Shards}
 	return s, nil
 }
 
 // host is a server as its node sees it.
-type host struct{ *service }
+type host struct {
+	localCollection
+	admission *admission
+}
 
-func (h host) Engine() (*flat.Engine, func()) {
+func (h host) Engine() (*gds.Engine, func()) {
 	e := h.store.use()
 	return e.Engine, e.done
 }
@@ -105,26 +109,20 @@ func (h host) Refresh() error { return h.store.refresh() }
 
 func (h host) Health() error { return h.store.health() }
 
-func (h host) Branch(ctx context.Context) (context.Context, func()) {
-	t := &ticket{admission: h.admission}
-	return context.WithValue(ctx, ticketKey{}, t), t.end
-}
+func (h host) ForPeers() base.Collection { return limited{Collection: h.localCollection} }
 
 func (h host) Admit(ctx context.Context, size int64) (context.Context, func(), error) {
-	ctx, leave := h.Branch(ctx)
-	t := ticketOf(ctx)
+	t := &ticket{admission: h.admission}
 	if !h.admission.forPeers.take(1) {
 		return nil, nil, fmt.Errorf("%w: it has %d calls of other nodes in progress", failure.ErrBusy, h.admission.forPeers.limit)
 	}
 	t.place = &h.admission.forPeers
 	if err := t.reserve(binaryGrowth * size); err != nil {
-		leave()
+		t.end()
 		return nil, nil, err
 	}
-	return ctx, leave, nil
+	return context.WithValue(ctx, ticketKey{}, t), t.end, nil
 }
-
-func (host) Reserve(ctx context.Context, bytes int64) error { return ticketOf(ctx).reserve(bytes) }
 
 // Status describes a cluster.
 type Status struct {

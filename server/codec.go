@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"fmt"
 
-	"github.com/gdsembed/gdsembed/server/internal/check"
 	"github.com/gdsembed/gdsembed/server/internal/failure"
 
 	"connectrpc.com/connect"
@@ -16,9 +15,9 @@ import (
 
 // A body's items are counted before it is decoded. Two bytes can stand for an empty string or list that
 // takes many times as much memory.
-const maxItems = check.MaxIDs + 1024
+const maxItems = maxIDs + 1024
 
-var errTooManyItems = fmt.Errorf("%w: the limit is %d ids, or in JSON as many strings and lists", failure.ErrTooLarge, check.MaxIDs)
+var errTooManyItems = fmt.Errorf("%w: the limit is %d ids, or in JSON as many strings and lists", failure.ErrTooLarge, maxIDs)
 
 // codecs replace Connect's own. They apply maxItems, and they refuse unknown fields, so that a filter
 // is never ignored because it is misspelt or newer than the server.

@@ -5,12 +5,12 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
+	"github.com/gdsembed/gdsembed/gds"
 	"github.com/gdsembed/gdsembed/index"
-	"github.com/gdsembed/gdsembed/internal/flat"
+	"github.com/gdsembed/gdsembed/internal/base"
 )
 
 // swapPause is how long a write waits before it tries again, while stores are being swapped.
@@ -21,11 +21,11 @@ type change func(*index.Writer) error
 
 // write is a request that waits for its commit.
 type write struct {
-	ctx    context.Context
-	engine *servedEngine // the store that the request was checked against
-	ids    []string
-	apply  change
-	result chan error
+	ctx      context.Context
+	engine   *servedEngine // the store that the request was checked against
+	mutation *base.Mutation
+	apply    change
+	result   chan error
 }
 
 // committer makes one commit of all the writes that arrived during the previous commit, so they share its syncs.
@@ -34,27 +34,26 @@ type committer struct {
 	queue chan *write
 	count atomic.Int64
 	// update makes one commit. A test replaces it to fill the disk.
-	update func(*flat.Engine, context.Context, func(*index.Writer) error) error
+	update func(*gds.Engine, context.Context, func(*index.Writer) error) error
 }
 
 func newCommitter(store *followedStore, o Options) *committer {
-	return &committer{store: store, queue: make(chan *write, writesEach*o.MaxRequests), update: (*flat.Engine).Update}
+	return &committer{store: store, queue: make(chan *write, writesEach*o.MaxRequests), update: (*gds.Engine).Update}
 }
 
-// commit returns once a change to some documents is durable and visible. prepare checks the request
-// against a store. If ctx ends first, the change may still be made.
-func (c *committer) commit(ctx context.Context, ids flat.IDs, prepare func(*flat.Engine) (change, error)) error {
+// commit returns once a mutation is durable and visible. If ctx ends first, the mutation may still be made.
+func (c *committer) commit(ctx context.Context, m *base.Mutation) (*base.Receipt, error) {
 	for {
-		err := c.attempt(ctx, ids, prepare)
+		receipt, err := c.attempt(ctx, m)
 		if !errors.Is(err, errSwapping) {
-			return err
+			return receipt, err
 		}
 		if c.store.refresh() == nil {
 			continue
 		}
 		select {
 		case <-ctx.Done():
-			return err
+			return nil, err
 		case <-time.After(swapPause):
 		}
 	}
@@ -62,22 +61,29 @@ func (c *committer) commit(ctx context.Context, ids flat.IDs, prepare func(*flat
 
 var errSwapping = errors.New("the store has left its path")
 
-func (c *committer) attempt(ctx context.Context, ids flat.IDs, prepare func(*flat.Engine) (change, error)) (err error) {
-	w := &write{ctx: ctx, engine: c.store.use(), ids: ids.Strings(), result: make(chan error, 1)}
-	defer w.engine.done()
-	if w.apply, err = prepare(w.engine.Engine); err != nil {
+func (c *committer) attempt(ctx context.Context, m *base.Mutation) (*base.Receipt, error) {
+	var receipt *base.Receipt
+	w := &write{ctx: ctx, engine: c.store.use(), mutation: m, result: make(chan error, 1), apply: func(w *index.Writer) (err error) {
+		receipt, err = m.Write(ctx, w)
 		return err
+	}}
+	defer w.engine.done()
+	if err := m.Check(w.engine.Schema()); err != nil { // so that a bad document cannot fail the commit of other writes
+		return nil, err
 	}
 	select {
 	case c.queue <- w:
 	case <-ctx.Done():
-		return ctx.Err()
+		return nil, ctx.Err()
 	}
 	select {
 	case err := <-w.result:
-		return err
+		if err != nil {
+			return nil, err
+		}
+		return receipt, nil
 	case <-ctx.Done():
-		return ctx.Err()
+		return nil, ctx.Err()
 	}
 }
 
@@ -101,18 +107,14 @@ func (c *committer) run(ctx context.Context) {
 // nextGroup takes the writes that can share a commit. A commit cannot change a document twice, so a later
 // write to the same document is left. The writes that are left come first next time, so none starves.
 func nextGroup(waiting []*write) (group, left []*write) {
-	taken := map[string]bool{}
-	// In a store of numeric ids, 007 is 7. With string ids, treating them as the same only delays a write.
-	key := func(id string) string { return strings.TrimLeft(id, "0") }
+	var earlier base.Footprint
 	for _, w := range waiting {
-		if w.engine != waiting[0].engine || slices.ContainsFunc(w.ids, func(id string) bool { return taken[key(id)] }) {
+		if w.engine != waiting[0].engine || earlier.Overlaps(w.mutation) {
 			left = append(left, w)
 		} else {
 			group = append(group, w)
 		}
-		for _, id := range w.ids {
-			taken[key(id)] = true
-		}
+		earlier.Add(w.mutation)
 	}
 	return group, left
 }

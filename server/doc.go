@@ -3,10 +3,12 @@
 //
 // A request passes through these steps, each in a file of its own:
 //
-//	access ─▶ receive, under admission ─▶ json or codec ─▶ check  ─▶ service ─▶ engine
+//	access ─▶ receive, under admission ─▶ json or service ─▶ limits ─▶ local ─▶ engine
 //	                                                                     └─▶ commits, for writes
 //
-// serve.go listens and drains, and transfers.go bounds the memory that slow clients hold.
-// Beside the requests, follow.go keeps up with the store and probes it, and compaction.go reclaims space.
-// In a cluster, the router of internal/cluster stands before the service, and the cluster's log replaces commits.
+// json.go and service.go are the front ends: they convert their input to the types of a base.Collection, and
+// do nothing else. In a cluster, the Router of internal/cluster is the collection, in place of local.go.
+//
+// serve.go listens and drains, and transfers.go bounds the memory that slow clients hold. Beside the
+// requests, follow.go watches the store's path and probes the store, and compaction.go reclaims space.
 package server

@@ -10,11 +10,11 @@ import (
 
 	"github.com/gdsembed/gdsembed/gds"
 	"github.com/gdsembed/gdsembed/index"
-	"github.com/gdsembed/gdsembed/internal/flat"
 )
 
 const (
-	refreshEvery = time.Second
+	// watchEvery is how often the server looks at the store's path, probes the store, and considers compacting it.
+	watchEvery = time.Second
 	// probeTimeout is long, since a probe queues for the disk like any request.
 	probeTimeout = 30 * time.Second
 )
@@ -30,13 +30,13 @@ type followedStore struct {
 	retiring  sync.WaitGroup
 
 	refreshFailures, swaps atomic.Int64
-	lastRefreshFailed      bool // only keepUp uses it
+	lastRefreshFailed      bool // only watchPath uses it
 	fault                  atomic.Pointer[error]
 }
 
 // servedEngine stays open until it has been replaced and its last user is done.
 type servedEngine struct {
-	*flat.Engine
+	*gds.Engine
 	users sync.WaitGroup
 }
 
@@ -47,7 +47,7 @@ func follow(dir string, options gds.Options) (f *followedStore, err error) {
 	if f.dir, err = filepath.Abs(dir); err != nil {
 		return nil, err
 	}
-	f.current.Engine, err = flat.Open(f.dir, options)
+	f.current.Engine, err = gds.Open(f.dir, options)
 	return f, err
 }
 
@@ -68,7 +68,7 @@ func (f *followedStore) refresh() error {
 	if err := old.Refresh(); !errors.Is(err, gds.ErrReplaced) {
 		return err
 	}
-	next, err := flat.Open(f.dir, f.options)
+	next, err := gds.Open(f.dir, f.options)
 	if err != nil {
 		return err
 	}
@@ -86,7 +86,8 @@ func (f *followedStore) refresh() error {
 	return nil
 }
 
-func (f *followedStore) keepUp(context.Context) {
+// watchPath notices a store that is renamed into place. Each call of an engine sees new commits by itself.
+func (f *followedStore) watchPath(context.Context) {
 	err := f.refresh()
 	if err != nil {
 		f.refreshFailures.Add(1)

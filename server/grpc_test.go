@@ -12,7 +12,6 @@ import (
 	"connectrpc.com/connect"
 	"connectrpc.com/grpcreflect"
 	dt "github.com/gdsembed/gdsembed/internal/devicetest"
-	"github.com/gdsembed/gdsembed/server/internal/check"
 	"github.com/gdsembed/gdsembed/server/pb"
 	"google.golang.org/protobuf/types/known/emptypb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
@@ -31,7 +30,7 @@ func TestGzipWithTheLimitOnWhatItHolds(t *testing.T) {
 		}
 	}
 	client := pb.NewEngineClient(r.web, r.url(""), connect.WithGRPC(), connect.WithSendGzip())
-	_, err := client.Put(t.Context(), &pb.PutRequest{Documents: tokens(make([]float32, check.MaxMessageBytes/4)...)})
+	_, err := client.Put(t.Context(), &pb.PutRequest{Documents: tokens(make([]float32, maxMessageBytes/4)...)})
 	if connect.CodeOf(err) != connect.CodeInvalidArgument || !strings.Contains(err.Error(), "40 MiB") {
 		t.Errorf("a message that grows past the limit: %v", err)
 	}

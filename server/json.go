@@ -6,16 +6,17 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"slices"
+	"strings"
 
-	"github.com/gdsembed/gdsembed/server/internal/check"
-
-	"github.com/gdsembed/gdsembed/internal/flat"
+	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/invalid"
 	"github.com/gdsembed/gdsembed/internal/view"
+	"github.com/gdsembed/gdsembed/server/internal/wire"
 	"github.com/gdsembed/gdsembed/server/pb"
 )
 
-// The plain JSON routes, for curl. Each makes a call of the service.
+// The plain JSON routes, for curl. Each makes one call of the collection.
 
 const (
 	maxJSONQueryBytes = 4 << 20
@@ -23,20 +24,23 @@ const (
 	maxJSONCandidates = 10_000
 )
 
-func jsonHandler[Request any](calls pb.EngineHandler, call func(context.Context, pb.EngineHandler, *Request) (any, error)) http.Handler {
+func jsonHandler[Request any](c base.Collection, call func(context.Context, base.Collection, *Request) (any, error)) http.Handler {
 	return answering(func(r *http.Request) (any, error) {
 		request := new(Request)
 		if err := decodeJSON(r.Body, request); err != nil {
 			return nil, err
 		}
-		return call(r.Context(), calls, request)
+		return call(r.Context(), c, request)
 	})
 }
 
-func infoHandler(calls pb.EngineHandler) http.Handler {
+func infoHandler(c base.Collection) http.Handler {
 	return answering(func(r *http.Request) (any, error) {
-		info, err := calls.Info(r.Context(), new(pb.InfoRequest))
-		return json.RawMessage(info.GetInfoJson()), err
+		description, err := c.Describe(r.Context())
+		if err != nil {
+			return nil, err
+		}
+		return description.Info, nil
 	})
 }
 
@@ -65,18 +69,6 @@ func replyText(w http.ResponseWriter, status int, text []byte) {
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.WriteHeader(status)
 	_, _ = w.Write(append(text, '\n')) // fails only if the client has gone
-}
-
-// wire returns nil for a list that was left out.
-func (d docIDs) wire() *pb.Ids {
-	if d == nil {
-		return nil
-	}
-	ids := &pb.Ids{Names: make([]string, len(d))}
-	for i, id := range d {
-		ids.Names[i] = string(id)
-	}
-	return ids
 }
 
 // embedding is a query's or a document's vectors.
@@ -111,22 +103,30 @@ func (e embedding) addTo(v *pb.Vectors) error {
 	return nil
 }
 
-type jsonQuery struct {
-	embedding
-	TopK      integer  `json:"top_k"`
-	CLSWeight *float32 `json:"cls_weight"`
-	Shortlist integer  `json:"shortlist"`
+// jsonQuery is the body of a search or a re-rank, by field.
+type jsonQuery map[string]json.RawMessage
 
-	After        string `json:"after"`
-	AllowPartial bool   `json:"allow_partial"`
-}
-
-func (q *jsonQuery) wire() (*pb.Vectors, error) {
-	if len(q.CLS) == 0 && q.BOW == nil {
+// request converts the body. A field is either listed in own, or is a field of base.Request.
+func (q jsonQuery) request(shape base.Shape, own map[string]any) (*base.Request, error) {
+	request, query := new(base.Request), new(embedding)
+	own["cls"], own["bow"] = &query.CLS, &query.BOW
+	for given, text := range q {
+		name := strings.ToLower(given) // as the decoder does for the other routes
+		field := cmp.Or(own[name], wire.Field(request, name))
+		if field == nil {
+			return nil, invalid.Errorf("the body has the unknown field %.100q", given)
+		}
+		if err := decodeField(text, field); err != nil {
+			return nil, invalid.Errorf("%s: %w", name, err)
+		}
+	}
+	if len(query.CLS) == 0 && query.BOW == nil {
 		return nil, invalid.Errorf("the query has neither cls nor bow")
 	}
-	v := new(pb.Vectors)
-	return v, q.addTo(v)
+	vectors := new(pb.Vectors)
+	err := query.addTo(vectors)
+	request.Queries = wire.DecodeVectors(vectors, shape)
+	return request, err
 }
 
 type jsonHit struct {
@@ -136,54 +136,39 @@ type jsonHit struct {
 	Scored *bool `json:"scored,omitempty"`
 }
 
-func jsonHits(found *pb.Hits, err error) (any, error) {
-	hits := []jsonHit{}
-	for i, name := range (flat.IDs{Numbers: found.GetIds().GetNumbers(), Names: found.GetIds().GetNames()}).Strings() {
+func jsonHits(found *base.Result, err error) (any, error) {
+	if err != nil {
+		return nil, err
+	}
+	hits, allScored := []jsonHit{}, !slices.Contains(found.Scored, false)
+	for i, name := range found.Keys.Strings() {
 		hits = append(hits, jsonHit{Doc: name, Score: found.Scores[i]})
-		if len(found.Scored) > 0 {
+		if !allScored {
 			hits[i].Scored = &found.Scored[i]
 		}
 	}
 	return struct {
 		Hits          []jsonHit `json:"hits"`
 		MissingShards []int32   `json:"missing_shards,omitempty"`
-	}{hits, found.GetMissingShards()}, err
+	}{hits, found.MissingShards}, nil
 }
 
-type jsonSearch struct {
-	jsonQuery
-	Exact   bool   `json:"exact"`
-	Only    docIDs `json:"only"`
-	Exclude docIDs `json:"exclude"`
-}
-
-func searchJSON(ctx context.Context, calls pb.EngineHandler, r *jsonSearch) (any, error) {
-	query, err := r.wire()
+func searchJSON(ctx context.Context, c base.Collection, body *jsonQuery) (any, error) {
+	request, err := body.request(c.Schema().Shape, map[string]any{})
 	if err != nil {
 		return nil, err
 	}
-	return jsonHits(calls.Search(ctx, &pb.SearchRequest{
-		Queries: query, TopK: int64(r.TopK), ClsWeight: r.CLSWeight, Shortlist: int64(r.Shortlist), Exact: r.Exact, Only: r.Only.wire(), Exclude: r.Exclude.wire(),
-		After: r.After, AllowPartial: r.AllowPartial,
-	}))
+	return jsonHits(c.Query(ctx, request))
 }
 
-type jsonRerank struct {
-	jsonQuery
-	Candidates  docIDs  `json:"candidates"`
-	Depth       integer `json:"depth"`
-	SkipMissing bool    `json:"skip_missing"`
-}
-
-func rerankJSON(ctx context.Context, calls pb.EngineHandler, r *jsonRerank) (any, error) {
-	query, err := r.wire()
-	if err = cmp.Or(check.Within("the number of candidates", int64(len(r.Candidates)), 0, maxJSONCandidates), err); err != nil {
+func rerankJSON(ctx context.Context, c base.Collection, body *jsonQuery) (any, error) {
+	var candidates docIDs
+	request, err := body.request(c.Schema().Shape, map[string]any{"candidates": &candidates})
+	if err = cmp.Or(atMost("the number of candidates", len(candidates), maxJSONCandidates), err); err != nil {
 		return nil, err
 	}
-	return jsonHits(calls.Rerank(ctx, &pb.RerankRequest{
-		Queries: query, TopK: int64(r.TopK), ClsWeight: r.CLSWeight, Shortlist: int64(r.Shortlist), Depth: int64(r.Depth), SkipMissing: r.SkipMissing, Candidates: r.Candidates.wire(),
-		After: r.After, AllowPartial: r.AllowPartial,
-	}))
+	request.Candidates = []base.Keys{candidates.keys()}
+	return jsonHits(c.Query(ctx, request))
 }
 
 type jsonPut struct {
@@ -193,13 +178,13 @@ type jsonPut struct {
 	} `json:"documents"`
 }
 
-func putJSON(ctx context.Context, calls pb.EngineHandler, r *jsonPut) (any, error) {
+func putJSON(ctx context.Context, c base.Collection, r *jsonPut) (any, error) {
 	if r.Documents == nil {
 		return nil, invalid.Errorf("documents is missing")
 	}
-	request := &pb.PutRequest{Ids: new(pb.Ids), Documents: new(pb.Vectors)}
+	m, vectors := new(base.Mutation), new(pb.Vectors)
 	for i, doc := range r.Documents {
-		err := doc.addTo(request.Documents)
+		err := doc.addTo(vectors)
 		switch first := r.Documents[0]; {
 		case doc.ID == "":
 			err = invalid.Errorf("id is missing")
@@ -211,13 +196,17 @@ func putJSON(ctx context.Context, calls pb.EngineHandler, r *jsonPut) (any, erro
 		if err != nil {
 			return nil, fmt.Errorf("documents[%d]: %w", i, err)
 		}
-		request.Ids.Names = append(request.Ids.Names, string(doc.ID))
+		m.Puts.Append(base.Name(string(doc.ID)))
 	}
-	response, err := calls.Put(ctx, request)
+	m.Documents = wire.DecodeVectors(vectors, c.Schema().Shape)
+	receipt, err := c.Apply(ctx, m)
+	if err != nil {
+		return nil, err
+	}
 	return struct {
 		Put   int    `json:"put"`
 		Token string `json:"token,omitempty"`
-	}{len(r.Documents), response.GetToken()}, err
+	}{len(r.Documents), receipt.Token}, nil
 }
 
 type jsonDelete struct {
@@ -225,13 +214,16 @@ type jsonDelete struct {
 	SkipMissing bool   `json:"skip_missing"`
 }
 
-func deleteJSON(ctx context.Context, calls pb.EngineHandler, r *jsonDelete) (any, error) {
+func deleteJSON(ctx context.Context, c base.Collection, r *jsonDelete) (any, error) {
 	if r.IDs == nil {
 		return nil, invalid.Errorf("ids is missing")
 	}
-	response, err := calls.Delete(ctx, &pb.DeleteRequest{Ids: r.IDs.wire(), SkipMissing: r.SkipMissing})
+	receipt, err := c.Apply(ctx, &base.Mutation{Deletes: r.IDs.keys(), SkipMissing: r.SkipMissing})
+	if err != nil {
+		return nil, err
+	}
 	return struct {
 		Present []bool `json:"present"`
 		Token   string `json:"token,omitempty"`
-	}{append([]bool{}, response.GetPresent()...), response.GetToken()}, err
+	}{append([]bool{}, receipt.Deleted...), receipt.Token}, nil
 }

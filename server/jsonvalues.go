@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"unicode/utf8"
 
+	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/invalid"
 )
 
@@ -33,6 +34,24 @@ func decodeJSON(body io.Reader, request any) error {
 	return nil
 }
 
+// decodeField decodes one value. It reads an int as an integer, and a set of ids as a list.
+func decodeField(text json.RawMessage, field any) error {
+	switch into := field.(type) {
+	case json.Unmarshaler:
+		return into.UnmarshalJSON(text)
+	case *int:
+		return (*integer)(into).UnmarshalJSON(text)
+	case **base.IDSet:
+		var ids docIDs
+		err := ids.UnmarshalJSON(text)
+		if ids != nil {
+			*into = ids.keys().Set()
+		}
+		return err
+	}
+	return json.Unmarshal(text, field)
+}
+
 // numbers is an array of numbers, or of arrays of numbers. It refuses null as an element: JavaScript
 // writes NaN as null, and the decoder would turn it into 0.
 type numbers[T float32 | []float32] []T
@@ -45,7 +64,7 @@ func (n *numbers[T]) UnmarshalJSON(text []byte) error {
 }
 
 // integer is a whole number, which may also be written as a float: 2, 2.0 or 2e0.
-type integer int64
+type integer int
 
 func (n *integer) UnmarshalJSON(text []byte) error {
 	// From 2^53 on, the program that wrote a float may have rounded it.
@@ -53,7 +72,7 @@ func (n *integer) UnmarshalJSON(text []byte) error {
 		*n = integer(value)
 		return nil
 	}
-	return json.Unmarshal(text, (*int64)(n))
+	return json.Unmarshal(text, (*int)(n))
 }
 
 // docID is a JSON string or a whole number.
@@ -82,4 +101,12 @@ func (d *docIDs) UnmarshalJSON(text []byte) error {
 		return errTooManyItems
 	}
 	return json.Unmarshal(text, (*[]docID)(d))
+}
+
+func (d docIDs) keys() base.Keys {
+	names := make([]string, len(d))
+	for i, id := range d {
+		names[i] = string(id)
+	}
+	return base.Keys{Names: names}
 }

@@ -12,7 +12,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/gdsembed/gdsembed/server/internal/check"
 	"github.com/gdsembed/gdsembed/server/internal/failure"
 
 	"github.com/dustin/go-humanize"
@@ -37,7 +36,7 @@ func (t *ticket) enter(control *http.ResponseController, r *http.Request, rt rou
 		return fmt.Errorf("%w: it has %d requests in progress; try again", failure.ErrBusy, place.limit)
 	}
 	growth := int64(binaryGrowth)
-	if rt.maxBody != check.MaxMessageBytes || strings.Contains(r.Header.Get("Content-Type"), "json") {
+	if rt.maxBody != maxMessageBytes || strings.Contains(r.Header.Get("Content-Type"), "json") {
 		growth, rt.maxBody = jsonGrowth, min(rt.maxBody, maxJSONPutBytes)
 	}
 	if r.ContentLength > rt.maxBody {
@@ -140,6 +139,6 @@ var errUndecodable = invalid.Errorf("the request could not be decoded")
 // discardBody lets an HTTP/1 client finish sending, or it would see a broken connection and not the refusal.
 func discardBody(r *http.Request) {
 	if r.ProtoMajor == 1 && r.Header.Get("Expect") == "" {
-		_, _ = io.CopyN(io.Discard, r.Body, 4*check.MaxMessageBytes)
+		_, _ = io.CopyN(io.Discard, r.Body, 4*maxMessageBytes)
 	}
 }

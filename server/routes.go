@@ -6,8 +6,6 @@ import (
 	"path"
 	"strings"
 
-	"github.com/gdsembed/gdsembed/server/internal/check"
-
 	"connectrpc.com/connect"
 	"connectrpc.com/grpchealth"
 	"connectrpc.com/grpcreflect"
@@ -26,20 +24,20 @@ type route struct {
 }
 
 func (s *Server) routes() http.Handler {
-	mux, calls := http.NewServeMux(), s.calls
+	mux := http.NewServeMux()
 	plain := func(pattern string, rt route, handler http.Handler) {
 		rt.call, rt.refuse = path.Base(pattern), replyError
 		mux.Handle(pattern, s.admit(rt, handler))
 	}
-	plain("POST /search", route{maxBody: maxJSONQueryBytes}, jsonHandler(calls, searchJSON))
-	plain("POST /rerank", route{maxBody: maxJSONQueryBytes}, jsonHandler(calls, rerankJSON))
-	plain("POST /put", route{maxBody: maxJSONPutBytes, writes: true}, jsonHandler(calls, putJSON))
-	plain("POST /delete", route{maxBody: maxJSONQueryBytes, writes: true}, jsonHandler(calls, deleteJSON))
-	plain("GET /info", route{}, infoHandler(calls))
+	plain("POST /search", route{maxBody: maxJSONQueryBytes}, jsonHandler(s.collection, searchJSON))
+	plain("POST /rerank", route{maxBody: maxJSONQueryBytes}, jsonHandler(s.collection, rerankJSON))
+	plain("POST /put", route{maxBody: maxJSONPutBytes, writes: true}, jsonHandler(s.collection, putJSON))
+	plain("POST /delete", route{maxBody: maxJSONQueryBytes, writes: true}, jsonHandler(s.collection, deleteJSON))
+	plain("GET /info", route{}, infoHandler(s.collection))
 
 	// admit has decompressed the request. Answers are not compressed, since vectors hardly shrink.
 	uncompressed := connect.WithCompression("gzip", nil, nil)
-	_, engine := pb.NewEngineHandler(calls, uncompressed, codecs(), connect.WithInterceptors(connect.UnaryInterceptorFunc(finishCall)))
+	_, engine := pb.NewEngineHandler(service{s}, uncompressed, codecs(), connect.WithInterceptors(connect.UnaryInterceptorFunc(finishCall)))
 	errorWriter := connect.NewErrorWriter()
 	refuseCall := func(w http.ResponseWriter, r *http.Request, err error) {
 		_ = errorWriter.Write(w, r, connectError(err)) // fails only if the client has gone
@@ -50,7 +48,7 @@ func (s *Server) routes() http.Handler {
 		pb.EnginePutProcedure: {writes: true}, pb.EngineDeleteProcedure: {writes: true},
 		pb.EngineCompactProcedure: {writes: true, long: true}, pb.EngineSnapshotProcedure: {writes: true, long: true},
 	} {
-		rt.call, rt.maxBody, rt.refuse = strings.ToLower(path.Base(procedure)), check.MaxMessageBytes, refuseCall
+		rt.call, rt.maxBody, rt.refuse = strings.ToLower(path.Base(procedure)), maxMessageBytes, refuseCall
 		mux.Handle("POST "+procedure, s.admit(rt, engine))
 	}
 

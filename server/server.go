@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/gdsembed/gdsembed/server/internal/cluster"
-	"github.com/gdsembed/gdsembed/server/pb"
 )
 
 // Server serves one store.
@@ -15,8 +14,13 @@ type Server struct {
 	options Options
 	log     *slog.Logger
 
-	calls     pb.EngineHandler // the service, or in a cluster the router
-	node      *cluster.Node    // nil outside a cluster
+	// collection is what the front ends call: the router in a cluster, and otherwise local.
+	collection limited
+	local      localCollection
+	// node and router are nil outside a cluster.
+	node   *cluster.Node
+	router *cluster.Router
+
 	store     *followedStore
 	commits   *committer
 	access    access
@@ -34,7 +38,6 @@ type Server struct {
 // Open opens the store in dir, and starts to follow and maintain it.
 func Open(dir string, options Options) (_ *Server, err error) {
 	s := new(Server)
-	s.calls = &service{s}
 	s.draining, s.beginDraining = context.WithCancel(context.Background())
 	s.streams, s.endStreams = context.WithCancel(context.Background())
 	if s.options, err = options.withDefaults(); err != nil {
@@ -47,16 +50,17 @@ func Open(dir string, options Options) (_ *Server, err error) {
 		return nil, err
 	}
 	s.log, s.admission, s.commits = s.options.Engine.Logger, newAdmission(s.options), newCommitter(s.store, s.options)
-	s.metrics = newMetrics(s)
+	s.local = localCollection{s.store, s.commits}
+	s.collection, s.metrics = limited{Collection: s.local}, newMetrics(s)
 	ctx, stop := context.WithCancel(context.Background())
 	s.stopBackground = stop
 	s.store.probe(ctx)
-	s.background.Go(func() { every(ctx, refreshEvery, s.store.keepUp) })
-	s.background.Go(func() { every(ctx, refreshEvery, s.store.probe) })
+	s.background.Go(func() { every(ctx, watchEvery, s.store.watchPath) })
+	s.background.Go(func() { every(ctx, watchEvery, s.store.probe) })
 	s.background.Go(func() { s.commits.run(ctx) })
 	if !options.ReadOnly && !options.ManualCompaction {
 		policy := &compactionPolicy{server: s}
-		s.background.Go(func() { every(ctx, refreshEvery, policy.compactIfDue) })
+		s.background.Go(func() { every(ctx, watchEvery, policy.compactIfDue) })
 	}
 	return s, nil
 }

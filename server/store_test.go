@@ -17,7 +17,6 @@ import (
 	"github.com/gdsembed/gdsembed/index"
 	dt "github.com/gdsembed/gdsembed/internal/devicetest"
 	"github.com/gdsembed/gdsembed/internal/fault"
-	"github.com/gdsembed/gdsembed/internal/flat"
 	"github.com/gdsembed/gdsembed/server/internal/failure"
 )
 
@@ -128,7 +127,7 @@ func TestItCompactsByItself(t *testing.T) {
 func TestOnAFullDiskDeletesWorkBesideRefusedPuts(t *testing.T) {
 	r := newRig(t, Options{})
 	adds := false
-	r.commits.update = func(e *flat.Engine, ctx context.Context, changes func(*index.Writer) error) error {
+	r.commits.update = func(e *gds.Engine, ctx context.Context, changes func(*index.Writer) error) error {
 		return e.Update(ctx, func(w *index.Writer) error {
 			adds = false
 			if err := changes(w); err != nil || !adds {

@@ -2,14 +2,14 @@ package cluster
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/gdsembed/gdsembed/index"
-	"github.com/gdsembed/gdsembed/internal/flat"
-	"github.com/gdsembed/gdsembed/server/internal/check"
+	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/server/pb"
 	"google.golang.org/protobuf/proto"
 )
@@ -24,28 +24,38 @@ type batch struct {
 
 func newBatch(d definition) *batch { return &batch{definition: d, last: map[string]*index.Document{}} }
 
+// changes has the message for each value of changeHeader. The previous release logged its requests as they came.
+var changes = map[string]proto.Message{mutationChange: new(pb.Mutation), "put": new(pb.PutRequest), "delete": new(pb.DeleteRequest)}
+
 // add changes nothing if it fails.
 func (b *batch) add(change string, entry []byte) error {
-	var request pb.PutRequest // a DeleteRequest has the same first field
-	decodeErr := proto.Unmarshal(entry, &request)
-	names, idsErr := b.definition.names("ids", request.Ids)
-	if err := cmp.Or(decodeErr, idsErr); err != nil {
-		return err
+	kind, known := changes[change]
+	if !known {
+		return fmt.Errorf("%.40q is no change", change)
 	}
-	switch change {
-	case deleteChange:
-		for _, name := range names {
-			b.last[name] = nil
-		}
-		return nil
-	case putChange:
-		docs, err := check.Documents(flat.IDs{Names: names}, request.Documents, b.definition.Shape, b.definition.StringIDs)
-		for i := range docs {
-			b.last[names[i]] = &docs[i]
-		}
-		return err
+	m, err := protoCodec[base.Mutation](kind).unmarshal(entry, b.definition.Shape)
+	if err == nil {
+		err = m.Check(b.definition.schema())
 	}
-	return fmt.Errorf("%.40q is no change", change)
+	if err == nil {
+		_, err = m.Write(context.Background(), b)
+	}
+	return err
+}
+
+// A batch is a base.Writer.
+
+func (b *batch) Shape() base.Shape { return b.definition.Shape }
+func (b *batch) Named() bool       { return b.definition.StringIDs }
+
+func (b *batch) Put(doc base.Document) error {
+	b.last[cmp.Or(doc.Name, fmt.Sprint(doc.ID))] = &doc
+	return nil
+}
+
+func (b *batch) DeleteName(name string) error {
+	b.last[name] = nil
+	return nil
 }
 
 func (b *batch) apply(w *index.Writer) (err error) {

@@ -1,127 +1,156 @@
 package cluster
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
 	"fmt"
 
-	"github.com/gdsembed/gdsembed/server/internal/check"
+	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/server/internal/failure"
+	"github.com/gdsembed/gdsembed/server/internal/wire"
 	"github.com/gdsembed/gdsembed/server/pb"
 	"google.golang.org/protobuf/proto"
 )
 
-// request is a message that can wait for a write.
-type request interface {
-	proto.Message
-	GetAfter() string
-}
-
-// method is a call that a router makes of one shard.
-type method[Request request, Response proto.Message] struct {
-	name  string
-	serve func(Host, context.Context, Request) (Response, error)
+// call is one kind of question that a router asks a shard. A replica refuses a call whose name or whose
+// request it does not wholly know. So a release may add fields to a request, but must rename a call whose
+// meaning changes.
+type call[Request, Answer any] struct {
+	name    string
+	request codec[Request]
+	answer  codec[Answer]
+	// after returns the token of the writes that the answer must include.
+	after func(*Request) string
+	serve func(ctx context.Context, n *Node, store base.Collection, request *Request) (*Answer, error)
 }
 
 var (
-	searchMethod   = method[*pb.SearchRequest, *pb.Hits]{"search", Host.Search}
-	rerankMethod   = method[*pb.RerankRequest, *pb.Hits]{"rerank", Host.Rerank}
-	explainMethod  = method[*pb.ExplainRequest, *pb.ExplainResponse]{"explain", Host.Explain}
-	getMethod      = method[*pb.GetRequest, *pb.Vectors]{"get", Host.Get}
-	infoMethod     = method[*pb.InfoRequest, *pb.InfoResponse]{"info", Host.Info}
-	containsMethod = method[*pb.GetRequest, *pb.DeleteResponse]{"contains", contains}
+	searchCall = queryCall("search", protoCodec[base.Request](new(pb.SearchRequest)))
+	rerankCall = queryCall("rerank", protoCodec[base.Request](new(pb.RerankRequest)))
+	getCall    = call[base.Lookup, base.Vectors]{
+		"get", protoCodec[base.Lookup](new(pb.GetRequest)), vectorsCodec, func(l *base.Lookup) string { return l.After },
+		func(ctx context.Context, _ *Node, store base.Collection, l *base.Lookup) (*base.Vectors, error) {
+			documents, err := store.Get(ctx, l)
+			return &documents, err
+		},
+	}
+	describeCall = call[string, base.Description]{
+		"describe", jsonCodec[string](refuseUnknown), jsonCodec[base.Description](ignoreUnknown), func(after *string) string { return *after },
+		func(ctx context.Context, _ *Node, store base.Collection, _ *string) (*base.Description, error) {
+			return store.Describe(ctx)
+		},
+	}
 
 	answerers = map[string]func(context.Context, *Node, []byte) ([]byte, error){
-		searchMethod.name: searchMethod.answer, rerankMethod.name: rerankMethod.answer, explainMethod.name: explainMethod.answer,
-		getMethod.name: getMethod.answer, infoMethod.name: infoMethod.answer, containsMethod.name: containsMethod.answer,
+		searchCall.name: searchCall.answerPeer, rerankCall.name: rerankCall.answerPeer,
+		getCall.name: getCall.answerPeer, describeCall.name: describeCall.answerPeer,
 	}
 )
 
-func contains(host Host, _ context.Context, r *pb.GetRequest) (*pb.DeleteResponse, error) { //nolint:revive // it stands for a method of Host
-	ids, err := check.IDs("ids", r.Ids)
-	if err != nil {
-		return nil, err
+func queryCall(name string, request codec[base.Request]) call[base.Request, base.Result] {
+	return call[base.Request, base.Result]{
+		name, request, protoCodec[base.Result](new(pb.Hits)), func(r *base.Request) string { return r.After },
+		func(ctx context.Context, _ *Node, store base.Collection, r *base.Request) (*base.Result, error) {
+			return store.Query(ctx, r)
+		},
 	}
-	e, done := host.Engine()
-	defer done()
-	numbers, err := e.Numbers(ids)
-	if err != nil {
-		return nil, err
-	}
-	present, err := e.Contains(numbers)
-	return &pb.DeleteResponse{Present: present}, err
 }
 
-func decode[M proto.Message](data []byte) (M, error) {
-	var none M
-	message := none.ProtoReflect().New().Interface().(M)
-	return message, proto.Unmarshal(data, message)
-}
-
-// answer serves another node's call, once this replica has the writes that it waits for.
-func (m method[Request, Response]) answer(ctx context.Context, n *Node, body []byte) ([]byte, error) {
-	r, err := decode[Request](body)
-	if err != nil {
-		return nil, err
-	}
-	after, err := parseToken(r.GetAfter(), n.Shard.Count)
-	if err != nil {
-		return nil, err
-	}
-	if err := n.await(ctx, after[n.Shard.Number]); err != nil {
-		return nil, err
-	}
-	response, err := m.serve(n.host, ctx, r)
-	if err != nil {
-		return nil, err
-	}
-	return proto.Marshal(response)
-}
-
-// call asks a shard. The node's own replica answers if it can at once, which saves the trip.
-func (m method[Request, Response]) call(ctx context.Context, router *router, shard int, r Request) (response Response, err error) {
-	after, err := parseToken(r.GetAfter(), router.Shard.Count)
-	if err != nil {
-		return response, err
-	}
-	if position, _ := router.Progress(); shard == router.Shard.Number && position >= after[shard] && router.Ready() == nil {
-		own, leave := router.host.Branch(ctx)
-		response, err = m.serve(router.host, own, r)
-		leave()
-		if err == nil || failure.Final(err) {
-			return response, err
+// ask returns a shard's answer. The node's own replica answers if it can do so at once, which saves a trip.
+func (c call[Request, Answer]) ask(ctx context.Context, s *shardClient, request *Request) (*Answer, error) {
+	n := s.node
+	if s.number == n.Shard.Number && n.Ready() == nil && n.hasApplied(c.after(request)) {
+		if answer, err := c.serveFrom(ctx, n, n.host, request); err == nil || failure.Final(err) {
+			return answer, err
 		}
 	}
-	body, err := proto.Marshal(r)
+	body, err := c.request.marshal(request)
 	if err == nil {
-		body, err = router.shards[shard].Call(ctx, m.name, body)
-	}
-	if failure.Final(err) {
-		return response, err
+		body, err = s.replicas.Call(ctx, c.name, body)
 	}
 	if err != nil {
-		return response, inShard(shard, err)
+		return nil, s.blame(err)
 	}
-	return decode[Response](body)
+	return c.answer.unmarshal(body, n.definition.Shape)
 }
 
-func inShard(shard int, err error) error {
+func (c call[Request, Answer]) answerPeer(ctx context.Context, n *Node, body []byte) ([]byte, error) {
+	request, err := c.request.unmarshal(body, n.definition.Shape)
 	if err != nil {
-		return fmt.Errorf("shard %d: %w", shard, err)
+		return nil, err
 	}
-	return nil
+	answer, err := c.serveFrom(ctx, n, n.host.ForPeers(), request)
+	if err != nil {
+		return nil, err
+	}
+	return c.answer.marshal(answer)
 }
 
-// shardCalls is the node as a bus.Handler.
-type shardCalls struct{ node *Node }
-
-func (s shardCalls) Admit(ctx context.Context, _ string, size int64) (context.Context, func(), error) {
-	return s.node.host.Admit(ctx, size)
+func (c call[Request, Answer]) serveFrom(ctx context.Context, n *Node, store base.Collection, request *Request) (answer *Answer, err error) {
+	err = n.read(ctx, c.after(request), func() error {
+		answer, err = c.serve(ctx, n, store, request)
+		return err
+	})
+	return answer, err
 }
 
-func (s shardCalls) Answer(ctx context.Context, name string, body []byte) ([]byte, error) {
+// peerCalls is the node as a bus.Handler.
+type peerCalls struct{ node *Node }
+
+func (p peerCalls) Admit(ctx context.Context, _ string, size int64) (context.Context, func(), error) {
+	return p.node.host.Admit(ctx, size)
+}
+
+func (p peerCalls) Answer(ctx context.Context, name string, body []byte) ([]byte, error) {
 	answer, known := answerers[name]
 	if !known {
-		return nil, fmt.Errorf("this node has no call %q", name)
+		return nil, fmt.Errorf("the call %.40q is unknown: %w", name, wire.ErrNewer)
 	}
-	return answer(ctx, s.node, body)
+	return answer(ctx, p.node, body)
+}
+
+// codec turns a request or an answer into bytes, and back.
+type codec[Value any] struct {
+	marshal   func(*Value) ([]byte, error)
+	unmarshal func([]byte, base.Shape) (*Value, error)
+}
+
+// protoCodec sends a value as a message of the same type as kind.
+func protoCodec[Value any](kind proto.Message) codec[Value] {
+	empty := func() proto.Message { return kind.ProtoReflect().New().Interface() }
+	return codec[Value]{
+		func(value *Value) ([]byte, error) { return wire.Marshal(empty(), value) },
+		func(data []byte, shape base.Shape) (*Value, error) {
+			return wire.Unmarshal[Value](data, empty(), shape)
+		},
+	}
+}
+
+var vectorsCodec = codec[base.Vectors]{
+	func(v *base.Vectors) ([]byte, error) { return proto.Marshal(wire.EncodeVectors(*v)) },
+	func(data []byte, shape base.Shape) (*base.Vectors, error) {
+		message := new(pb.Vectors)
+		err := proto.Unmarshal(data, message)
+		return new(wire.DecodeVectors(message, shape)), err
+	},
+}
+
+// What a jsonCodec does with a field that it does not know.
+const refuseUnknown, ignoreUnknown = true, false
+
+func jsonCodec[Value any](strict bool) codec[Value] {
+	return codec[Value]{
+		func(value *Value) ([]byte, error) { return json.Marshal(value) },
+		func(data []byte, _ base.Shape) (*Value, error) {
+			value, decoder := new(Value), json.NewDecoder(bytes.NewReader(data))
+			if strict {
+				decoder.DisallowUnknownFields()
+			}
+			if err := decoder.Decode(value); err != nil {
+				return nil, fmt.Errorf("%w: %w", err, wire.ErrNewer)
+			}
+			return value, nil
+		},
+	}
 }

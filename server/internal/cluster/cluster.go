@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/gdsembed/gdsembed/index"
+	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/invalid"
 	"github.com/gdsembed/gdsembed/server/internal/bus"
 	"github.com/nats-io/nats.go"
@@ -88,6 +89,8 @@ type definition struct {
 func (d definition) String() string {
 	return fmt.Sprintf("%d shards, CLS width %d, BOW width %d, string ids %v and model %q", d.Shards, d.Shape.CLS, d.Shape.BOW, d.StringIDs, d.Model)
 }
+
+func (d definition) schema() base.Schema { return base.Schema{Shape: d.Shape, Named: d.StringIDs} }
 
 // The definition is the metadata of a stream without messages, since only one node can create a stream.
 func (c *Cluster) definitionStream() string { return "gdsembed_" + c.name }

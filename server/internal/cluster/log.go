@@ -13,12 +13,12 @@ import (
 	"github.com/nats-io/nuid"
 )
 
-// Each shard's log is a stream. An entry is a PutRequest or a DeleteRequest, as its change header says.
+// Each shard's log is a stream. An entry is a pb.Mutation, or the message that its change header names.
 // A large one is written as parts, which have no such header, and then an entry that lists their
 // sequence numbers. So it takes effect at one place in the log, or never.
 const (
 	changeHeader, partsHeader = "Change", "Parts"
-	putChange, deleteChange   = "put", "delete"
+	mutationChange            = "mutation"
 )
 
 // logMetadata is what a log was created with.
@@ -89,14 +89,4 @@ func parseToken(text string, shards int) (token, error) {
 		t[shard] = max(t[shard], sequence)
 	}
 	return t, nil
-}
-
-func (t token) String() string {
-	var parts []string
-	for shard, sequence := range t {
-		if sequence > 0 {
-			parts = append(parts, fmt.Sprintf("%d:%d", shard, sequence))
-		}
-	}
-	return strings.Join(parts, ",")
 }

@@ -9,28 +9,26 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/gdsembed/gdsembed/internal/flat"
+	"github.com/gdsembed/gdsembed/gds"
+	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/server/internal/bus"
-	"github.com/gdsembed/gdsembed/server/pb"
 	"github.com/nats-io/nats.go"
 )
 
 // Host is the server that a node is part of.
 type Host interface {
-	// EngineHandler answers from the node's own store.
-	pb.EngineHandler
-	// Engine returns the open store, until done is called.
-	Engine() (_ *flat.Engine, done func())
-	// Refresh moves on to the store that has the path.
+	// Collection is the node's own store.
+	base.Collection
+	// Engine returns the open store, which stays open until done is called.
+	Engine() (_ *gds.Engine, done func())
+	// Refresh moves on to the store that now has the path.
 	Refresh() error
 	// Health fails while the store cannot be read.
 	Health() error
-	// Admit lets in another node's call. Its context then serves the EngineHandler.
+	// Admit lets in another node's call, whose body has size bytes.
 	Admit(ctx context.Context, size int64) (_ context.Context, leave func(), err error)
-	// Branch gives a goroutine its own context for the EngineHandler, from that of an admitted request.
-	Branch(ctx context.Context) (_ context.Context, leave func())
-	// Reserve sets memory aside for an admitted request.
-	Reserve(ctx context.Context, bytes int64) error
+	// ForPeers is the node's own store for a call that Admit has let in. It reserves memory for the call.
+	ForPeers() base.Collection
 }
 
 // Node is one replica of one shard, and a router for the whole cluster.
@@ -58,9 +56,9 @@ type Node struct {
 var errCatchingUp = errors.New("catching up with the log")
 
 // Start follows the log, and answers other nodes once it has caught up. It returns the router.
-func (n *Node) Start(host Host) (pb.EngineHandler, error) {
+func (n *Node) Start(host Host) (*Router, error) {
 	n.host, n.unready, n.advanced = host, errCatchingUp, make(chan struct{})
-	n.replica = &bus.Replica{Bus: n.bus, Subject: n.subject("call.%d", n.Shard.Number), Handler: shardCalls{n}}
+	n.replica = &bus.Replica{Bus: n.bus, Subject: n.callSubject(n.Shard.Number), Handler: peerCalls{n}}
 	n.life, n.endLife = context.WithCancel(context.Background())
 	for subject, handler := range map[string]nats.MsgHandler{n.subject("status"): n.reportStatus, n.subject("copy.%s", n.bus.Node): n.offerCopy} {
 		if _, err := n.bus.Subscribe(subject, handler); err != nil {
@@ -76,6 +74,8 @@ func (n *Node) Start(host Host) (pb.EngineHandler, error) {
 	})
 	return newRouter(n), nil
 }
+
+func (c *Cluster) callSubject(shard int) string { return c.subject("shard.%d", shard) }
 
 // update changes the state, and takes calls or not to suit it.
 func (n *Node) update(change func()) {
@@ -109,14 +109,25 @@ func (n *Node) Progress() (position, head uint64) {
 	return n.position, n.head
 }
 
-// await returns once an entry of the log has been applied.
-func (n *Node) await(ctx context.Context, sequence uint64) error {
-	for {
+// hasApplied reports whether a read with the given token would not have to wait.
+func (n *Node) hasApplied(token string) bool {
+	after, err := parseToken(token, n.Shard.Count)
+	position, _ := n.Progress()
+	return err == nil && position >= after[n.Shard.Number]
+}
+
+// read calls answer once the store has the writes of a token.
+func (n *Node) read(ctx context.Context, token string, answer func() error) error {
+	after, err := parseToken(token, n.Shard.Count)
+	if err != nil {
+		return err
+	}
+	for sequence := after[n.Shard.Number]; ; {
 		n.stateMu.Lock()
 		position, advanced := n.position, n.advanced
 		n.stateMu.Unlock()
 		if position >= sequence {
-			return nil
+			return answer()
 		}
 		select {
 		case <-advanced:

@@ -4,192 +4,169 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"math"
 	"slices"
-	"strings"
 
-	"github.com/gdsembed/gdsembed/gds"
-	"github.com/gdsembed/gdsembed/internal/flat"
-	"github.com/gdsembed/gdsembed/server/internal/check"
-	"github.com/gdsembed/gdsembed/server/pb"
+	"github.com/gdsembed/gdsembed/internal/base"
+	"github.com/gdsembed/gdsembed/internal/collector"
 )
 
-type hit struct {
-	name   string
-	score  float32
-	scored bool
+// Query searches or re-ranks in every shard concerned, and merges the hits.
+func (r *Router) Query(ctx context.Context, request *base.Request) (*base.Result, error) {
+	if err := request.Check(r.Schema().Shape); err != nil {
+		return nil, err
+	}
+	if request.IsRerank() {
+		return r.rerank(ctx, request)
+	}
+	return r.search(ctx, request)
 }
 
-// gatherHits returns each query's hits from all the shards that answered.
-func gatherHits(answers []*pb.Hits, queries int) ([][]hit, error) {
-	all := make([][]hit, queries)
+func (r *Router) search(ctx context.Context, request *base.Request) (*base.Result, error) {
+	var only, except spread
+	shards := r.shards
+	if request.Only != nil {
+		only = r.spread(request.Only.Keys())
+		shards = r.concerned(only)
+	}
+	if request.Except != nil {
+		except = r.spread(request.Except.Keys())
+	}
+	found, result, err := r.queryShards(ctx, request, shards, func(shard int, part *base.Request) {
+		if part.Only != nil {
+			part.Only = only.keys[shard].Set()
+		}
+		if part.Except != nil {
+			part.Except = except.keys[shard].Set()
+		}
+	})
+	for _, hits := range found {
+		slices.SortFunc(hits, func(a, b hit) int { return a.key.Compare(b.key) })
+		addBest(result, hits, nil, request.Top())
+	}
+	return result, err
+}
+
+func (r *Router) rerank(ctx context.Context, request *base.Request) (*base.Result, error) {
+	lists, missing, err := r.distinctCandidates(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	depth, scored := cmp.Or(request.Depth, base.MaxIDs), make([]spread, len(lists))
+	for query, list := range lists {
+		scored[query] = r.spread(keysOf(list[:min(depth, len(list))]))
+	}
+	found, result, err := r.queryShards(ctx, request, r.concerned(scored...), func(shard int, part *base.Request) {
+		part.Depth, part.Candidates = 0, make([]base.Keys, len(scored))
+		for query := range scored {
+			part.Candidates[query] = scored[query].keys[shard]
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	for query, hits := range found {
+		list, position := lists[query], make(map[base.Key]int, len(lists[query]))
+		for i, key := range list {
+			position[key] = i
+		}
+		slices.SortFunc(hits, func(a, b hit) int { return position[a.key] - position[b.key] })
+		addBest(result, hits, list[min(depth, len(list)):], request.Top())
+	}
+	result.MissingShards = slices.Compact(slices.Sorted(slices.Values(append(result.MissingShards, missing...))))
+	return result, nil
+}
+
+// distinctCandidates returns each query's candidates without repeats. A depth counts only the candidates
+// that exist, so with a depth it asks the shards first, and leaves out the others.
+func (r *Router) distinctCandidates(ctx context.Context, request *base.Request) (lists [][]base.Key, missing []int32, err error) {
+	for _, given := range request.Candidates {
+		var list []base.Key
+		seen := make(map[base.Key]bool, given.Len())
+		for i := range given.Len() {
+			if key := r.canonical(given.At(i)); !seen[key] {
+				list, seen[key] = append(list, key), true
+			}
+		}
+		lists = append(lists, list)
+	}
+	if request.Depth == 0 {
+		return lists, nil, nil
+	}
+	all := slices.Concat(lists...)
+	s := r.spread(keysOf(all))
+	lengths, missing, err := r.lengths(ctx, s, request.After, request.AllowPartial)
+	absent := map[base.Key]bool{}
+	for i, length := range lengths {
+		if length < 0 && !all[i].IsFiller() && !request.SkipMissing && !slices.Contains(missing, int32(s.shardOf[i])) {
+			return nil, nil, base.NotFound(all[i])
+		}
+		absent[all[i]] = length < 0
+	}
+	for query := range lists {
+		lists[query] = slices.DeleteFunc(lists[query], func(key base.Key) bool { return absent[key] })
+	}
+	return lists, missing, err
+}
+
+func keysOf(list []base.Key) (keys base.Keys) {
+	for _, key := range list {
+		keys.Append(key)
+	}
+	return keys
+}
+
+type hit struct {
+	key   base.Key
+	score float32
+}
+
+// queryShards sends each shard a copy of a request, which narrow limits to that shard's keys. It returns each
+// query's hits from all of the shards, and a result that has no hits yet.
+func (r *Router) queryShards(ctx context.Context, request *base.Request, shards []*shardClient, narrow func(shard int, part *base.Request)) ([][]hit, *base.Result, error) {
+	answers, missing, err := scatter(ctx, r, shards, request.AllowPartial, func(ctx context.Context, s *shardClient) (*base.Result, error) {
+		part := *request
+		narrow(s.number, &part)
+		return s.Query(ctx, &part)
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	found := make([][]hit, request.Queries.Len())
 	for _, answer := range answers {
 		if answer == nil {
 			continue
 		}
-		names, next := flat.IDs{Numbers: answer.Ids.GetNumbers(), Names: answer.Ids.GetNames()}.Strings(), 0
-		if len(answer.Lengths) != queries {
-			return nil, fmt.Errorf("a shard answered %d of %d queries", len(answer.Lengths), queries)
+		if len(answer.Counts) != len(found) {
+			return nil, nil, fmt.Errorf("a shard answered %d of %d queries", len(answer.Counts), len(found))
 		}
-		for query, length := range answer.Lengths {
-			for range length {
-				all[query] = append(all[query], hit{names[next], answer.Scores[next], true})
+		next := 0
+		for query, count := range answer.Counts {
+			for range count {
+				found[query] = append(found[query], hit{answer.Keys.At(next), answer.Scores[next]})
 				next++
 			}
 		}
 	}
-	return all, nil
+	return found, &base.Result{MissingShards: missing}, nil
 }
 
-// wireHits keeps each query's first hits, or all for a top of 0.
-func (r *router) wireHits(all [][]hit, top int64, missing []int32) *pb.Hits {
-	hits := &pb.Hits{MissingShards: missing}
-	var names []string
-	for _, list := range all {
-		if top > 0 {
-			list = list[:min(int64(len(list)), top)]
-		}
-		hits.Lengths = append(hits.Lengths, int32(len(list)))
-		for _, h := range list {
-			names, hits.Scores, hits.Scored = append(names, h.name), append(hits.Scores, h.score), append(hits.Scored, h.scored)
-		}
+// addBest adds one query's hits to a result, up to top of them: first the best of hits, where the earlier of
+// two equal scores wins, and then the candidates that were not scored.
+func addBest(result *base.Result, hits []hit, unscored []base.Key, top int) {
+	best := collector.New(min(top, len(hits)))
+	for i, h := range hits {
+		best.Add(h.score, int64(i))
 	}
-	if hits.Ids = r.definition.wire(names); !slices.Contains(hits.Scored, false) {
-		hits.Scored = nil
-	}
-	return hits
-}
-
-func (r *router) Search(ctx context.Context, request *pb.SearchRequest) (*pb.Hits, error) {
-	only, onlyErr := r.definition.names("only", request.Only)
-	exclude, excludeErr := r.definition.names("exclude", request.Exclude)
-	queries, top := check.Vectors(request.Queries, r.definition.Shape).Len(), cmp.Or(request.TopK, check.DefaultTop)
-	if err := cmp.Or(onlyErr, excludeErr, check.SearchHits(request.TopK, queries)); err != nil {
-		return nil, err
-	}
-	allowed, excluded, shards := r.spread(only), r.spread(exclude), r.everyShard()
-	if request.Only != nil {
-		shards = r.concerned(allowed)
-	}
-	if err := r.host.Reserve(ctx, check.IDBytes*top*int64(queries*len(shards))); err != nil {
-		return nil, err
-	}
-	answers, missing, err := scatter(ctx, r, shards, request.AllowPartial, func(ctx context.Context, shard int) (*pb.Hits, error) {
-		own := &pb.SearchRequest{Queries: request.Queries, TopK: request.TopK, ClsWeight: request.ClsWeight, Shortlist: request.Shortlist, Exact: request.Exact, After: request.After}
-		if request.Only != nil {
-			own.Only = allowed.ids(shard)
-		}
-		if request.Exclude != nil {
-			own.Exclude = excluded.ids(shard)
-		}
-		return searchMethod.call(ctx, r, shard, own)
-	})
-	if err != nil {
-		return nil, err
-	}
-	all, err := gatherHits(answers, queries)
-	for _, list := range all {
-		// Of two decimals, the shorter is the lower.
-		slices.SortFunc(list, func(a, b hit) int {
-			return cmp.Or(cmp.Compare(b.score, a.score), cmp.Compare(len(a.name), len(b.name)), strings.Compare(a.name, b.name))
-		})
-	}
-	return r.wireHits(all, top, missing), err
-}
-
-func (r *router) Rerank(ctx context.Context, request *pb.RerankRequest) (*pb.Hits, error) {
-	lists, missingEarly, err := r.candidates(ctx, request)
-	if err != nil {
-		return nil, err
-	}
-	var scored []string
-	beyond, lengths := make([][]string, len(lists)), make([][]int32, r.Shard.Count)
-	for query, list := range lists {
-		if request.Depth > 0 && int64(len(list)) > request.Depth {
-			list, beyond[query] = list[:request.Depth], list[request.Depth:]
-		}
-		scored = append(scored, list...)
-		for shard, names := range r.spread(list).names {
-			lengths[shard] = append(lengths[shard], int32(len(names)))
-		}
-	}
-	s := r.spread(scored)
-	answers, missing, err := scatter(ctx, r, r.concerned(s), request.AllowPartial, func(ctx context.Context, shard int) (*pb.Hits, error) {
-		return rerankMethod.call(ctx, r, shard, &pb.RerankRequest{
-			Queries: request.Queries, TopK: request.TopK, ClsWeight: request.ClsWeight, Shortlist: request.Shortlist,
-			SkipMissing: request.SkipMissing, Candidates: s.ids(shard), Lengths: lengths[shard], After: request.After,
-		})
-	})
-	if err != nil {
-		return nil, err
-	}
-	all, err := gatherHits(answers, len(lists))
-	for query := range all {
-		all[query] = inCandidateOrder(all[query], lists[query], beyond[query])
-	}
-	missing = slices.Compact(slices.Sorted(slices.Values(append(missing, missingEarly...))))
-	return r.wireHits(all, request.TopK, missing), err
-}
-
-// candidates returns each query's distinct candidates. A depth counts only those that exist, so with one
-// it asks the shards first.
-func (r *router) candidates(ctx context.Context, request *pb.RerankRequest) (lists [][]string, missing []int32, err error) {
-	names, namesErr := r.definition.names("candidates", request.Candidates)
-	lengths := check.CandidateLengths(request, check.Vectors(request.Queries, r.definition.Shape).Len())
-	err = cmp.Or(namesErr, check.Within("depth", request.Depth, 0, math.MaxInt64), check.Within("the number of lengths", int64(len(lengths)), 0, check.MaxQueries))
-	if err != nil {
-		return nil, nil, err
-	}
-	if lists, err = flat.Split(names, lengths, "candidates"); err != nil {
-		return nil, nil, err
-	}
-	if err := r.host.Reserve(ctx, check.IDBytes*int64(len(names))); err != nil {
-		return nil, nil, err
-	}
-	absent := map[string]bool{}
-	if request.Depth > 0 {
-		s := r.spread(names)
-		var present []bool
-		if present, missing, err = r.present(ctx, s, request.After, request.AllowPartial); err != nil {
-			return nil, nil, err
-		}
-		for i, name := range names {
-			absent[name] = !present[i]
-			if !present[i] && name != flat.Filler && !request.SkipMissing && !slices.Contains(missing, int32(s.shardOf[i])) {
-				return nil, nil, check.UnknownCandidate(&gds.DocumentError{ID: -1, Name: name, Err: gds.ErrNotFound})
-			}
-		}
-	}
-	for query, list := range lists {
-		seen := make(map[string]bool, len(list))
-		lists[query] = slices.DeleteFunc(list, func(name string) bool {
-			again := seen[name]
-			seen[name] = true
-			return again || absent[name]
-		})
-	}
-	return lists, missing, nil
-}
-
-// inCandidateOrder sorts hits as Rerank does, and adds the candidates beyond the depth as it does.
-func inCandidateOrder(hits []hit, candidates, beyond []string) []hit {
-	position := make(map[string]int, len(candidates))
-	for i, name := range candidates {
-		position[name] = i
-	}
-	slices.SortFunc(hits, func(a, b hit) int {
-		if a.score != b.score {
-			return cmp.Compare(b.score, a.score)
-		}
-		return cmp.Compare(position[a.name], position[b.name])
-	})
 	var score float32
-	if len(hits) > 0 {
-		score = hits[len(hits)-1].score
+	entries := best.Sorted()
+	for _, entry := range entries {
+		score = entry.Score
+		result.Add(hits[entry.Tie].key, score, true)
 	}
-	for _, name := range beyond {
-		score = min(score-1, math.Nextafter32(score, -math.MaxFloat32))
-		hits = append(hits, hit{name, score, false})
+	unscored = unscored[:min(len(unscored), top-len(entries))]
+	for _, key := range unscored {
+		score = base.ScoreBelow(score)
+		result.Add(key, score, false)
 	}
-	return hits
+	result.Counts = append(result.Counts, int32(len(entries)+len(unscored)))
 }

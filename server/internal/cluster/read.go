@@ -4,104 +4,88 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"slices"
 
 	"github.com/gdsembed/gdsembed/gds"
-	"github.com/gdsembed/gdsembed/internal/half"
-	"github.com/gdsembed/gdsembed/server/internal/check"
-	"github.com/gdsembed/gdsembed/server/pb"
+	"github.com/gdsembed/gdsembed/internal/base"
 )
 
-func (r *router) Explain(ctx context.Context, request *pb.ExplainRequest) (*pb.ExplainResponse, error) {
-	names, err := r.definition.names("id", request.Id)
+// Get returns documents from their shards, in the order of the keys.
+func (r *Router) Get(ctx context.Context, lookup *base.Lookup) (whole base.Vectors, err error) {
+	s := r.spread(lookup.Keys)
+	parts, _, err := r.getParts(ctx, s, *lookup, false)
 	if err != nil {
-		return nil, err
+		return whole, err
 	}
-	return explainMethod.call(ctx, r, r.concerned(r.spread(names))[0], request)
-}
-
-func (r *router) Get(ctx context.Context, request *pb.GetRequest) (*pb.Vectors, error) {
-	names, err := r.definition.names("ids", request.Ids)
-	if err != nil {
-		return nil, err
+	if lookup.LengthsOnly {
+		return base.Vectors{Lengths: gather(s, func(shard int) []int32 { return parts[shard].Lengths })}, nil
 	}
-	s := r.spread(names)
-	sizes, err := r.get(ctx, s, request.After, true)
-	if err != nil || request.LengthsOnly {
-		return sizes, err
-	}
-	bytes, err := check.GetBytes(r.definition.Shape, sizes.Lengths)
-	if err != nil {
-		return nil, check.InField("ids", err)
-	}
-	if err := r.host.Reserve(ctx, check.GetCopies*bytes); err != nil {
-		return nil, err
-	}
-	return r.get(ctx, s, request.After, false)
-}
-
-// get puts the shards' documents back into the order of the ids.
-func (r *router) get(ctx context.Context, s spread, after string, lengthsOnly bool) (*pb.Vectors, error) {
-	answers, _, err := scatter(ctx, r, r.concerned(s), false, func(ctx context.Context, shard int) (*pb.Vectors, error) {
-		return getMethod.call(ctx, r, shard, &pb.GetRequest{Ids: s.ids(shard), LengthsOnly: lengthsOnly, After: after})
-	})
-	if err != nil {
-		return nil, err
-	}
-	matrix := func(width int) *pb.Matrix {
-		if width == 0 || lengthsOnly {
-			return nil
-		}
-		return &pb.Matrix{Width: int32(width), Half: true}
-	}
-	move := func(to, from *pb.Matrix, rows int32) {
-		if to != nil {
-			size := int(rows) * int(to.Width) * half.Bytes
-			to.Values, from.Values = append(to.Values, from.Values[:size]...), from.Values[size:]
+	documents := make([][]base.Vectors, len(parts))
+	for shard, part := range parts {
+		for _, document := range part.Items() {
+			documents[shard] = append(documents[shard], document)
 		}
 	}
-	whole := &pb.Vectors{Cls: matrix(r.definition.Shape.CLS), Bow: matrix(r.definition.Shape.BOW)}
-	for _, shard := range s.shardOf {
-		part := answers[shard]
-		move(whole.Cls, part.Cls, 1)
-		move(whole.Bow, part.Bow, part.Lengths[0])
-		whole.Lengths, part.Lengths = append(whole.Lengths, part.Lengths[0]), part.Lengths[1:]
+	shape := r.Schema().Shape
+	whole.CLS, whole.BOW = base.Matrix{Width: shape.CLS, Half: true}, base.Matrix{Width: shape.BOW, Half: true}
+	for _, document := range gather(s, func(shard int) []base.Vectors { return documents[shard] }) {
+		whole.Append(document)
 	}
 	return whole, nil
 }
 
-// Info describes this node, with the counts and sizes of the whole cluster.
-func (r *router) Info(ctx context.Context, request *pb.InfoRequest) (*pb.InfoResponse, error) {
-	own, err := r.host.Info(ctx, new(pb.InfoRequest))
-	if err != nil || request.Local {
-		return own, err
-	}
-	after := request.After
-	if request.Refresh {
-		if after, err = r.heads(ctx, r.everyShard()); err != nil {
-			return nil, err
-		}
-		own.Token = after
-	}
-	answers, _, err := scatter(ctx, r, r.everyShard(), false, func(ctx context.Context, shard int) (*pb.InfoResponse, error) {
-		return infoMethod.call(ctx, r, shard, &pb.InfoRequest{After: after})
+func (r *Router) getParts(ctx context.Context, s spread, lookup base.Lookup, partial bool) ([]base.Vectors, []int32, error) {
+	return scatter(ctx, r, r.concerned(s), partial, func(ctx context.Context, shard *shardClient) (base.Vectors, error) {
+		part := lookup
+		part.Keys = s.keys[shard.number]
+		return shard.Get(ctx, &part)
 	})
-	var whole gds.Info
-	if err = cmp.Or(err, json.Unmarshal([]byte(own.InfoJson), &whole)); err != nil {
+}
+
+// lengths returns documents' token counts. The count is -1 for an unknown key, and for a key of a missing shard.
+func (r *Router) lengths(ctx context.Context, s spread, after string, partial bool) (lengths, missing []int32, err error) {
+	parts, missing, err := r.getParts(ctx, s, base.Lookup{LengthsOnly: true, SkipMissing: true, After: after}, partial)
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, shard := range missing {
+		parts[shard].Lengths = slices.Repeat([]int32{-1}, s.keys[shard].Len())
+	}
+	return gather(s, func(shard int) []int32 { return parts[shard].Lengths }), missing, nil
+}
+
+// Describe describes this node, with the counts and sizes of the whole cluster.
+func (r *Router) Describe(ctx context.Context) (*base.Description, error) {
+	return r.DescribeAfter(ctx, "")
+}
+
+// DescribeAfter is Describe once the shards have applied the writes of a token.
+func (r *Router) DescribeAfter(ctx context.Context, after string) (*base.Description, error) {
+	parts, _, err := scatter(ctx, r, r.shards, false, func(ctx context.Context, s *shardClient) (*base.Description, error) {
+		return describeCall.ask(ctx, s, &after)
+	})
+	own, ownErr := r.node.host.Describe(ctx)
+	if err := cmp.Or(err, ownErr); err != nil {
 		return nil, err
 	}
-	sum := &whole.Store
-	sum.Documents, sum.Tokens, sum.VectorBytes, sum.DiskBytes = 0, 0, 0, 0
-	for _, answer := range answers {
-		var part gds.Info
-		if err := json.Unmarshal([]byte(answer.InfoJson), &part); err != nil {
+	var whole map[string]any
+	var sum gds.Info
+	if err := cmp.Or(json.Unmarshal(own.Info, &whole), json.Unmarshal(own.Info, &sum)); err != nil {
+		return nil, err
+	}
+	store := &sum.Store
+	store.Documents, store.Tokens, store.VectorBytes, store.DiskBytes = 0, 0, 0, 0
+	for _, part := range parts {
+		var info gds.Info
+		if err := json.Unmarshal(part.Info, &info); err != nil {
 			return nil, err
 		}
-		sum.Documents += part.Store.Documents
-		sum.Tokens += part.Store.Tokens
-		sum.VectorBytes += part.Store.VectorBytes
-		sum.DiskBytes += part.Store.DiskBytes
+		store.Documents += info.Store.Documents
+		store.Tokens += info.Store.Tokens
+		store.VectorBytes += info.Store.VectorBytes
+		store.DiskBytes += info.Store.DiskBytes
 	}
-	text, err := json.Marshal(whole)
-	own.Documents, own.InfoJson = sum.Documents, string(text)
+	whole["store"], own.Documents = store, store.Documents
+	own.Info, err = json.Marshal(whole)
 	return own, err
 }

@@ -2,110 +2,107 @@ package cluster
 
 import (
 	"context"
+	"slices"
 	"strconv"
 	"time"
 
+	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/shard"
 	"github.com/gdsembed/gdsembed/server/internal/bus"
-	"github.com/gdsembed/gdsembed/server/internal/check"
 	"github.com/gdsembed/gdsembed/server/internal/failure"
-	"github.com/gdsembed/gdsembed/server/pb"
 	"golang.org/x/sync/errgroup"
 )
 
-// router is the service of the whole cluster.
-type router struct {
-	*Node
-	shards []*bus.Replicas
+// Router is the whole cluster as a base.Collection. It divides each call among the shards, which are
+// collections too, and merges their answers.
+type Router struct {
+	node   *Node
+	shards []*shardClient
 }
 
-func newRouter(n *Node) *router {
-	r := &router{Node: n}
+var _ base.Collection = (*Router)(nil)
+
+func newRouter(n *Node) *Router {
+	r := &Router{node: n}
 	for number := range n.Shard.Count {
-		r.shards = append(r.shards, &bus.Replicas{Bus: n.bus, Subject: n.subject("call.%d", number)})
+		r.shards = append(r.shards, &shardClient{n, number, &bus.Replicas{Bus: n.bus, Subject: n.callSubject(number)}})
 	}
 	return r
 }
 
-// names returns ids as the text that decides their shards. Where ids are numbers, "007" becomes "7".
-func (d definition) names(field string, given *pb.Ids) ([]string, error) {
-	ids, err := check.IDs(field, given)
-	if err != nil {
-		return nil, err
+// Schema says which vectors and ids the cluster takes.
+func (r *Router) Schema() base.Schema { return r.node.definition.schema() }
+
+// canonical spells a key as its shard's store would return it. Where ids are numbers, "007" becomes 7.
+func (r *Router) canonical(key base.Key) base.Key {
+	if r.node.definition.StringIDs {
+		return base.Name(key.String())
 	}
-	names := ids.Strings()
-	for i := 0; i < len(ids.Names) && !d.StringIDs; i++ {
-		if number, err := strconv.ParseUint(names[i], 10, 63); err == nil {
-			names[i] = strconv.FormatUint(number, 10)
+	if key.IsName() {
+		if number, err := strconv.ParseUint(key.String(), 10, 63); err == nil {
+			return base.Number(int64(number))
 		}
 	}
-	return names, nil
+	return key
 }
 
-// wire returns the ids of documents that exist as the cluster's own kind.
-func (d definition) wire(names []string) *pb.Ids {
-	if d.StringIDs {
-		return &pb.Ids{Names: names}
-	}
-	numbers := make([]int64, len(names))
-	for i, name := range names {
-		numbers[i], _ = strconv.ParseInt(name, 10, 64)
-	}
-	return &pb.Ids{Numbers: numbers}
-}
-
-// spread is some ids, sorted into their shards.
+// spread is a list of keys, sorted into their shards.
 type spread struct {
-	shardOf []int      // of each id
-	names   [][]string // of each shard, in their order
+	shardOf []int       // for each key
+	keys    []base.Keys // for each shard, in the list's order
 }
 
-func (r *router) spread(names []string) spread {
-	s := spread{make([]int, len(names)), make([][]string, r.Shard.Count)}
-	for i, name := range names {
-		number := shard.Of(name, r.Shard.Count)
-		s.shardOf[i], s.names[number] = number, append(s.names[number], name)
+func (r *Router) spread(keys base.Keys) spread {
+	s := spread{make([]int, keys.Len()), make([]base.Keys, len(r.shards))}
+	for i := range s.shardOf {
+		key := r.canonical(keys.At(i))
+		s.shardOf[i] = shard.Of(key.String(), len(r.shards))
+		s.keys[s.shardOf[i]].Append(key)
 	}
 	return s
 }
 
-func (s spread) ids(shard int) *pb.Ids { return &pb.Ids{Names: s.names[shard]} }
+// gather is the inverse of spread: it puts the shards' values, one for each of their keys, in the list's order.
+func gather[Value any](s spread, valuesOf func(shard int) []Value) []Value {
+	values, taken := make([]Value, len(s.shardOf)), make([]int, len(s.keys))
+	for i, number := range s.shardOf {
+		values[i] = valuesOf(number)[taken[number]]
+		taken[number]++
+	}
+	return values
+}
 
-// concerned returns the shards that have any of the ids. With none, the node's own gives the empty answer.
-func (r *router) concerned(s spread) (shards []int) {
-	for number, names := range s.names {
-		if len(names) > 0 || len(s.shardOf) == 0 && number == r.Shard.Number {
-			shards = append(shards, number)
+// concerned returns the shards that have a key of any of the lists. If no shard has, it returns the node's
+// own shard, which then gives the empty answer.
+func (r *Router) concerned(lists ...spread) (shards []*shardClient) {
+	for _, s := range r.shards {
+		if slices.ContainsFunc(lists, func(list spread) bool { return list.keys[s.number].Len() > 0 }) {
+			shards = append(shards, s)
 		}
 	}
-	return shards
-}
-
-func (r *router) everyShard() []int {
-	shards := make([]int, r.Shard.Count)
-	for i := range shards {
-		shards[i] = i
+	if shards == nil {
+		return []*shardClient{r.shards[r.node.Shard.Number]}
 	}
 	return shards
 }
 
-// scatter asks some shards at once, and returns their answers by shard. With partial, one that cannot answer
-// is listed as missing instead of failing the rest, unless none can.
-func scatter[Answer any](ctx context.Context, r *router, shards []int, partial bool, ask func(context.Context, int) (Answer, error)) (answers []Answer, missing []int32, err error) {
-	if deadline, ok := ctx.Deadline(); ok && partial { // the others' answers must still be in time
+// scatter asks some shards at once, and returns their answers by shard number. With partial, a shard that
+// cannot answer is listed as missing instead of failing the call, as long as another shard answers.
+func scatter[Answer any](ctx context.Context, r *Router, shards []*shardClient, partial bool, ask func(context.Context, *shardClient) (Answer, error)) (answers []Answer, missing []int32, err error) {
+	if deadline, ok := ctx.Deadline(); ok && partial { // a slow shard must leave time to send the others' answers
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, time.Until(deadline)*3/4)
 		defer cancel()
 	}
-	answers, failures := make([]Answer, r.Shard.Count), make([]error, r.Shard.Count)
+	answers, failures := make([]Answer, len(r.shards)), make([]error, len(r.shards))
 	group, ctx := errgroup.WithContext(ctx)
-	for _, number := range shards {
+	for _, s := range shards {
 		group.Go(func() error {
-			answer, err := ask(ctx, number)
+			answer, err := ask(ctx, s)
 			if err == nil {
-				answers[number] = answer
+				answers[s.number] = answer
 			} else if partial && !failure.Final(err) {
-				failures[number], err = err, nil
+				failures[s.number], err = err, nil
 			}
 			return err
 		})
@@ -118,34 +115,8 @@ func scatter[Answer any](ctx context.Context, r *router, shards []int, partial b
 			missing = append(missing, int32(number))
 		}
 	}
-	if len(missing) > 0 && len(missing) == r.Shard.Count {
-		return nil, nil, failures[0]
+	if len(missing) == len(shards) {
+		return nil, nil, failures[missing[0]]
 	}
 	return answers, missing, nil
-}
-
-// present reports which of some documents exist. Those of a missing shard do not.
-func (r *router) present(ctx context.Context, s spread, after string, partial bool) (present []bool, missing []int32, err error) {
-	answers, missing, err := scatter(ctx, r, r.concerned(s), partial, func(ctx context.Context, shard int) (*pb.DeleteResponse, error) {
-		return containsMethod.call(ctx, r, shard, &pb.GetRequest{Ids: s.ids(shard), After: after})
-	})
-	if err != nil {
-		return nil, nil, err
-	}
-	taken := make([]int, r.Shard.Count)
-	for _, number := range s.shardOf {
-		present = append(present, answers[number] != nil && answers[number].Present[taken[number]])
-		taken[number]++
-	}
-	return present, missing, nil
-}
-
-// Compact and Snapshot concern this node's own store.
-
-func (r *router) Compact(ctx context.Context, request *pb.CompactRequest) (*pb.CompactResponse, error) {
-	return r.host.Compact(ctx, request)
-}
-
-func (r *router) Snapshot(ctx context.Context, request *pb.SnapshotRequest) (*pb.SnapshotResponse, error) {
-	return r.host.Snapshot(ctx, request)
 }

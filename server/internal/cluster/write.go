@@ -3,92 +3,68 @@ package cluster
 import (
 	"context"
 	"slices"
+	"strings"
 
-	"github.com/gdsembed/gdsembed/gds"
-	"github.com/gdsembed/gdsembed/internal/flat"
-	"github.com/gdsembed/gdsembed/server/internal/check"
-	"github.com/gdsembed/gdsembed/server/pb"
-	"google.golang.org/protobuf/proto"
+	"github.com/gdsembed/gdsembed/internal/base"
 )
 
-func (r *router) Put(ctx context.Context, request *pb.PutRequest) (*pb.PutResponse, error) {
-	ids, err := check.IDs("ids", request.Ids)
-	if err != nil {
+// Apply sends each shard its part of a mutation. The mutation is atomic within each shard, but not across shards.
+func (r *Router) Apply(ctx context.Context, m *base.Mutation) (*base.Receipt, error) {
+	if err := m.Check(r.Schema()); err != nil || m.Puts.Len()+m.Deletes.Len() == 0 {
+		return new(base.Receipt), err
+	}
+	puts, deletes := r.spread(m.Puts), r.spread(m.Deletes)
+	if err := r.checkPresent(ctx, m, deletes); err != nil {
 		return nil, err
 	}
-	vectors := check.Vectors(request.Documents, r.definition.Shape)
-	const copies = 2 // each shard's part, and its encoding
-	if err := r.host.Reserve(ctx, check.IDBytes*int64(ids.Len())+copies*int64(len(vectors.CLS.Values)+len(vectors.BOW.Values))); err != nil {
-		return nil, err
+	documents := make([]base.Vectors, len(r.shards))
+	for i, document := range m.Documents.Items() {
+		documents[puts.shardOf[i]].Append(document)
 	}
-	if _, err := check.Documents(ids, request.Documents, r.definition.Shape, r.definition.StringIDs); err != nil {
-		return nil, err
-	}
-	s := r.spread(ids.Strings())
-	groups, err := vectors.Groups(r.Shard.Count, func(i int) int { return s.shardOf[i] })
-	if err != nil {
-		return nil, err
-	}
-	written, err := r.write(ctx, s, putChange, func(shard int) proto.Message {
-		g := groups[shard]
-		return &pb.PutRequest{Ids: s.ids(shard), Documents: &pb.Vectors{Cls: wireMatrix(g.CLS), Bow: wireMatrix(g.BOW), Lengths: g.Lengths}}
+	receipts, _, err := scatter(ctx, r, r.concerned(puts, deletes), false, func(ctx context.Context, s *shardClient) (*base.Receipt, error) {
+		part := *m
+		part.Puts, part.Documents, part.Deletes = puts.keys[s.number], documents[s.number], deletes.keys[s.number]
+		part.SkipMissing = true // one shard must not refuse what the others carry out
+		return s.Apply(ctx, &part)
 	})
-	return &pb.PutResponse{Token: written}, err
+	if err != nil {
+		return nil, err
+	}
+	return &base.Receipt{Deleted: gather(deletes, func(shard int) []bool { return receipts[shard].Deleted }), Token: joinTokens(receipts)}, nil
 }
 
-func wireMatrix(m flat.Matrix) *pb.Matrix {
-	if m.Width == 0 {
+// checkPresent fails if a mutation deletes an unknown document, unless it has SkipMissing.
+func (r *Router) checkPresent(ctx context.Context, m *base.Mutation, deletes spread) error {
+	if m.SkipMissing || m.Deletes.Len() == 0 {
 		return nil
 	}
-	return &pb.Matrix{Values: m.Values, Width: int32(m.Width), Half: m.Half}
+	after, err := r.sync(ctx, r.concerned(deletes))
+	if err != nil {
+		return err
+	}
+	lengths, _, err := r.lengths(ctx, deletes, after, false)
+	if i := slices.Index(lengths, -1); i >= 0 {
+		return base.NotFound(m.Deletes.At(i))
+	}
+	return err
 }
 
-// Delete first asks which documents exist, after every write so far. The entry itself cannot fail.
-func (r *router) Delete(ctx context.Context, request *pb.DeleteRequest) (*pb.DeleteResponse, error) {
-	names, err := r.definition.names("ids", request.Ids)
-	if err != nil {
-		return nil, err
-	}
-	if err := r.host.Reserve(ctx, check.IDBytes*int64(len(names))); err != nil {
-		return nil, err
-	}
-	s := r.spread(names)
-	latest, err := r.heads(ctx, r.concerned(s))
-	if err != nil {
-		return nil, err
-	}
-	present, _, err := r.present(ctx, s, latest, false)
-	if err != nil {
-		return nil, err
-	}
-	if i := slices.Index(present, false); i >= 0 && !request.SkipMissing {
-		return nil, check.InField("ids", &gds.DocumentError{ID: -1, Name: names[i], Err: gds.ErrNotFound})
-	}
-	written, err := r.write(ctx, s, deleteChange, func(shard int) proto.Message { return &pb.DeleteRequest{Ids: s.ids(shard)} })
-	return &pb.DeleteResponse{Present: present, Token: written}, err
+// Sync returns a token that covers every write which was acknowledged before the call.
+func (r *Router) Sync(ctx context.Context) (token string, err error) { return r.sync(ctx, r.shards) }
+
+func (r *Router) sync(ctx context.Context, shards []*shardClient) (token string, err error) {
+	receipts, _, err := scatter(ctx, r, shards, false, func(ctx context.Context, s *shardClient) (*base.Receipt, error) {
+		return s.sync(ctx)
+	})
+	return joinTokens(receipts), err
 }
 
-// write appends an entry to the log of each shard that has any of the ids, and returns their token.
-func (r *router) write(ctx context.Context, s spread, change string, entryOf func(shard int) proto.Message) (string, error) {
-	if len(s.shardOf) == 0 {
-		return "", nil
-	}
-	sequences, _, err := scatter(ctx, r, r.concerned(s), false, func(ctx context.Context, shard int) (uint64, error) {
-		entry, err := proto.Marshal(entryOf(shard))
-		if err != nil {
-			return 0, err
+func joinTokens(receipts []*base.Receipt) string {
+	var tokens []string
+	for _, receipt := range receipts {
+		if receipt != nil {
+			tokens = append(tokens, receipt.Token)
 		}
-		sequence, err := r.appendEntry(ctx, shard, change, entry)
-		return sequence, inShard(shard, err)
-	})
-	return token(sequences).String(), err
-}
-
-// heads returns the token of every write to some shards so far.
-func (r *router) heads(ctx context.Context, shards []int) (string, error) {
-	sequences, _, err := scatter(ctx, r, shards, false, func(ctx context.Context, shard int) (uint64, error) {
-		sequence, err := r.Cluster.head(ctx, shard)
-		return sequence, inShard(shard, err)
-	})
-	return token(sequences).String(), err
+	}
+	return strings.Join(tokens, ",")
 }

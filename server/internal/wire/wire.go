@@ -89,6 +89,17 @@ func Encode[Message proto.Message](message Message, value any) (Message, error) 
 	return message, pairings[reflect.TypeOf(message)].encode(message, value)
 }
 
+var requestFields = fieldsByName[base.Request]()
+
+// Field returns a pointer to the request's field that has the given name in JSON, or nil if there is none.
+func Field(request *base.Request, name string) any {
+	field, found := requestFields[name]
+	if !found || field.Tag.Get("json") == "-" {
+		return nil
+	}
+	return reflect.ValueOf(request).Elem().FieldByIndex(field.Index).Addr().Interface()
+}
+
 // Marshal returns a value as the bytes of an empty message's type.
 func Marshal(message proto.Message, value any) ([]byte, error) {
 	if _, err := Encode(message, value); err != nil {
