@@ -141,6 +141,9 @@ type testCluster struct {
 }
 
 func newCluster(tb testing.TB, servers int, cuttable bool) *testCluster {
+	if testing.Short() {
+		tb.Skip("starts NATS and the nodes as processes; server/internal/cluster has the fast tests")
+	}
 	c := &testCluster{tb: tb, cuttable: cuttable}
 	var routes, urls []string
 	for i := range servers {

@@ -3,7 +3,6 @@ package main
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -37,48 +36,6 @@ func sameAnswer[Request, Response proto.Message](t *testing.T, cluster, single p
 		t.Fatalf("%T %.300v:\nthe cluster gives %.600v, %v\nand one store %.600v, %v", request, request, got, err, want, wantErr)
 	}
 	return got
-}
-
-func TestAClusterAnswersAsOneStoreDoes(t *testing.T) {
-	for _, named := range []bool{false, true} {
-		t.Run(fmt.Sprint("named=", named), func(t *testing.T) {
-			t.Parallel()
-			options := index.WriteOptions{Named: named}
-			c := newCluster(t, 1, false).fill(shardStores(t, 3, options, firstIDs(100)), 1)
-			single := start(t, shardStores(t, 1, options, firstIDs(100))[0]).client
-			random := rand.New(rand.NewPCG(1, 2))
-			some := func(most int) (ids []int64) { // a few are unknown, or given twice
-				for range random.IntN(most + 1) {
-					ids = append(ids, random.Int64N(104))
-				}
-				return ids
-			}
-			maybe := func(ids []int64) *pb.Ids { return []*pb.Ids{nil, numbers(ids...)}[random.IntN(2)] }
-			flip := func() bool { return random.IntN(2) == 0 }
-			var after string
-			for version := range int64(60) {
-				anyNode := func() pb.EngineClient { return c.nodes[random.IntN(len(c.nodes))].client() }
-				ids := some(6)
-				after += "," + sameAnswer(t, anyNode(), single, pb.EngineClient.Put, &pb.PutRequest{Ids: numbers(ids...), Documents: testVectors(version, ids...)}).GetToken()
-				after += "," + sameAnswer(t, anyNode(), single, pb.EngineClient.Delete, &pb.DeleteRequest{Ids: numbers(some(2)...), SkipMissing: flip()}).GetToken()
-				queries, first, second := testVectors(version, -1, -2), some(20), some(20)
-				sameAnswer(t, anyNode(), single, pb.EngineClient.Search, &pb.SearchRequest{
-					Queries: queries, TopK: random.Int64N(20), Exact: true, Only: maybe(some(30)), Exclude: maybe(some(30)), After: after,
-				})
-				sameAnswer(t, anyNode(), single, pb.EngineClient.Rerank, &pb.RerankRequest{
-					Queries: queries, TopK: random.Int64N(12), Depth: random.Int64N(2) * random.Int64N(12), SkipMissing: random.IntN(4) > 0,
-					Candidates: numbers(slices.Concat(first, second)...), Lengths: []int32{int32(len(first)), int32(len(second))}, After: after,
-				})
-				sameAnswer(t, anyNode(), single, pb.EngineClient.Get, &pb.GetRequest{Ids: numbers(some(4)...), LengthsOnly: flip(), After: after})
-				sameAnswer(t, anyNode(), single, pb.EngineClient.Explain, &pb.ExplainRequest{Query: testVectors(version, -1), Id: numbers(some(1)...), After: after})
-			}
-			got, err := c.nodes[0].client().Info(t.Context(), &pb.InfoRequest{Refresh: true})
-			want, wantErr := single.Info(t.Context(), new(pb.InfoRequest))
-			if got.GetDocuments() != want.GetDocuments() || errors.Join(err, wantErr) != nil {
-				t.Errorf("%d documents, %v; want %d, %v", got.GetDocuments(), err, want.GetDocuments(), wantErr)
-			}
-		})
-	}
 }
 
 func TestTheLargestDocumentGoesThroughTheLogAndBack(t *testing.T) {
@@ -118,28 +75,6 @@ func TestAMissingShardIsNamed(t *testing.T) {
 	status.SetOut(&table)
 	if err := status.Execute(); !strings.Contains(fmt.Sprint(err), "shard 1 has no ready replica") || strings.Count(table.String(), "ready") != 1 {
 		t.Errorf("the status is %s, %v", &table, err)
-	}
-}
-
-func TestANodeThatDoesNotFitIsRefused(t *testing.T) {
-	t.Parallel()
-	half, modelled := shard.Shard{Count: 2}, index.WriteOptions{Model: "m"}
-	stores := shardStores(t, 2, modelled, firstIDs(20))
-	c := newCluster(t, 1, false).fill(stores, 1)
-	c.nodes[1].Load().kill()
-	for want, arguments := range map[string][]string{
-		"this node has 3 shards":  c.arguments(shardStores(t, 3, modelled, firstIDs(20))[0], shard.Shard{Count: 3}),
-		"has 2 shards, and this":  c.arguments(t.TempDir(), shard.Shard{Count: 3}),
-		"BOW width 3":             c.arguments(emptyStore(t, index.Shape{BOW: 3}), half),
-		`model "other"`:           c.arguments(shardStores(t, 2, index.WriteOptions{Model: "other"}, firstIDs(20))[0], half),
-		"belongs to shard 1":      c.arguments(shardStores(t, 1, modelled, firstIDs(20))[0], half),
-		"has other documents":     c.arguments(shardStores(t, 2, modelled, firstIDs(30))[0], half),
-		"belongs to the cluster":  c.arguments(stores[1], half),
-		"Authorization Violation": c.arguments(stores[1], half, "--nats=nats://gdsembed:wrong@"+c.servers[0].address),
-	} {
-		if got := refusal(t, arguments...); !strings.Contains(strings.ToLower(got), strings.ToLower(want)) {
-			t.Errorf("got %s; want %s", got, want)
-		}
 	}
 }
 
@@ -204,26 +139,6 @@ func TestAReplicaBehindTheLogOrWipedCopiesAPeer(t *testing.T) {
 		c.awaitCaughtUp()
 		if info, err := leaves.client().Info(t.Context(), &pb.InfoRequest{Local: true}); info.GetDocuments() != id+1 {
 			t.Errorf("round %d: %d documents, %v", round, info.GetDocuments(), err)
-		}
-	}
-}
-
-func TestANATSServerThatDoesNotSyncIsReported(t *testing.T) {
-	t.Parallel()
-	shipped, err := os.ReadFile("../../deploy/nats.conf")
-	dt.Check(t, err)
-	for want, settings := range map[string]string{
-		"nats0 does not sync": strings.Replace(string(shipped), "sync_interval: always", "", 1),
-		"does not say":        "jetstream {}",
-	} {
-		c := newCluster(t, 1, false)
-		file := t.TempDir() + "/nats.conf"
-		dt.Check(t, os.WriteFile(file, []byte(settings), 0o600))
-		c.servers[0].restartWith(t, file)
-		n := c.add(emptyStore(t, index.Shape{BOW: 1}), shard.Shard{Count: 1})
-		status, err := c.Status(t.Context())
-		if !strings.Contains(n.Load().logged(), want) || !strings.Contains(fmt.Sprint(status.Warnings), want) {
-			t.Errorf("the warnings are %q, %v; want %s", status.Warnings, err, want)
 		}
 	}
 }
