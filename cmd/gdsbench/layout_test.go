@@ -18,7 +18,6 @@ const module = "github.com/gdsembed/gdsembed/"
 var layers = [][]string{
 	{"cmd", "examples"},
 	{"python", "server"},
-	{"internal/flat"},
 	{"gds"},
 	{"parse", "internal/score", "internal/kernel", "internal/devicetest"},
 	{"index", "internal/synth"},
