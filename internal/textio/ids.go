@@ -120,7 +120,7 @@ func (s *survey) walk(path string, visit func(Field) error) error {
 	if isJSON(path) {
 		return eachElement(path, IsIDHeading, func(id Field) error { return take(id, true) })
 	}
-	err := eachLine(path, func(line Field) error {
+	err := eachRow(path, headerWith(IsIDHeading), func(line Field) error {
 		if !s.started {
 			s.started = true
 			if err := s.readHeader(line); err != nil || s.header {

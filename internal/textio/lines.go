@@ -16,6 +16,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"golang.org/x/text/encoding"
@@ -62,7 +63,8 @@ func scan(path string, read func(io.Reader) error) error {
 // separatorHint is a first line that tells Excel the file's separator.
 var separatorHint = regexp.MustCompile(`(?i)^"?sep=.?"?[,;\t]*$`)
 
-// eachLine visits the lines that hold data. It skips lines of separators, "# comments" and Excel's "sep=,".
+// eachLine visits the lines that hold data. It skips empty rows, "# comments", Markdown's fences and
+// Excel's "sep=,".
 func eachLine(path string, visit func(Field) error) error {
 	return scan(path, func(r io.Reader) error {
 		lines := bufio.NewScanner(r)
@@ -71,7 +73,8 @@ func eachLine(path string, visit func(Field) error) error {
 		at := Place{path, "line", 1}
 		for ; lines.Scan() && lines.Err() == nil; at.Number++ {
 			text := lines.Text()
-			if strings.Trim(text, " \t,;\u00a0") == "" || strings.HasPrefix(text, "# ") || at.Number == 1 && separatorHint.MatchString(text) {
+			empty := strings.Trim(strings.ReplaceAll(text, `""`, ""), " \t,;\u00a0") == ""
+			if empty || strings.HasPrefix(text, "# ") || strings.HasPrefix(text, "```") || at.Number == 1 && separatorHint.MatchString(text) {
 				continue
 			}
 			if err := visit(Field{text, at}); err != nil {
@@ -86,6 +89,57 @@ func eachLine(path string, visit func(Field) error) error {
 		}
 		return nil
 	})
+}
+
+// mostTitleLines is how far below the top of a file its header may be.
+const mostTitleLines = 8
+
+// eachRow is eachLine for a table that may have a title above its header. header returns the separator and the
+// number of columns of a line that is a header, and 0 columns for any other line.
+func eachRow(path string, header func(Field) (separator rune, columns int), visit func(Field) error) error {
+	var top []Field
+	settled := false
+	settle := func() error {
+		settled = true
+		for _, line := range top[titleLines(top, header):] {
+			if err := visit(line); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	err := eachLine(path, func(line Field) error {
+		if settled {
+			return visit(line)
+		}
+		if top = append(top, line); len(top) > mostTitleLines {
+			return settle()
+		}
+		return nil
+	})
+	if err == nil && !settled {
+		return settle()
+	}
+	return err
+}
+
+// titleLines counts the lines above the header. They must be unlike data: narrower than a header of several
+// columns, or parted by an empty row from a header of one column.
+func titleLines(top []Field, header func(Field) (separator rune, columns int)) int {
+	for i, line := range top {
+		separator, columns := header(line)
+		if columns == 0 || columns > 1 && separator == ' ' { // a title, too, may have the word "id" in it
+			continue
+		}
+		isData := func(above Field) bool {
+			return isNumber(above.Text) || columns > 1 && len(trimEmpty(split(above.Text, separator))) >= columns
+		}
+		if slices.ContainsFunc(top[:i], isData) || i > 0 && columns == 1 && top[i-1].Place.Number == line.Place.Number-1 {
+			return 0
+		}
+		return i
+	}
+	return 0
 }
 
 // lineSplitter ends a line at LF, CRLF or CR. It remembers how far it has

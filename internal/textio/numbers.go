@@ -20,7 +20,7 @@ func Numbers(path string, wanted func(heading string) bool) iter.Seq2[Field, err
 		}
 		lines, widest, first := 0, 0, true
 		var table *column
-		err := eachLine(path, func(line Field) (err error) {
+		err := eachRow(path, headerWith(wanted), func(line Field) (err error) {
 			if table != nil {
 				return table.read(line, visit)
 			}
@@ -35,7 +35,7 @@ func Numbers(path string, wanted func(heading string) bool) iter.Seq2[Field, err
 			})
 			header := first && isCaption(values)
 			if !first && lines == 0 && len(values) > 1 && isCaption(values) {
-				return fmt.Errorf("%v: %.40q is no list of numbers; a table's header must be its first line, and name their column", line.Place, line.Text)
+				return fmt.Errorf("%v: %.40q is no list of numbers; a table's header must name the column of numbers", line.Place, line.Text)
 			}
 			first = false
 			if header || len(values) == 0 {

@@ -37,6 +37,9 @@ func ReadRun(path string, best Best) ([]Candidates, error) {
 	if len(r.queries) > 0 && r.judgements {
 		return nil, fmt.Errorf(`%s: these look like relevance judgements ("qid 0 docid grade"); expected a run ("qid Q0 docid rank score tag")`, path)
 	}
+	if r.floatID.Text != "" && !r.otherDocs {
+		return nil, fmt.Errorf("%v: the id %q is a formatted number; write ids as plain digits", r.floatID.Place, r.floatID.Text)
+	}
 	order, err := r.order(best)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
@@ -77,11 +80,19 @@ type runReader struct {
 	hits          map[string]*[]hit
 	judgements    bool // every line so far could come from a qrels file
 	ranks, scores numberColumn
+	floatID       Field   // the first document, if its id is written like 7.0
+	otherDocs     bool    // some document's id is not written so
 	table         records // where there is a header
 }
 
 func (r *runReader) readText(path string) error {
-	if err := eachLine(path, r.readLine); err != nil {
+	header := func(line Field) (rune, int) {
+		if l, _ := findLayout(line.Text); l.named {
+			return l.separator, l.columns
+		}
+		return 0, 0
+	}
+	if err := eachRow(path, header, r.readLine); err != nil {
 		return err
 	}
 	return cmp.Or(r.table.end(), r.ranks.check(), r.scores.check())
@@ -108,7 +119,7 @@ func (r *runReader) readLine(line Field) (err error) {
 	// An unquoted decimal comma makes one column too many.
 	long := l.named && l.separator == ',' && len(columns) > l.columns
 	if short || long || !l.named && l.columns < trecColumns && len(columns) != l.columns {
-		const advice = `a run begins with its header, or with a line like "qid Q0 docid rank score tag", and has no title above that`
+		const advice = `a run begins with its header, or with a line like "qid Q0 docid rank score tag"`
 		if line.Place.Number == r.firstLine {
 			return fmt.Errorf("%v: %.60q has %d columns; %s", line.Place, line.Text, len(columns), advice)
 		}
@@ -121,6 +132,9 @@ func (r *runReader) readLine(line Field) (err error) {
 	query, doc := columns[l.query], columns[l.doc]
 	if !readable(query) || !readable(doc) {
 		return fmt.Errorf("%v: %.60q lacks a readable query id or document id", line.Place, line.Text)
+	}
+	if r.otherDocs = r.otherDocs || !floatID.MatchString(doc); !r.otherDocs {
+		r.floatID = cmp.Or(r.floatID, Field{doc, line.Place})
 	}
 	rank, err := r.ranks.read(line, "rank", columns, l.rank)
 	if err != nil {
@@ -155,13 +169,16 @@ type numberColumn struct {
 	doubtful     Field // a number whose comma could be either kind
 }
 
-var thousands = regexp.MustCompile(`^-?[1-9]\d{0,2},\d{3}$`)
+var (
+	floatID   = regexp.MustCompile(`^\d+\.0$`)
+	thousands = regexp.MustCompile(`^-?[1-9]\d{0,2},\d{3}$`)
+)
 
 func (c *numberColumn) read(line Field, what string, columns []string, i int) (float64, error) {
 	if i < 0 {
 		return 0, nil
 	}
-	text := columns[i]
+	text := strings.Replace(columns[i], "\u2212", "-", 1) // a typesetter's minus sign
 	switch {
 	case !strings.Contains(text, ","):
 		c.noComma = true

@@ -62,6 +62,11 @@ var idCases = map[string]string{
 	"":                                   "",
 	"7\n3\n":                             "7|3",
 	"\ufeff7\r\n\r\n 3 \t\r\n":           "7|3",
+	"My id list\n\"\"\nid\n7\n3":         "7|3",
+	"Report,\nid,title\n7,a\n3,b":        "7|3",
+	"```csv\nid\n7\n```":                 "7",
+	"a\nid\nb":                           "a|id|b",
+	"7\n\nid\n3":                         "7|id|3",
 	"0\n3\n":                             "0|3",
 	"sep=;\nn;id\n0;7\n1;3":              "7|3",
 	"7\r3\r":                             "7|3",
@@ -132,7 +137,8 @@ func TestCountSettlesHeaders(t *testing.T) {
 func isLength(heading string) bool { return heading == "length" }
 
 var numberCases = map[string]string{
-	"Lengths\nid,length\na,1":     "!header must be its first line",
+	"Lengths\nid,length\na,1":     "1",
+	"Lengths\nname,size\na,1":     "!header must name the column",
 	"3\n0\n":                      "3|0",
 	"length\r\n3\r\n0\r\n":        "3|0",
 	"3, 0":                        "3|0",
@@ -157,9 +163,12 @@ const ordered = "[{2 [a b]} {1 [c]}]"
 const unclear, rising = "!could be ranks or scores", "!if they are distances"
 
 var runCases = map[string]string{
-	"":                              "[]",
-	"My run\nqid,docno,rank\n2,a,1": "!has no title above that",
-	"sep=,\nqid,docno,rank\n2,a,1":  "[{2 [a]}]",
+	"":                                  "[]",
+	"My run\nqid,docno,rank\n2,a,1":     "[{2 [a]}]",
+	"My run\n2 Q0 a 1 9 x":              "!line 2",
+	"qid,docno,score\n2,7.0,1\n2,3.0,0": "!formatted number",
+	"2 Q0 b 0 \u22122 x\n2 Q0 a 0 \u22121 x\n1 Q0 c 0 1 x":                    ordered,
+	"sep=,\nqid,docno,rank\n2,a,1":                                            "[{2 [a]}]",
 	"2 Q0 a 1 9 x\n2 Q0 b 2 8 x\n1 Q0 c 1 1 x":                                ordered,
 	"\ufeff2\tQ0\tb\t2\t8\tmy run\r\n\r\n1  0 c 1 1 x\r\n2 Q0 a 1 9\r\n":      ordered,
 	"2 Q0 b 0 -8 x\n2 Q0 a 0 1e1 x\n1 Q0 c 0 1 x":                             ordered, // no ranks
