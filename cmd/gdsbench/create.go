@@ -15,8 +15,8 @@ import (
 // afterWrite is a step that follows a command's change to a store.
 type afterWrite func(cmd *cobra.Command, dir string) error
 
-// writeCommand is a command that changes a store, and then describes it. Each of steps declares its
-// flags, and returns what to do in between.
+// writeCommand is a command that changes a store, and then describes it. Each step declares its flags, and
+// returns the work to do between the change and the description.
 func writeCommand(use, short, doing string, write func(cmd *cobra.Command, dir string, progress func(done, total int64)) error, steps ...func(*cobra.Command) afterWrite) *cobra.Command {
 	var after []afterWrite
 	cmd := storeCommand(use, short, func(cmd *cobra.Command, dir string) error {
@@ -59,10 +59,10 @@ func genCommand() *cobra.Command {
 		}, sketchFlag)
 	f := cmd.Flags()
 	f.StringVar(&shape, "shape", "colberter", strings.Join(synth.Names(), ", "))
-	f.Var((*count)(&documents), "docs", "how many documents, such as 5000 or 1M")
+	f.Var((*count)(&documents), "docs", "the number of documents, such as 5000 or 1M")
 	f.Uint64Var(&seed, "seed", 1, "the same seed gives the same documents")
-	f.IntVar(&topics, "topics", 0, "draw the vectors round so many centres")
-	f.Var((*count)(&words), "words", "draw tokens round so many words, some common and some rare, as a text model's lie")
+	f.IntVar(&topics, "topics", 0, "the number of centres to draw the vectors around")
+	f.Var((*count)(&words), "words", "the number of words to draw tokens around; as in real text, some are common and some rare")
 	orderFlag(cmd, &options.Order)
 	encodingFlag(cmd, &options.Encoding, "how to keep token vectors")
 	complete(cmd, "shape", synth.Names()...)

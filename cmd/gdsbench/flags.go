@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -22,13 +23,32 @@ func storeCommand(use, short string, run func(cmd *cobra.Command, dir string) er
 		Use: use, Short: short,
 		Args: func(cmd *cobra.Command, args []string) error {
 			if len(args) != 1 {
-				return fmt.Errorf("%d stores given, and one is needed: %s", len(args), cmd.UseLine())
+				return fmt.Errorf("expected one store, and got %d: %s", len(args), cmd.UseLine())
 			}
 			return nil
 		},
 		ValidArgsFunction: cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs),
 		RunE:              func(cmd *cobra.Command, args []string) error { return run(cmd, args[0]) },
 	}
+}
+
+// engineCommand is a command that reads a store through an engine. All its reads see one commit.
+func engineCommand(use, short string, run func(cmd *cobra.Command, dir string, engine *gds.Engine) error) *cobra.Command {
+	options := gds.Options{ManualRefresh: true}
+	cmd := storeCommand(use, short, func(cmd *cobra.Command, dir string) error {
+		return withEngine(dir, options, func(engine *gds.Engine) error { return run(cmd, dir, engine) })
+	})
+	engineFlags(cmd, &options)
+	ioFlag(cmd, &options.IO)
+	return cmd
+}
+
+func withEngine(dir string, options gds.Options, use func(*gds.Engine) error) error {
+	engine, err := gds.Open(dir, options)
+	if err != nil {
+		return err
+	}
+	return errors.Join(use(engine), engine.Close())
 }
 
 // must is for mistakes in the flags' declarations, which any run would show.
@@ -138,24 +158,3 @@ func (r *runFile) declare(cmd *cobra.Command, usage string) {
 }
 
 func (r *runFile) read() ([]textio.Candidates, error) { return textio.ReadRun(r.path, r.best) }
-
-func clsWeightFlag(cmd *cobra.Command, weight *float32) {
-	cmd.Flags().Float32Var(weight, "cls-weight", 0.5, "the CLS score's share, from 0 to 1")
-}
-
-// shortlist is a flag for a gds.RerankOptions.Shortlist.
-type shortlist int
-
-func (s *shortlist) Type() string   { return "N|auto" }
-func (s *shortlist) String() string { return strconv.Itoa(int(*s)) }
-
-func (s *shortlist) Set(text string) error {
-	var n count
-	if text == "auto" {
-		n = gds.AutoShortlist
-	} else if n.Set(text) != nil {
-		return fmt.Errorf("%q is neither a count nor auto", text)
-	}
-	*s = shortlist(n)
-	return nil
-}

@@ -90,7 +90,7 @@ func verifyCommand() *cobra.Command {
 func doctorCommand() *cobra.Command {
 	var device string
 	cmd := &cobra.Command{
-		Use: "doctor [STORE]", Short: "Say which transport this machine gets, why, and how to get a faster one", Args: cobra.MaximumNArgs(1),
+		Use: "doctor [STORE]", Short: "Say which transport this machine gets, why, and how to get a faster transport", Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			findings, err := doctor.Examine(cmd.Context(), cmp.Or(args...), device)
 			if err != nil {

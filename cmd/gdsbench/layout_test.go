@@ -19,7 +19,7 @@ var layers = [][]string{
 	{"cmd", "examples"},
 	{"python", "server"},
 	{"gds"},
-	{"parse", "internal/score", "internal/kernel", "internal/devicetest"},
+	{"parse", "internal/errclass", "internal/score", "internal/kernel", "internal/devicetest"},
 	{"index", "internal/synth"},
 	{"device", "cufile"},
 }

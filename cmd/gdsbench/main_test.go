@@ -250,6 +250,9 @@ func TestFailuresAreOneLineThatNamesTheCause(t *testing.T) {
 }
 
 func TestWithoutACommand(t *testing.T) {
+	if testing.Short() {
+		demoDocuments = 2000
+	}
 	temporary := t.TempDir()
 	t.Setenv("TMPDIR", temporary)
 	if r := gdsbenchJSON[bench.Result](t, ""); r.Device != dt.Last() || r.CheckedDocuments == 0 {

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"log/slog"
 	"os"
 	"strconv"
 	"sync"
@@ -32,6 +33,11 @@ func warn(cmd *cobra.Command, warning error) { cmd.PrintErrln("gdsbench: warning
 
 func warner(cmd *cobra.Command) func(error) { return func(warning error) { warn(cmd, warning) } }
 
+// warningLog returns a logger that prints an engine's warnings.
+func warningLog(cmd *cobra.Command) *slog.Logger {
+	return slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: slog.LevelWarn}))
+}
+
 // withProgress runs work, with a progress bar if standard error is a terminal. Work that goes on
 // after its count is complete, such as clustering, keeps the bar until it ends.
 func withProgress(cmd *cobra.Command, label string, work func(progress func(done, total int64)) error) error {
@@ -52,18 +58,48 @@ func withProgress(cmd *cobra.Command, label string, work func(progress func(done
 	})
 }
 
-// printHits writes one query's lines of a TREC run, or one line of JSON.
-func printHits(out io.Writer, asJSON bool, query string, hits []gds.NamedHit) error {
+// printHits writes the hits of some queries as lines of a TREC run, or as one line of JSON for each query.
+func printHits(out io.Writer, asJSON bool, queries []string, result *gds.Result) error {
+	write, first := writeTREC, 0
 	if asJSON {
-		return json.NewEncoder(out).Encode(map[string]any{"query": query, "hits": hits})
+		write = writeJSON
 	}
-	for i, hit := range hits {
-		for _, id := range []string{query, hit.Name} {
+	for q, query := range queries {
+		hits := make([]hit, result.Counts[q])
+		for i := range hits {
+			key := result.Keys.At(first + i)
+			hits[i] = hit{Doc: key.String(), Score: result.Scores[first+i], Scored: result.Scored[first+i]}
+			if id, _ := key.AsNumber(); !key.IsName() {
+				hits[i].ID = &id
+			}
+		}
+		if err := write(out, query, hits); err != nil {
+			return err
+		}
+		first += len(hits)
+	}
+	return nil
+}
+
+type hit struct {
+	Doc    string  `json:"doc"`
+	ID     *int64  `json:"id,omitempty"` // in a store of numeric ids
+	Score  float32 `json:"score"`
+	Scored bool    `json:"scored"`
+}
+
+func writeJSON(out io.Writer, query string, hits []hit) error {
+	return json.NewEncoder(out).Encode(map[string]any{"query": query, "hits": hits})
+}
+
+func writeTREC(out io.Writer, query string, hits []hit) error {
+	for i, h := range hits {
+		for _, id := range []string{query, h.Doc} {
 			if docname.HasSpace(id) {
 				return errSpace(id)
 			}
 		}
-		if _, err := fmt.Fprintln(out, query, "Q0", hit.Name, i+1, strconv.FormatFloat(float64(hit.Score), 'f', -1, 32), "gdsembed"); err != nil {
+		if _, err := fmt.Fprintln(out, query, "Q0", h.Doc, i+1, strconv.FormatFloat(float64(h.Score), 'f', -1, 32), "gdsembed"); err != nil {
 			return err
 		}
 	}

@@ -33,8 +33,8 @@ func reshardCommand() *cobra.Command {
 			return nil
 		},
 	}
-	cmd.Flags().IntVar(&r.shards, "shards", 0, "how many to make")
-	cmd.Flags().StringVar(&r.out, "out", "", "the folder to make them in")
+	cmd.Flags().IntVar(&r.shards, "shards", 0, "the number of shards to make")
+	cmd.Flags().StringVar(&r.out, "out", "", "the folder to make the shards in")
 	orderFlag(cmd, &r.options.Order)
 	encodingFlag(cmd, &r.options.Encoding, "how to keep token vectors")
 	require(cmd, "shards", "out")

@@ -25,8 +25,10 @@ const (
 	defaultK           = 1000
 	defaultWarmup      = 10
 	defaultQueryTokens = 32
-	demoDocuments      = 100_000
 )
+
+// demoDocuments is a variable so that a short test can shrink it.
+var demoDocuments int64 = 100_000
 
 // sweep is every combination of some stores, transports, ks and concurrencies.
 type sweep struct {
@@ -53,22 +55,20 @@ func runCommand() *cobra.Command {
 	f.IntSliceVar(&s.ks, "k", []int{defaultK}, "documents in a query")
 	f.IntSliceVar(&s.concurrencies, "concurrency", []int{1}, "callers at once")
 	f.StringVar(&w.Op, "op", bench.Read, "read, rerank, search, or prefetch: re-rank behind a simulated first stage")
-	f.IntVar(&w.Queries, "queries", 0, "queries to measure (default: 200 for each caller, or those of --candidates)")
-	f.StringVar(&s.queryDir, "query-dir", "", "a folder of real queries (default: a random one, or for search, stored documents)")
-	f.IntVar(&w.Top, "top", 10, "hits of a search, or of a re-rank with a shortlist")
-	f.StringSliceVar(&s.shortlists, "shortlist", nil, "documents to read for those: counts, or auto")
-	f.BoolVar(&w.Exact, "exact", false, "search by reading the whole store")
-	w.CLSWeight = new(float32)
-	clsWeightFlag(cmd, w.CLSWeight)
-	f.IntVar(&w.Warmup, "warmup", defaultWarmup, "queries before those")
+	f.IntVar(&w.Queries, "queries", 0, "queries to measure (default: 200 for each caller, or each query of --candidates once)")
+	f.StringVar(&s.queryDir, "query-dir", "", "a folder of real queries (default: a random query, or for search, stored documents)")
+	f.IntVar(&w.TopK, "top", 10, "hits of a search, or of a re-rank with a shortlist")
+	f.StringSliceVar(&s.shortlists, "shortlist", nil, "documents to read for a search or a re-rank: counts, or auto")
+	optionFlags(cmd, &w.SearchOptions, inSearch)
+	f.IntVar(&w.Warmup, "warmup", defaultWarmup, "queries to run before measuring")
 	f.StringVar(&w.Draw, "draw", bench.Uniform, "how ids are drawn: uniform, or zipf (s = 1)")
 	s.candidates.declare(cmd, "replay the first --k documents of each query of a TREC run")
-	f.Uint64Var(&w.Seed, "seed", 0, "draw the same ids each time (default: fresh ones)")
+	f.Uint64Var(&w.Seed, "seed", 0, "draw the same ids each time (default: new ids for each run)")
 	f.BoolVar(&w.Padded, "padded", false, "read padded matrices")
 	f.IntVar(&w.QueryTokens, "query-tokens", defaultQueryTokens, "tokens in the query")
 	f.DurationVar(&w.FirstStage, "first-stage", 25*time.Millisecond, "how long the simulated first stage lasts")
-	f.Float64Var(&w.PrefetchAt, "prefetch-at", 0.1, "the share of it after which it hands over a guess")
-	f.Float64Var(&w.Overlap, "overlap", 0.9, "the share of the final candidates in that guess")
+	f.Float64Var(&w.PrefetchAt, "prefetch-at", 0.1, "the share of --first-stage after which the first stage hands over a guess")
+	f.Float64Var(&w.Overlap, "overlap", 0.9, "the share of the final candidates that the guess contains")
 	f.BoolVar(&w.Compact, "compacting", false, "compact the store over and over meanwhile, which rewrites its files")
 	f.BoolVar(&s.options.SkipChecksums, "no-checksums", false, "do not verify records")
 	f.BoolVar(&w.Floor, "floor", false, "also measure the disk alone, at one read a document")
@@ -152,11 +152,15 @@ func (s *sweep) readSearchFlags(warn func(error)) ([]int, error) {
 		if err != nil {
 			return nil, err
 		}
-		s.workload.Given = *queries
+		if s.workload.Given, err = gds.QueriesOf(queries.Select(queries.IDs)); err != nil {
+			return nil, err
+		}
+		s.workload.GivenRows = queries.Rows
 	}
 	lengths := make([]int, max(len(s.shortlists), 1))
 	for i, text := range s.shortlists {
-		if err := (*shortlist)(&lengths[i]).Set(text); err != nil {
+		var err error
+		if lengths[i], err = parseCountOrAuto(text); err != nil {
 			return nil, fmt.Errorf("--shortlist: %w", err)
 		}
 	}

@@ -8,84 +8,123 @@ import (
 
 	"github.com/gdsembed/gdsembed/cmd/gdsbench/internal/export"
 	"github.com/gdsembed/gdsembed/gds"
-	"github.com/gdsembed/gdsembed/index"
+	"github.com/gdsembed/gdsembed/internal/docname"
 	"github.com/gdsembed/gdsembed/internal/textio"
 	"github.com/spf13/cobra"
 )
 
-// searchBatch is how many queries are searched in one call, and so share one exact scan.
+// searchBatch is the number of queries in one request. An exact search scans the store once for all of them.
 const searchBatch = 256
 
-func searchCommand() *cobra.Command {
-	var queriesDir, onlyFile, exceptFile string
-	options := gds.SearchOptions{CLSWeight: new(float32)}
-	cmd := engineCommand("search STORE --queries DIR", "Find each query's best documents, and print a TREC run", func(cmd *cobra.Command, _ string, engine *gds.Engine) error {
-		queries, err := export.ReadQueries(queriesDir, warner(cmd))
+// querying is what search and rerank share: the queries, and the options of every request.
+type querying struct {
+	dir     string
+	options gds.SearchOptions
+}
+
+// batch is the queries of one request, by id, and for a re-rank their candidates.
+type batch struct {
+	queries    []string
+	candidates []gds.Keys
+}
+
+// queryCommand is a command that prints the hits for the batches that plan makes of its queries.
+func queryCommand(use, short, call string, q *querying, plan func(*cobra.Command, *gds.Engine, *export.Queries) ([]batch, error)) *cobra.Command {
+	cmd := engineCommand(use, short, func(cmd *cobra.Command, _ string, engine *gds.Engine) error {
+		queries, err := export.ReadQueries(q.dir, warner(cmd))
 		if err != nil {
 			return err
 		}
-		if options.Only, err = readIDSet(cmd, engine, onlyFile); err != nil {
+		if err := warnOfUnknownIDs(cmd, engine, &q.options); err != nil {
 			return err
 		}
-		if options.Except, err = readIDSet(cmd, engine, exceptFile); err != nil {
+		batches, err := plan(cmd, engine, queries)
+		if err != nil {
 			return err
 		}
-		options.Shortlist = max(options.Shortlist, 0) // auto is a search's default
-		if options.TopK < 1 {
-			return fmt.Errorf("--top is %d, and must be at least 1", options.TopK)
-		}
-		if !options.Exact {
-			warnOfSketch(cmd, engine.Info().Store.Sketch)
-		}
-		out := bufio.NewWriter(cmd.OutOrStdout())
-		return errors.Join(withProgress(cmd, "searching", func(progress func(done, total int64)) error {
-			done := 0
-			for batch := range slices.Chunk(queries.Vectors, searchBatch) {
-				lists, err := engine.SearchBatchNames(cmd.Context(), batch, options)
-				if err != nil {
-					return fmt.Errorf("searching with %s, from row %d on: %w", queriesDir, done, err)
-				}
-				for _, hits := range lists {
-					if err := printHits(out, wantsJSON(cmd), queries.IDs[done], hits); err != nil {
-						return err
-					}
-					done++
-				}
-				progress(int64(done), int64(len(queries.IDs)))
-			}
-			return nil
-		}), out.Flush())
+		return q.answer(cmd, engine, queries, batches)
 	})
-	queriesFlag(cmd, &queriesDir)
-	clsWeightFlag(cmd, options.CLSWeight)
-	f := cmd.Flags()
-	f.IntVar(&options.TopK, "top", 10, "print so many hits for each query")
-	f.Var((*shortlist)(&options.Shortlist), "shortlist", "read and score so many documents for each query, or auto: as the sketch was measured")
-	f.BoolVar(&options.Exact, "exact", false, "read and score the whole store")
-	f.StringVar(&onlyFile, "only", "", "find only these ids, one a line")
-	f.StringVar(&exceptFile, "except", "", "never find these ids")
+	queriesFlag(cmd, &q.dir)
+	optionFlags(cmd, &q.options, call)
 	require(cmd, "queries")
 	return cmd
 }
 
-// readIDSet returns nil for no file. Ids that the store lacks may be a sign of the wrong file, so it warns of them.
-func readIDSet(cmd *cobra.Command, engine *gds.Engine, path string) (*gds.IDSet, error) {
-	if path == "" {
-		return nil, nil
-	}
-	names, err := textio.ReadIDs(path)
-	if err != nil {
-		return nil, err
-	}
-	ids, err := engine.Resolve(names)
-	if unknown := slices.Index(ids, -1); unknown >= 0 {
-		warn(cmd, fmt.Errorf("%s has ids that the store lacks, such as %.100q", path, names[unknown]))
-	}
-	return &gds.IDSet{IDs: ids}, err
+func (q *querying) answer(cmd *cobra.Command, c gds.Collection, queries *export.Queries, batches []batch) error {
+	out := bufio.NewWriter(cmd.OutOrStdout())
+	return errors.Join(withProgress(cmd, "ranking", func(progress func(done, total int64)) error {
+		for i, b := range batches {
+			result, err := c.Query(cmd.Context(), &gds.Request{Queries: queries.Select(b.queries), Candidates: b.candidates, Options: q.options})
+			if err == nil {
+				err = printHits(out, wantsJSON(cmd), b.queries, result)
+			}
+			if err != nil {
+				return fmt.Errorf("%s, from the query %.100q on: %w", q.dir, b.queries[0], err)
+			}
+			progress(int64(i+1), int64(len(batches)))
+		}
+		return nil
+	}), out.Flush())
 }
 
-func warnOfSketch(cmd *cobra.Command, sketch index.SketchInfo) {
-	if sketch.Outgrown >= 1 {
-		warn(cmd, fmt.Errorf("the store has outgrown its sketch, or drifted from it (by %.0f%%); run gdsbench sketch", 100*sketch.Drift))
+func searchCommand() *cobra.Command {
+	var q querying
+	return queryCommand("search STORE --queries DIR", "Find each query's best documents, and print a TREC run", inSearch, &q,
+		func(cmd *cobra.Command, engine *gds.Engine, queries *export.Queries) (batches []batch, _ error) {
+			if cmd.Flags().Changed("top") && q.options.TopK == 0 { // the engine would take 0 for its default
+				return nil, errors.New("--top is 0, and must be at least 1")
+			}
+			if !q.options.Exact {
+				warnOfSketch(cmd, engine.Info().Store.Sketch)
+			}
+			for ids := range slices.Chunk(queries.IDs, searchBatch) {
+				batches = append(batches, batch{queries: ids})
+			}
+			return batches, nil
+		})
+}
+
+func rerankCommand() *cobra.Command {
+	var (
+		q    querying
+		file runFile
+	)
+	cmd := queryCommand("rerank STORE --queries DIR --candidates RUN", "Re-rank a TREC run, and print the new run", inRerank, &q,
+		func(cmd *cobra.Command, engine *gds.Engine, queries *export.Queries) (batches []batch, _ error) {
+			run, err := file.read()
+			if err != nil {
+				return nil, err
+			}
+			if len(run) == 0 {
+				warn(cmd, fmt.Errorf("%s has no candidates", file.path))
+			}
+			for _, c := range run {
+				if err := q.checkCandidates(cmd, engine, queries, c); err != nil {
+					return nil, fmt.Errorf("%s, query %.100q: %w", file.path, c.Query, err)
+				}
+				batches = append(batches, batch{[]string{c.Query}, []gds.Keys{{Names: c.Docs}}})
+			}
+			return batches, nil
+		})
+	file.declare(cmd, "the first stage's TREC run")
+	require(cmd, "candidates")
+	return cmd
+}
+
+// checkCandidates runs before any query is answered, so that a wrong id does not leave half a run.
+func (q *querying) checkCandidates(cmd *cobra.Command, collection gds.Collection, queries *export.Queries, c textio.Candidates) error {
+	if _, known := queries.Rows[c.Query]; !known {
+		return fmt.Errorf("%s has no embedding with that id", q.dir)
 	}
+	if spaced := slices.IndexFunc(c.Docs, docname.HasSpace); spaced >= 0 && !wantsJSON(cmd) {
+		return errSpace(c.Docs[spaced])
+	}
+	if q.options.SkipMissing {
+		return nil
+	}
+	unknown, err := firstUnknown(cmd, collection, c.Docs)
+	if unknown != "" {
+		return fmt.Errorf("%w: %.100q; --skip-missing leaves out unknown documents", gds.ErrNotFound, unknown)
+	}
+	return err
 }

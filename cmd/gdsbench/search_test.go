@@ -12,6 +12,7 @@ import (
 
 	"github.com/gdsembed/gdsembed/cmd/gdsbench/internal/bench"
 	"github.com/gdsembed/gdsembed/cmd/gdsbench/internal/export"
+	"github.com/gdsembed/gdsembed/gds"
 	"github.com/gdsembed/gdsembed/index"
 	dt "github.com/gdsembed/gdsembed/internal/devicetest"
 	"github.com/gdsembed/gdsembed/internal/npy"
@@ -95,7 +96,9 @@ func TestQueriesAreReadAsDocumentsAre(t *testing.T) {
 	bow, bowErr := npy.Create[float16.Float16]("padded/bow.npy", longest, 128)
 	mask, maskErr := npy.Create[int32]("padded/attention_mask.npy", longest)
 	dt.Check(t, errors.Join(bowErr, maskErr))
-	for _, query := range queries.Vectors {
+	vectors, err := gds.QueriesOf(queries.Select(queries.IDs))
+	dt.Check(t, err)
+	for _, query := range vectors {
 		padding := longest - len(query.BOW)
 		values, err := index.Halves(nil, append(slices.Repeat(query.BOW[0], padding), slices.Concat(query.BOW...)...))
 		dt.Check(t, errors.Join(err, bow.Append(1, values)))

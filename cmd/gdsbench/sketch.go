@@ -1,8 +1,8 @@
 package main
 
 import (
-	"errors"
 	"fmt"
+	"reflect"
 
 	"github.com/dustin/go-humanize"
 	"github.com/gdsembed/gdsembed/cmd/gdsbench/internal/export"
@@ -14,14 +14,16 @@ import (
 
 func sketchCommand() *cobra.Command {
 	var device, queriesDir string
-	options := gds.SketchOptions{CLSWeight: new(float32)}
+	var options gds.SketchOptions
 	cmd := storeCommand("sketch STORE", "Build or rebuild the sketch that makes search fast, and measure its recall", func(cmd *cobra.Command, dir string) error {
 		if queriesDir != "" {
 			queries, err := export.ReadQueries(queriesDir, warner(cmd))
 			if err != nil {
 				return err
 			}
-			options.Queries = queries.Vectors[:min(len(queries.Vectors), gds.MaxSketchQueries)]
+			if options.Queries, err = gds.QueriesOf(queries.Select(queries.IDs[:min(len(queries.IDs), gds.MaxSketchQueries)])); err != nil {
+				return err
+			}
 		}
 		if err := buildSketch(cmd, dir, device, options); err != nil {
 			return err
@@ -29,8 +31,8 @@ func sketchCommand() *cobra.Command {
 		return inspect(cmd, dir)
 	})
 	queriesFlag(cmd, &queriesDir)
-	clsWeightFlag(cmd, options.CLSWeight)
-	cmd.Flags().IntVar(&options.Centroids, "centroids", 0, "the most to train (default: 32 times the square root of the tokens)")
+	cmd.Flags().Var(&option{field: reflect.ValueOf(&options.CLSWeight).Elem()}, "cls-weight", "the CLS vectors' share of the score, from 0 to 1 (default 0.5)")
+	cmd.Flags().IntVar(&options.Centroids, "centroids", 0, "the most centroids to train (default: 32 times the square root of the tokens)")
 	cmd.Flags().IntVar(&options.Workers, "workers", 0, "processors to train on (default: all, up to 16, or 8 beside a GPU)")
 	deviceFlag(cmd, &device)
 	waitFlag(cmd, &options.Wait)
@@ -38,23 +40,27 @@ func sketchCommand() *cobra.Command {
 }
 
 func buildSketch(cmd *cobra.Command, dir, device string, options gds.SketchOptions) error {
-	engine, err := gds.Open(dir, gds.Options{Device: device})
-	if err != nil {
-		return err
-	}
 	var warning error
 	options.Warn = func(err error) { warning = err }
-	err = withProgress(cmd, "sketching", func(progress func(done, total int64)) error {
-		options.Progress = progress
-		return engine.BuildSketch(cmd.Context(), options)
+	err := withEngine(dir, gds.Options{Device: device}, func(engine *gds.Engine) error {
+		return withProgress(cmd, "sketching", func(progress func(done, total int64)) error {
+			options.Progress = progress
+			return engine.BuildSketch(cmd.Context(), options)
+		})
 	})
-	if warning != nil {
+	if warning != nil { // printed only now, when the progress bar is gone
 		warn(cmd, warning)
 	}
-	return errors.Join(err, engine.Close())
+	return err
 }
 
-// sketchFlag declares --sketch for a command that makes a store, and returns the step that follows that.
+func warnOfSketch(cmd *cobra.Command, sketch index.SketchInfo) {
+	if sketch.Outgrown >= 1 {
+		warn(cmd, fmt.Errorf("the store has outgrown its sketch, or drifted from it (by %.0f%%); run gdsbench sketch", 100*sketch.Drift))
+	}
+}
+
+// sketchFlag declares --sketch for a command that makes a store, and returns the step to run after the write.
 func sketchFlag(cmd *cobra.Command) afterWrite {
 	wanted := cmd.Flags().Bool("sketch", false, "also build the sketch that makes search fast")
 	return func(cmd *cobra.Command, dir string) error {
@@ -68,9 +74,9 @@ func sketchFlag(cmd *cobra.Command) afterWrite {
 	}
 }
 
-// retrainFlag declares --no-retrain for a command that adds documents, and returns the step that follows that.
+// retrainFlag declares --no-retrain for a command that adds documents, and returns the step to run after the write.
 func retrainFlag(cmd *cobra.Command) afterWrite {
-	declined := cmd.Flags().Bool("no-retrain", false, "leave a sketch that this outgrows as it is")
+	declined := cmd.Flags().Bool("no-retrain", false, "do not rebuild the sketch, even if the new documents outgrow it")
 	return func(cmd *cobra.Command, dir string) error {
 		store, err := index.Open(dir)
 		if err != nil {

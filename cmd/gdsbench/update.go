@@ -6,13 +6,14 @@ import (
 	"time"
 
 	"github.com/gdsembed/gdsembed/cmd/internal/cli"
+	"github.com/gdsembed/gdsembed/gds"
 	"github.com/gdsembed/gdsembed/index"
 	"github.com/gdsembed/gdsembed/index/importer"
 	"github.com/gdsembed/gdsembed/internal/textio"
 	"github.com/spf13/cobra"
 )
 
-// waitFlag declares how long a command that writes waits for another.
+// waitFlag declares how long a command that writes waits for another writer.
 func waitFlag(cmd *cobra.Command, wait *time.Duration) {
 	*wait = time.Minute
 	cmd.Flags().Func("wait", "the longest `duration` to wait for another writer; 0 fails at once (default 1m)", func(text string) (err error) {
@@ -32,35 +33,25 @@ func putCommand() *cobra.Command {
 
 func deleteCommand() *cobra.Command {
 	var (
-		list        string
-		skipMissing bool
-		options     index.BeginOptions
+		list     string
+		mutation gds.Mutation
+		// A delete reads no vectors, so it needs neither a GPU nor a fast transport.
+		options = gds.Options{Device: "cpu", IO: "pread", ManualRetraining: true}
 	)
 	cmd := writeCommand("delete STORE --ids FILE", "Delete documents, in one commit", "deleting",
-		func(cmd *cobra.Command, dir string, _ func(done, total int64)) error {
-			names, err := textio.ReadIDs(list)
-			if err != nil {
+		func(cmd *cobra.Command, dir string, _ func(done, total int64)) (err error) {
+			if mutation.Deletes.Names, err = textio.ReadIDs(list); err != nil {
 				return err
 			}
-			w, err := index.BeginWith(cmd.Context(), dir, options)
-			if err != nil {
-				return err
-			}
-			for _, name := range names {
-				err := w.DeleteName(name)
-				if err != nil && (!skipMissing || !errors.Is(err, index.ErrNotFound)) {
-					return errors.Join(fmt.Errorf("%s: %w", list, err), w.Abort())
-				}
-			}
-			err = w.Commit(cmd.Context())
-			for _, warning := range w.Warnings() {
-				warn(cmd, warning)
-			}
-			return err
+			options.Logger = warningLog(cmd)
+			return withEngine(dir, options, func(engine *gds.Engine) error {
+				_, err := engine.Apply(cmd.Context(), &mutation)
+				return blameList(list, err)
+			})
 		})
-	cmd.Flags().StringVar(&list, "ids", "", "the ids to delete, one a line")
-	cmd.Flags().BoolVar(&skipMissing, "skip-missing", false, "ignore ids that the store lacks")
-	waitFlag(cmd, &options.Wait)
+	cmd.Flags().StringVar(&list, "ids", "", "a file of the ids to delete")
+	cmd.Flags().BoolVar(&mutation.SkipMissing, "skip-missing", false, "ignore ids that the store lacks")
+	waitFlag(cmd, &options.WriteWait)
 	require(cmd, "ids")
 	return cmd
 }
@@ -70,7 +61,7 @@ func labelCommand() *cobra.Command {
 		model   string
 		options index.BeginOptions
 	)
-	cmd := writeCommand("label STORE --model NAME", "Record which model made a store that does not say", "labelling",
+	cmd := writeCommand("label STORE --model NAME", "Record the model of a store that names none", "labelling",
 		func(cmd *cobra.Command, dir string, _ func(done, total int64)) error {
 			w, err := index.BeginWith(cmd.Context(), dir, options)
 			if err != nil {
@@ -106,36 +97,6 @@ func snapshotCommand() *cobra.Command {
 	}
 }
 
-// listIDs returns the ids that a file names, or with no file all of the store's.
-func listIDs(dir, list string) (ids []int64, err error) {
-	store, err := index.Open(dir)
-	if err != nil {
-		return nil, err
-	}
-	defer store.Close()
-	if list == "" {
-		for id, err := range store.IDs() {
-			if err != nil {
-				return nil, err
-			}
-			ids = append(ids, id)
-		}
-		return ids, nil
-	}
-	names, err := textio.ReadIDs(list)
-	if err != nil {
-		return nil, err
-	}
-	for _, name := range names {
-		id, err := store.Resolve(name)
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", list, err)
-		}
-		ids = append(ids, id)
-	}
-	return ids, nil
-}
-
 func compactCommand() *cobra.Command {
 	var (
 		options  index.CompactOptions
@@ -160,6 +121,6 @@ func compactCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&options.Force, "force", false, "convert even if the encoding loses much recall, or if the store is too small to measure the loss")
 	waitFlag(cmd, &options.Wait)
 	cmd.Flags().StringVar(&clusters, "clusters", "", "a cluster number for each document, in the order that get writes them")
-	cmd.Flags().Var((*cli.Size)(&options.BytesPerSecond), "rate", "the most to rewrite each second, such as 200MiB")
+	cmd.Flags().Var((*cli.Size)(&options.BytesPerSecond), "rate", "the most bytes to rewrite each second, such as 200MiB")
 	return cmd
 }

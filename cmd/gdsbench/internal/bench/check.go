@@ -19,7 +19,7 @@ import (
 const checkedProducts = 200e6
 
 // check repeats a request, and compares its result with documents that the store reads by itself.
-// It returns the number that it compared.
+// It returns the number of documents that it compared.
 func (r *runner) check(ctx context.Context, store *index.Store, q request) (int, error) {
 	batch, hits, _, err := r.one(ctx, q)
 	if err != nil {

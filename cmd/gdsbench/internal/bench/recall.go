@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -19,16 +20,20 @@ type Truths map[string][][]gds.Hit
 // searches returns the distinct requests of a search workload. Without queries of its own it makes
 // them of documents that are spread over the store, and keeps each from finding itself.
 func (w *Workload) searches(store *index.Store, all *population) (requests []request, err error) {
-	for _, query := range w.Given.Vectors {
+	for _, query := range w.Given {
 		requests = append(requests, request{query: query, itself: -1})
 	}
 	count := min(int64(standIns), all.size)
-	for i := int64(0); i < count && len(w.Given.Vectors) == 0; i++ {
+	for i := int64(0); i < count && len(w.Given) == 0; i++ {
 		doc, err := store.Get(all.at(i * all.size / count))
 		if err != nil {
 			return nil, err
 		}
-		query := export.QueryOf(doc, store.Info().Shape)
+		queries, err := gds.QueriesOf(export.VectorsOf(doc, store.Info().Shape))
+		if err != nil {
+			return nil, err
+		}
+		query := queries[0]
 		query.BOW = query.BOW[:min(len(query.BOW), w.QueryTokens)]
 		requests = append(requests, request{query: query, itself: doc.ID})
 	}
@@ -36,15 +41,15 @@ func (w *Workload) searches(store *index.Store, all *population) (requests []req
 }
 
 func (r *runner) searchOptions(q request) gds.SearchOptions {
-	options := gds.SearchOptions{TopK: r.Top, CLSWeight: r.CLSWeight, Shortlist: max(r.Shortlist, 0), Exact: r.Exact}
+	options := r.SearchOptions
 	if q.itself >= 0 {
-		options.Except = &gds.IDSet{IDs: []int64{q.itself}}
+		options.Except = &gds.IDSet{IDs: []int64{q.itself}, Names: cmp.Or(r.Except, &gds.IDSet{}).Names}
 	}
 	return options
 }
 
 // recall returns the share of the exact top hits that the distinct requests find. A hit that ties with
-// the last of those counts as one.
+// the last exact hit counts as found.
 func (r *runner) recall(ctx context.Context, dir string, requests []request) (float64, error) {
 	truths, err := r.truths(ctx, dir, requests)
 	if err != nil {
@@ -57,7 +62,7 @@ func (r *runner) recall(ctx context.Context, dir string, requests []request) (fl
 			return 0, err
 		}
 		truth := slices.DeleteFunc(slices.Clone(truths[i]), func(hit gds.Hit) bool { return hit.ID == q.itself })
-		truth = truth[:min(len(truth), r.Top)]
+		truth = truth[:min(len(truth), r.TopK)]
 		wanted += len(truth)
 		for _, hit := range hits {
 			if hit.Score >= truth[len(truth)-1].Score {
@@ -74,11 +79,14 @@ func (r *runner) truths(ctx context.Context, dir string, requests []request) (tr
 	for _, q := range requests {
 		queries, lists = append(queries, q.query), append(lists, q.ids)
 	}
+	exact := r.SearchOptions
+	exact.Shortlist = 0
 	if r.Op != Search {
-		return r.engine.RerankBatch(ctx, queries, lists, gds.RerankOptions{TopK: r.Top, CLSWeight: r.CLSWeight})
+		return r.engine.RerankBatch(ctx, queries, lists, exact)
 	}
 	if r.Truths[dir] == nil {
-		r.Truths[dir], err = r.engine.SearchBatch(ctx, queries, gds.SearchOptions{TopK: r.Top + 1, CLSWeight: r.CLSWeight, Exact: true})
+		exact.Exact, exact.TopK = true, r.TopK+1 // one more, since a query may find its own document
+		r.Truths[dir], err = r.engine.SearchBatch(ctx, queries, exact)
 	}
 	return r.Truths[dir], err
 }

@@ -83,10 +83,10 @@ func newResult(dir string, info gds.Info, options gds.Options, w Workload) *Resu
 		r.Draw = "replayed"
 	}
 	if w.Op == Search {
-		r.Draw = map[bool]string{true: "given", false: "documents"}[len(w.Given.Vectors) > 0]
+		r.Draw = map[bool]string{true: "given", false: "documents"}[len(w.Given) > 0]
 	}
 	if w.hasRecall() {
-		r.Top = w.Top
+		r.Top = w.TopK
 	}
 	if w.Op == Prefetch {
 		r.FirstStage = &FirstStage{Duration: milliseconds(w.FirstStage), PrefetchAt: w.PrefetchAt, Overlap: w.Overlap}

@@ -118,7 +118,7 @@ func (r *runner) measure(ctx context.Context, requests []request, result *Result
 	return err
 }
 
-// all has the callers work through the requests, each starting one as it finishes the last.
+// all has the callers work through the requests, each taking the next request as soon as it is free.
 func (r *runner) all(ctx context.Context, requests []request) ([]time.Duration, error) {
 	latencies := make([]time.Duration, len(requests))
 	var next atomic.Int64
@@ -140,9 +140,9 @@ func (r *runner) all(ctx context.Context, requests []request) ([]time.Duration, 
 // one makes a request. For a prefetch, the latency is the wait after the first stage.
 func (r *runner) one(ctx context.Context, q request) (batch *gds.Batch, hits []gds.Hit, latency time.Duration, err error) {
 	start := time.Now()
-	options := gds.RerankOptions{CLSWeight: r.CLSWeight, Shortlist: r.Shortlist}
-	if r.Shortlist != 0 {
-		options.TopK = r.Top
+	options := r.SearchOptions
+	if r.Shortlist == 0 {
+		options.TopK = 0
 	}
 	switch {
 	case r.Op == Search:
@@ -183,8 +183,8 @@ func cpuTime() time.Duration {
 	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
-// measureFloor times one read for each document of as many queries as there are callers, at the
-// mean size of the blocks that the workload's documents touch.
+// measureFloor times the disk alone. A round makes one read for each document of one query from every caller.
+// The reads have the mean size of the blocks that the workload's documents touch.
 func measureFloor(ctx context.Context, store *index.Store, requests []request, result *Result) error {
 	var blocks, documents int64
 	for _, q := range requests {

@@ -11,9 +11,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gdsembed/gdsembed/cmd/gdsbench/internal/export"
 	"github.com/gdsembed/gdsembed/gds"
 	"github.com/gdsembed/gdsembed/index"
+	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/textio"
 	"github.com/x448/float16"
 )
@@ -46,14 +46,12 @@ type Workload struct {
 	Seed        uint64
 	Padded      bool
 	QueryTokens int
-	Given       export.Queries // used in place of made-up ones
-	CLSWeight   *float32
+	Given       []gds.Query    // used in place of made-up queries
+	GivenRows   map[string]int // the position in Given of each query id
 
-	// These are for a search, and the first two also for a re-rank with a shortlist.
-	Top       int
-	Shortlist int // as in gds.RerankOptions
-	Exact     bool
-	Truths    Truths
+	// A re-rank takes these options too, but TopK only with a Shortlist.
+	gds.SearchOptions
+	Truths Truths
 
 	// A simulated first stage lasts FirstStage. At the share PrefetchAt of that, it hands over a
 	// guess that has the share Overlap of its final candidates.
@@ -71,12 +69,12 @@ func (w *Workload) check() error {
 	switch {
 	case !slices.Contains([]string{Read, Rerank, Prefetch, Search}, w.Op):
 		return fmt.Errorf("unknown --op %q: use read, rerank, search or prefetch", w.Op)
-	case w.Op != Search && (w.Exact || w.Shortlist != 0 && w.Op != Rerank):
-		return errors.New("--exact is for --op search, and --shortlist for search and rerank")
+	case w.Op != Search && (w.Exact || w.Only != nil || w.Except != nil || w.Shortlist != 0 && w.Op != Rerank):
+		return errors.New("--exact, --only and --except are for --op search, and --shortlist for search and rerank")
 	case w.Op == Search && (len(w.Candidates) > 0 || w.Floor):
 		return errors.New("a search finds its own candidates, so it takes neither --candidates nor --floor")
-	case w.hasRecall() && w.Top < 1:
-		return fmt.Errorf("--top is %d, and must be at least 1", w.Top)
+	case w.hasRecall() && w.TopK < 1:
+		return fmt.Errorf("--top is %d, and must be at least 1", w.TopK)
 	case w.Draw != Uniform && w.Draw != Zipf:
 		return fmt.Errorf("unknown --draw %q: use uniform or zipf", w.Draw)
 	case w.Concurrency < 1 || w.Concurrency > maxConcurrency:
@@ -103,7 +101,7 @@ type request struct {
 // hasRecall reports whether the workload may miss some of the best hits.
 func (w *Workload) hasRecall() bool { return w.Op == Search || w.Shortlist != 0 }
 
-// requests returns the warm-up's queries and then the measured ones, and also those that are distinct.
+// requests returns the requests of the warm-up followed by the requests to measure. distinct has each of them once.
 func (w *Workload) requests(engine *gds.Engine, store *index.Store, r *rand.Rand) (requests, distinct []request, err error) {
 	all, err := newPopulation(store)
 	if err != nil {
@@ -120,7 +118,7 @@ func (w *Workload) requests(engine *gds.Engine, store *index.Store, r *rand.Rand
 	return requests, distinct, err
 }
 
-// lists returns requests with drawn or replayed ids. Without given queries, all have the one made up.
+// lists returns requests with drawn or replayed ids. Without given queries, they all use madeUp.
 func (w *Workload) lists(engine *gds.Engine, all *population, madeUp gds.Query, r *rand.Rand) (_ []request, err error) {
 	draw := all.uniform
 	if w.Draw == Zipf {
@@ -128,7 +126,7 @@ func (w *Workload) lists(engine *gds.Engine, all *population, madeUp gds.Query, 
 	}
 	replayed := make([][]int64, len(w.Candidates))
 	for i, c := range w.Candidates {
-		if replayed[i], err = Resolve(engine, c.Docs[:min(w.K, len(c.Docs))], false); err != nil {
+		if replayed[i], err = engine.KnownNumbers(withoutFillers(c.Docs[:min(w.K, len(c.Docs))])); err != nil {
 			return nil, fmt.Errorf("query %s: %w", c.Query, err)
 		}
 	}
@@ -159,32 +157,25 @@ func (w *Workload) lists(engine *gds.Engine, all *population, madeUp gds.Query, 
 
 func (w *Workload) queryOf(request int, madeUp gds.Query) (gds.Query, error) {
 	switch {
-	case len(w.Given.Vectors) == 0:
+	case len(w.Given) == 0:
 		return madeUp, nil
 	case len(w.Candidates) == 0:
-		return w.Given.Vectors[request%len(w.Given.Vectors)], nil
+		return w.Given[request%len(w.Given)], nil
 	}
 	id := w.Candidates[request%len(w.Candidates)].Query
-	query, ok := w.Given.Find(id)
+	row, ok := w.GivenRows[id]
 	if !ok {
-		return query, fmt.Errorf("--candidates has query %.100q, and --query-dir does not", id)
+		return gds.Query{}, fmt.Errorf("--candidates has query %.100q, and --query-dir does not", id)
 	}
-	return query, nil
+	return w.Given[row], nil
 }
 
-// Resolve returns the ids of a run's documents. It leaves out FAISS's filler -1, and any other
-// that the store lacks is an error unless skipMissing.
-func Resolve(engine *gds.Engine, names []string, skipMissing bool) ([]int64, error) {
-	ids, err := engine.Resolve(names)
-	for i, id := range ids {
-		if id < 0 && names[i] != "-1" && !skipMissing {
-			return nil, fmt.Errorf("%w: %.100q", gds.ErrNotFound, names[i])
-		}
-	}
-	return slices.DeleteFunc(ids, func(id int64) bool { return id < 0 }), err
+// withoutFillers leaves out the -1 with which FAISS pads a list of candidates.
+func withoutFillers(ids []string) gds.Keys {
+	return gds.Keys{Names: slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return base.Name(id).IsFiller() })}
 }
 
-// population is a store's ids, as runs of consecutive ones.
+// population is a store's ids, as runs of consecutive ids.
 type population struct {
 	firsts, positions []int64
 	size              int64

@@ -45,8 +45,8 @@ type Report struct {
 	Checks   []Check `json:"checks"`
 }
 
-// Examine looks at the machine and at the disk of the store in dir, or with "" at that of the
-// temporary folder.
+// Examine looks at the machine and at the disk of the store in dir. If dir is empty, it looks at the
+// disk of the temporary folder.
 func Examine(ctx context.Context, dir, deviceSpec string) (_ *Report, err error) {
 	if dir == "" {
 		temporary, err := os.MkdirTemp("", "gdsbench")

@@ -6,14 +6,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 
 	"github.com/gdsembed/gdsembed/cmd/gdsbench/internal/owned"
-	"github.com/gdsembed/gdsembed/device"
 	"github.com/gdsembed/gdsembed/gds"
+	"github.com/gdsembed/gdsembed/index"
 	"github.com/gdsembed/gdsembed/internal/npy"
 	"github.com/gdsembed/gdsembed/internal/textio"
 	"github.com/gdsembed/gdsembed/internal/view"
@@ -43,26 +44,13 @@ type Options struct {
 
 var fileNames = []string{CLS, BOW, Lengths, IDs}
 
-// Write reads documents through the engine, a chunk at a time, into dir. The files take their places
-// only once all are complete.
-func Write(ctx context.Context, engine *gds.Engine, ids []int64, dir string, o Options) (err error) {
+// Write copies documents into dir, a chunk at a time. The files take their places only once all are complete.
+func Write(ctx context.Context, c gds.Collection, keys gds.Keys, dir string, o Options) (err error) {
 	if err := o.checkFree(dir); err != nil {
 		return err
 	}
-	padded := o.Padded
-	x := exporter{engine: engine, info: engine.Info(), pool: engine.Device().NewPool(2 * chunkBytes)}
-	var lengths []int32
-	for chunk := range slices.Chunk(ids, chunkIDs) {
-		more, err := engine.Lengths(chunk)
-		if err != nil {
-			return err
-		}
-		if lengths = append(lengths, more...); padded {
-			x.padTo = max(x.padTo, int(slices.Max(more)))
-		}
-	}
-	first, err := engine.Names(ids[:min(len(ids), 2)])
-	if err != nil {
+	x := exporter{Options: o, collection: c, shape: c.Schema().Shape, keys: keys}
+	if err := x.readLengths(ctx); err != nil {
 		return err
 	}
 	if err := os.MkdirAll(dir, 0o777); err != nil {
@@ -73,20 +61,14 @@ func Write(ctx context.Context, engine *gds.Engine, ids []int64, dir string, o O
 		return err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(staging)) }()
-	if err = x.create(staging, padded); err == nil && textio.NeedsHeader(first) {
-		fmt.Fprintln(x.names, "id")
+	if err := x.writeIDs(filepath.Join(staging, IDs)); err != nil {
+		return err
 	}
-	for done := 0; done < len(ids) && err == nil; {
-		n, bytes := 0, 0
-		for ; done+n < len(ids) && n < chunkIDs && bytes < chunkBytes; n++ {
-			bytes += x.info.Store.Shape.RecordBytes(max(int(lengths[done+n]), x.padTo))
-		}
-		err = x.write(ctx, ids[done:done+n], int64(bytes), padded)
-		done += n
-		o.Progress(int64(done), int64(len(ids)))
+	if err = x.createArrays(staging); err == nil {
+		err = x.writeVectors(ctx)
 	}
-	for _, closer := range slices.Backward(x.closers) {
-		err = errors.Join(err, closer())
+	for _, array := range x.arrays {
+		err = errors.Join(err, array.Close())
 	}
 	if err != nil {
 		return err
@@ -95,89 +77,108 @@ func Write(ctx context.Context, engine *gds.Engine, ids []int64, dir string, o O
 }
 
 type exporter struct {
-	engine *gds.Engine
-	info   gds.Info
-	pool   *device.Pool
-	padTo  int
+	Options
+	collection gds.Collection
+	shape      index.Shape
+	keys       gds.Keys
+	counts     []int32 // of each document's tokens
+	longest    int
 
 	cls, bow *npy.Writer[float16.Float16]
 	lengths  *npy.Writer[int32]
-	names    *bufio.Writer
-	closers  []func() error
-	values   []float16.Float16
+	arrays   []io.Closer
 }
 
-func (x *exporter) create(dir string, padded bool) (err error) {
-	shape := x.info.Store.Shape
-	if shape.CLS > 0 {
-		if x.cls, err = createArray[float16.Float16](x, filepath.Join(dir, CLS), shape.CLS); err != nil {
+// readLengths also finds any unknown key before a file is written.
+func (x *exporter) readLengths(ctx context.Context) error {
+	for from := 0; from < x.keys.Len(); from += chunkIDs {
+		found, err := x.collection.Get(ctx, &gds.Lookup{Keys: x.keys.Slice(from, min(from+chunkIDs, x.keys.Len())), LengthsOnly: true})
+		if err != nil {
 			return err
 		}
+		x.counts, x.longest = append(x.counts, found.Lengths...), max(x.longest, int(slices.Max(found.Lengths)))
 	}
-	if inner := []int{x.padTo, shape.BOW}; shape.BOW > 0 {
-		if !padded {
-			inner = inner[1:]
-		}
-		if x.bow, err = createArray[float16.Float16](x, filepath.Join(dir, BOW), inner...); err != nil {
-			return err
-		}
-		if x.lengths, err = createArray[int32](x, filepath.Join(dir, Lengths)); err != nil {
-			return err
-		}
-	}
-	file, err := os.Create(filepath.Join(dir, IDs))
+	return nil
+}
+
+func (x *exporter) writeIDs(path string) error {
+	file, err := os.Create(path)
 	if err != nil {
 		return err
 	}
-	x.names = bufio.NewWriter(file)
-	x.closers = append(x.closers, file.Close, x.names.Flush)
-	return nil
+	out := bufio.NewWriter(file) // Flush reports any failure
+	if textio.NeedsHeader(x.keys.Slice(0, min(x.keys.Len(), 2)).Strings()) {
+		fmt.Fprintln(out, "id")
+	}
+	for i := range x.keys.Len() {
+		fmt.Fprintln(out, textio.QuoteID(x.keys.At(i).String()))
+	}
+	return errors.Join(out.Flush(), file.Close())
+}
+
+func (x *exporter) createArrays(dir string) (err error) {
+	if x.shape.CLS > 0 {
+		x.cls, err = createArray[float16.Float16](x, filepath.Join(dir, CLS), x.shape.CLS)
+	}
+	if x.shape.BOW == 0 || err != nil {
+		return err
+	}
+	row := []int{x.shape.BOW}
+	if x.Padded {
+		row = []int{x.longest, x.shape.BOW}
+	}
+	if x.bow, err = createArray[float16.Float16](x, filepath.Join(dir, BOW), row...); err == nil {
+		x.lengths, err = createArray[int32](x, filepath.Join(dir, Lengths))
+	}
+	return err
 }
 
 func createArray[T npy.Element](x *exporter, path string, inner ...int) (*npy.Writer[T], error) {
 	w, err := npy.Create[T](path, inner...)
 	if err == nil {
-		x.closers = append(x.closers, w.Close)
+		x.arrays = append(x.arrays, w)
 	}
 	return w, err
 }
 
-func (x *exporter) write(ctx context.Context, ids []int64, bytes int64, padded bool) (err error) {
-	whole, err := x.pool.Alloc(bytes)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, whole.Free()) }()
-	shape, m := x.info.Store.Shape, gds.Matrices{PadTo: x.padTo}
-	clsBytes := int64(len(ids) * shape.RecordBytes(0))
-	m.CLS, _ = whole.Slice(0, clsBytes) // bytes includes them
-	m.BOW, _ = whole.Slice(clsBytes, bytes-clsBytes)
-	if err := x.engine.ReadInto(ctx, ids, &m); err != nil {
-		return err
-	}
-	if x.cls != nil {
-		err = x.append(x.cls, len(ids), m.CLS)
-	}
-	if rows := len(ids); x.bow != nil {
-		if !padded {
-			rows = int(m.BOW.Size()) / 2 / shape.BOW
+func (x *exporter) writeVectors(ctx context.Context) error {
+	for from, to := 0, 0; from < len(x.counts); from = to {
+		for bytes := 0; to < len(x.counts) && to-from < chunkIDs && bytes < chunkBytes; to++ {
+			bytes += x.shape.RecordBytes(int(x.counts[to]))
 		}
-		err = errors.Join(err, x.append(x.bow, rows, m.BOW), x.lengths.Append(len(ids), m.Lengths))
+		chunk, err := x.collection.Get(ctx, &gds.Lookup{Keys: x.keys.Slice(from, to)})
+		if err == nil {
+			err = x.append(chunk)
+		}
+		if err != nil {
+			return err
+		}
+		x.Progress(int64(to), int64(len(x.counts)))
 	}
-	names, namesErr := x.engine.Names(ids)
-	for _, name := range names {
-		fmt.Fprintln(x.names, textio.QuoteID(name)) // Flush reports a failure
-	}
-	return errors.Join(err, namesErr)
+	return nil
 }
 
-func (x *exporter) append(w *npy.Writer[float16.Float16], rows int, matrix device.Buffer) error {
-	n := int(matrix.Size() / 2)
-	x.values = slices.Grow(x.values[:0], n)[:n]
-	if err := matrix.Download(view.Bytes(x.values)); err != nil {
-		return err
+func (x *exporter) append(chunk gds.Vectors) error {
+	halves := func(m gds.Matrix) []float16.Float16 { return view.As[float16.Float16](m.Values) }
+	if x.cls != nil {
+		if err := x.cls.Append(chunk.Len(), halves(chunk.CLS)); err != nil {
+			return err
+		}
 	}
-	return w.Append(rows, x.values)
+	if x.bow == nil {
+		return nil
+	}
+	if !x.Padded {
+		return errors.Join(x.bow.Append(chunk.BOW.Rows(), halves(chunk.BOW)), x.lengths.Append(chunk.Len(), chunk.Lengths))
+	}
+	row := make([]float16.Float16, x.longest*x.shape.BOW)
+	for _, doc := range chunk.Items() {
+		clear(row[copy(row, halves(doc.BOW)):])
+		if err := x.bow.Append(1, row); err != nil {
+			return err
+		}
+	}
+	return x.lengths.Append(chunk.Len(), chunk.Lengths)
 }
 
 func (o Options) checkFree(dir string) error {

@@ -9,28 +9,35 @@ import (
 	"github.com/gdsembed/gdsembed/gds"
 	"github.com/gdsembed/gdsembed/index"
 	"github.com/gdsembed/gdsembed/index/importer"
-	"github.com/x448/float16"
+	"github.com/gdsembed/gdsembed/internal/view"
 )
 
 // Queries are queries with their ids, in the order of their files.
 type Queries struct {
-	IDs     []string
-	Vectors []gds.Query
-	rows    map[string]int
+	IDs  []string
+	Rows map[string]int // the position of each id
+
+	items []gds.Vectors
 }
 
-// Find returns the query with an id, and whether there is one.
-func (q *Queries) Find(id string) (gds.Query, bool) {
-	row, ok := q.rows[id]
-	if !ok {
-		return gds.Query{}, false
+// Select returns the vectors of some of the queries.
+func (q *Queries) Select(ids []string) (selected gds.Vectors) {
+	for _, id := range ids {
+		selected.Append(q.items[q.Rows[id]])
 	}
-	return q.Vectors[row], true
+	return selected
 }
 
-// QueryOf returns a document's vectors as a query.
-func QueryOf(doc index.Document, shape index.Shape) gds.Query {
-	return gds.Query{CLS: floats(doc.CLS), BOW: slices.Collect(slices.Chunk(floats(doc.BOW), max(shape.BOW, 1)))}
+// VectorsOf returns a copy of a document's vectors.
+func VectorsOf(doc index.Document, shape index.Shape) gds.Vectors {
+	v := gds.Vectors{
+		CLS: gds.Matrix{Values: slices.Clone(view.Bytes(doc.CLS)), Width: shape.CLS, Half: true},
+		BOW: gds.Matrix{Values: slices.Clone(view.Bytes(doc.BOW)), Width: shape.BOW, Half: true},
+	}
+	if shape.BOW > 0 {
+		v.Lengths = []int32{int32(shape.Tokens(doc))}
+	}
+	return v
 }
 
 // ReadQueries reads a folder with the files of an export as queries. Without cls.npy and bow.npy, dir may be
@@ -56,26 +63,19 @@ func ReadQueries(dir string, warn func(error)) (*Queries, error) {
 		return nil, fmt.Errorf("reading the queries, a folder with files such as %s, %s and %s: %w", CLS, BOW, IDs, err)
 	}
 	defer source.Close()
-	queries := &Queries{rows: map[string]int{}}
+	queries := &Queries{Rows: map[string]int{}}
 	for doc, err := range source.Documents() {
 		if err != nil {
 			return nil, err
 		}
-		if _, twice := queries.rows[doc.Name]; twice {
+		if _, twice := queries.Rows[doc.Name]; twice {
 			return nil, fmt.Errorf("%s has query %.100q twice", dir, doc.Name)
 		}
-		queries.rows[doc.Name] = len(queries.IDs)
-		queries.IDs, queries.Vectors = append(queries.IDs, doc.Name), append(queries.Vectors, QueryOf(doc, source.Shape()))
+		queries.Rows[doc.Name] = len(queries.IDs)
+		queries.IDs, queries.items = append(queries.IDs, doc.Name), append(queries.items, VectorsOf(doc, source.Shape()))
 	}
 	for _, warning := range source.Warnings() {
 		warn(fmt.Errorf("%s: %w", dir, warning))
 	}
 	return queries, nil
-}
-
-func floats(halves []float16.Float16) (values []float32) {
-	for _, half := range halves {
-		values = append(values, half.Float32())
-	}
-	return values
 }

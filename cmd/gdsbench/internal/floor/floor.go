@@ -24,7 +24,7 @@ const (
 	stall       = 30 * time.Second
 )
 
-// Measure returns the median time of rounds, each of so many reads from path. Reads are whole
+// Measure returns the median time of a round, in which all reads from path are in flight at once. Reads are whole
 // blocks, in a mix of two sizes whose mean is meanBytes.
 func Measure(ctx context.Context, path string, reads int, meanBytes float64, rounds int) (time.Duration, error) {
 	file, err := directio.Open(path)
