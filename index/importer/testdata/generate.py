@@ -180,6 +180,7 @@ def write_saved() -> None:
             "flags": [[[True, False]], [[True, True]]],
             "long": [[1, 1, 1, 0]] * 2,
         },
+        "docid": {"docid": ids, "embeddings": bow},
         "zero-padded": {"id": ids, "bow": zeros},
         "odd-mask": {"id": ids, "bow": padded, "padding_mask": [[0, 1], [0, 0]]},
         "batch-of-one": {"id": ids, "cls": cls, "dense": cls, "x": [[d] for d in bow]},
