@@ -111,7 +111,12 @@ func TestQueriesAreReadAsDocumentsAre(t *testing.T) {
 
 	gdsbench(t, "gen other --docs 1")
 	gdsbench(t, "get other --out cls-only")
-	dt.Check(t, os.Remove("cls-only/bow.npy"))
+	want = gdsbench(t, "search other --queries cls-only")
+	dt.Check(t, os.Rename("cls-only/bow.npy", "cls-only/embeddings.npy"))
+	if got := gdsbench(t, "search other --queries cls-only"); got != want {
+		t.Errorf("with embeddings.npy, got\n%swant\n%s", got, want)
+	}
+	dt.Check(t, os.Remove("cls-only/embeddings.npy"))
 	write(t, "run.trec", "0 1\n")
 	fails(t, "rerank s --queries cls-only --candidates run.trec", "only token vectors")
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 
 	"github.com/gdsembed/gdsembed/gds"
@@ -40,7 +41,10 @@ func VectorsOf(doc index.Document, shape index.Shape) gds.Vectors {
 	return v
 }
 
-// ReadQueries reads a folder with the files of an export as queries. Without cls.npy and bow.npy, dir may be
+// likeTokens names a file of token vectors, which must not be passed over beside CLS vectors.
+var likeTokens = regexp.MustCompile(`(?i)^(query_)?(bow|tokens|(token_)?emb)[a-z_]*\.(npy|npz|safetensors)$`)
+
+// ReadQueries reads a folder with the files of an export as queries. Without cls.npy, dir may be
 // anything that pack takes as --bow.
 func ReadQueries(dir string, warn func(error)) (*Queries, error) {
 	has := func(name string) bool {
@@ -52,7 +56,8 @@ func ReadQueries(dir string, warn func(error)) (*Queries, error) {
 	if has(CLS) {
 		files.CLS = dir
 	}
-	if has(BOW) || !has(CLS) {
+	entries, _ := os.ReadDir(dir) // the importer reports a failure
+	if !has(CLS) || slices.ContainsFunc(entries, func(e os.DirEntry) bool { return likeTokens.MatchString(e.Name()) }) {
 		files.BOW = dir
 	}
 	if has(IDs) {
