@@ -85,7 +85,8 @@ func OpenArrays(paths Arrays) (_ *Source, err error) {
 	return s, s.openIDs(ids, counted.path)
 }
 
-// errCounts names the first pair of shards that disagree, if they pair up.
+// errCounts reports that CLS and BOW differ in their number of documents. If their shards pair up, it names
+// the first pair that differs.
 func errCounts(cls matrices, t *tokens) error {
 	if len(cls.shards) == len(t.counts) {
 		for i, shard := range cls.shards {
@@ -202,10 +203,9 @@ func (r *shardReader) packed(n int64) ([]float16.Float16, error) {
 	if err != nil {
 		return nil, err
 	}
-	halves, ok := r.convert(r.array.Type, raw)
-	if !ok {
-		vector, err := r.culprit(r.array.Type, raw, r.width)
-		return nil, fmt.Errorf("%v: %w", rowOf(r.array.Name, r.row+int64(vector)), err)
+	halves, bad := r.convert(r.array.Type, raw, r.width)
+	if bad != nil {
+		return nil, fmt.Errorf("%v: %w", rowOf(r.array.Name, r.row+int64(bad.vector)), bad)
 	}
 	r.row += n
 	return halves, nil
@@ -220,10 +220,9 @@ func (r *shardReader) padded(choose func(row []byte) (kept []byte, err error)) (
 	if err != nil {
 		return nil, err
 	}
-	halves, ok := r.convert(r.array.Type, raw)
-	if !ok {
-		vector, err := r.culprit(r.array.Type, raw, r.width)
-		return nil, fmt.Errorf("%v, token %d: %w", rowOf(r.array.Name, r.row), vector, err)
+	halves, bad := r.convert(r.array.Type, raw, r.width)
+	if bad != nil {
+		return nil, fmt.Errorf("%v, token %d: %w", rowOf(r.array.Name, r.row), bad.vector, bad)
 	}
 	r.row++
 	return halves, nil

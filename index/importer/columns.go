@@ -148,10 +148,9 @@ func (c column) vectors() (width int, all vectors, err error) {
 			if noTokens := row.Width == 0 && part.Lists >= 2; row.Width != width && !noTokens {
 				return fmt.Errorf("a vector has %d numbers; expected %d, like the column's first", row.Width, width)
 			}
-			halves, ok := converter.convert(part.Type, row.Data)
-			if !ok {
-				vector, err := converter.culprit(part.Type, row.Data, width)
-				return fmt.Errorf("vector %d: %w", vector, err)
+			halves, bad := converter.convert(part.Type, row.Data, width)
+			if bad != nil {
+				return fmt.Errorf("vector %d: %w", bad.vector, bad)
 			}
 			return visit(halves)
 		})

@@ -71,20 +71,20 @@ func lastNumber(path string) string {
 // A companion that clearly belongs is returned even if it does not fit, for the caller to refuse, unless mustFit is set.
 func (m matrices) find(r role, mustFit bool, fits func(companion) bool) (location, error) {
 	own := subject(cmp.Or(m.name, stem(m.files[0])))
-	var clear, doubtful []companion
+	var certain, doubtful []companion
 	for _, c := range append(m.inArchive(r), m.inFolder(r)...) {
 		switch about := subject(c.label); {
 		case !r.hint.MatchString(c.label):
 		case about == "" && (!c.loose && !mustFit || fits(c)), about == own && fits(c):
-			clear = append(clear, c)
+			certain = append(certain, c)
 		case fits(c):
 			doubtful = append(doubtful, c)
 		}
 	}
 	switch {
-	case len(clear) > 0:
-		// An encoder that saves two masks has also taken the punctuation out of the one that is not attention_mask.
-		return clear[max(0, slices.IndexFunc(clear, func(c companion) bool { return !strings.Contains(c.label, "attention") }))].location, nil
+	case len(certain) > 0:
+		// PyLate saves "masks" beside "attention_mask". The former also leaves out punctuation, so it is preferred.
+		return certain[max(0, slices.IndexFunc(certain, func(c companion) bool { return !strings.Contains(c.label, "attention") }))].location, nil
 	case len(doubtful) > 0:
 		return location{}, fmt.Errorf("%s may belong to %s; give it as %s, or else give %[3]s none", doubtful[0].path, m.path, r.flag)
 	}

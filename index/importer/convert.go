@@ -8,8 +8,8 @@ import (
 
 	"github.com/x448/float16"
 
-	"github.com/gdsembed/gdsembed/index"
 	"github.com/gdsembed/gdsembed/index/importer/internal/tensor"
+	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/view"
 )
 
@@ -20,56 +20,46 @@ type converter struct {
 	doubles []float64
 }
 
-// convert returns ok false if some value is not finite in fp16.
-func (c *converter) convert(t tensor.Type, raw []byte) (halves []float16.Float16, ok bool) {
+// valueError is a value that fp16 cannot hold.
+type valueError struct {
+	vector, component int
+	value             float64
+}
+
+func (e *valueError) Error() string {
+	return fmt.Sprintf("component %d is %g; expected a finite number within fp16's ±65504", e.component, e.value)
+}
+
+// convert takes vectors of the given width. The halves are valid until the next call.
+func (c *converter) convert(t tensor.Type, raw []byte, width int) ([]float16.Float16, *valueError) {
 	n := len(raw) / t.Size
-	var err error
+	// Each case leaves in c.halves the values before the first that fp16 cannot hold.
 	switch {
 	case t.Kind == tensor.BFloat:
 		c.singles = resize(c.singles, n)
 		for i := range c.singles {
 			c.singles[i] = math.Float32frombits(uint32(binary.LittleEndian.Uint16(raw[2*i:])) << 16)
 		}
-		c.halves, err = index.Halves(c.halves[:0], c.singles)
+		c.halves, _ = base.Halves(c.halves[:0], c.singles)
 	case t.Size == 2:
 		c.halves = resize(c.halves, n)
 		copy(view.Bytes(c.halves), raw)
-		return c.halves, allFinite(raw)
+		if i := base.FirstNonFinite(c.halves); i >= 0 {
+			c.halves = c.halves[:i]
+		}
 	case t.Size == 4:
 		c.singles = resize(c.singles, n)
 		copy(view.Bytes(c.singles), raw)
-		c.halves, err = index.Halves(c.halves[:0], c.singles)
+		c.halves, _ = base.Halves(c.halves[:0], c.singles)
 	default:
 		c.doubles = resize(c.doubles, n)
 		copy(view.Bytes(c.doubles), raw)
-		c.halves, err = index.Halves(c.halves[:0], c.doubles)
+		c.halves, _ = base.Halves(c.halves[:0], c.doubles)
 	}
-	return c.halves, err == nil
-}
-
-// culprit finds the value for which convert failed, in vectors of that width.
-func (c *converter) culprit(t tensor.Type, raw []byte, width int) (vector int, err error) {
-	i := 0
-	for ; (i+1)*t.Size < len(raw); i++ {
-		if _, ok := c.convert(t, raw[i*t.Size:][:t.Size]); !ok {
-			break
-		}
+	if i := len(c.halves); i < n {
+		return nil, &valueError{i / width, i % width, t.Float(raw[i*t.Size:])}
 	}
-	return i / width, fmt.Errorf("component %d is %g; expected a finite number within fp16's ±65504", i%width, t.Float(raw[i*t.Size:]))
-}
-
-// allFinite tests four halves at once: adding one to an exponent carries into
-// the sign bit only if the exponent is all ones.
-func allFinite(raw []byte) bool {
-	const exponents, ones, signs = 0x7c007c007c007c00, 0x0400040004000400, 0x8000800080008000
-	var carries uint64
-	for ; len(raw) >= 8; raw = raw[8:] {
-		carries |= binary.LittleEndian.Uint64(raw)&exponents + ones
-	}
-	var tail [8]byte
-	copy(tail[:], raw)
-	carries |= binary.LittleEndian.Uint64(tail[:])&exponents + ones
-	return carries&signs == 0
+	return c.halves, nil
 }
 
 func resize[T any](s []T, n int) []T { return slices.Grow(s[:0], n)[:n] }

@@ -13,8 +13,7 @@ type inputError struct{ cause error }
 func (e inputError) Error() string   { return e.cause.Error() }
 func (e inputError) Unwrap() []error { return []error{invalid.Err, e.cause} }
 
-// blameInput gives a class to an error from reading the input: what the system did not cause, the
-// input did.
+// blameInput makes an error from reading the input match index.ErrInvalid, unless the system caused it.
 func blameInput(err error) error {
 	if _, bySystem := errors.AsType[syscall.Errno](err); err == nil || bySystem {
 		return err

@@ -9,7 +9,7 @@ import (
 	"github.com/gdsembed/gdsembed/internal/textio"
 )
 
-// None, in place of a path or a column's name, says that the input has no such part. The importer then
+// None takes the place of a path or a column's name to say that the input has no such part. The importer then
 // does not look for the part.
 const None = "none"
 

@@ -13,6 +13,7 @@ import (
 	"github.com/x448/float16"
 
 	"github.com/gdsembed/gdsembed/index"
+	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/docname"
 	"github.com/gdsembed/gdsembed/internal/textio"
 )
@@ -92,7 +93,7 @@ func (s *Source) Documents() iter.Seq2[index.Document, error] {
 		defer bow.stop()
 		for n := range s.length {
 			id := ids.next()
-			doc := index.Document{Name: id.Text, CLS: cls.next(), BOW: bow.next()}
+			doc := index.Document{Name: id.Text, CLS: cls.next(), BOW: bow.next(), TokenWidth: s.shape.BOW}
 			if s.ids == nil {
 				doc.Name = strconv.FormatInt(n, 10)
 			}
@@ -115,16 +116,12 @@ func (s *Source) Documents() iter.Seq2[index.Document, error] {
 	}
 }
 
-// parseID accepts only the spelling that printing the number gives back.
+// parseID returns the number that a store of numeric ids would keep an id as, if there is one.
 func parseID(text string) (int64, bool) {
-	if text == "" || text[0] < '0' || text[0] == '0' && len(text) > 1 {
-		return 0, false
+	if id, ok := base.Name(text).AsNumber(); ok && id >= 0 {
+		return id, true
 	}
-	id, err := strconv.ParseInt(text, 10, 64)
-	if err != nil {
-		return 0, false
-	}
-	return id, true
+	return 0, false
 }
 
 // setIDs reads ids through once, and returns their count.

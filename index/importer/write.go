@@ -46,7 +46,7 @@ func Pack(ctx context.Context, dir string, src *Source, opts Options) error {
 	})
 }
 
-// Put adds documents to the store at dir, replacing those of the same ids, in
+// Put adds documents to the store at dir, replacing stored documents of the same ids, in
 // one commit. If it fails, the store is as it was.
 func Put(ctx context.Context, dir string, src *Source, opts Options) error {
 	if !src.HasIDs() {
@@ -126,7 +126,7 @@ func (s *Source) putAll(ctx context.Context, w *index.Writer, clusters iter.Seq2
 	return nil
 }
 
-// duplicateError tells a duplicate by its places in the files.
+// duplicateError reports a repeated id by its two places in the files.
 type duplicateError struct {
 	first, second textio.Field
 	cause         *index.DuplicateError
@@ -138,7 +138,7 @@ func (e *duplicateError) Error() string {
 
 func (e *duplicateError) Unwrap() error { return e.cause }
 
-// locate reads the ids again, which spares keeping the place of every one.
+// locate finds a repeated id by reading the ids again, so that the places of all ids need not be kept.
 func (s *Source) locate(cause *index.DuplicateError, keep func(id string) bool) error {
 	ids := pull(s.ids)
 	defer ids.stop()

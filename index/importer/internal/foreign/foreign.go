@@ -1,4 +1,4 @@
-// Package foreign names the formats that an importer was not meant to get, and says what to do with each.
+// Package foreign recognises formats that the importer does not read, and says how to convert each.
 package foreign
 
 import (
@@ -25,7 +25,7 @@ const (
 	lance = "this is a Lance table" + convert + `import gdsembed, lance; gdsembed.import_arrow("store", lance.dataset(%[1]q))`
 )
 
-// byStart goes by a file's first bytes.
+// byStart recognises a format by a file's first bytes.
 var byStart = []struct {
 	start  *regexp.Regexp
 	advice string
@@ -47,7 +47,7 @@ var byStart = []struct {
 
 func startsWith(hex string) *regexp.Regexp { return regexp.MustCompile(`^(` + hex + `)`) }
 
-// byEntry goes by something that a folder holds.
+// byEntry recognises a format by something that a folder holds.
 var byEntry = []struct{ pattern, advice string }{
 	{"*.lance", "this is a LanceDB database" + convert + `import gdsembed, lancedb; gdsembed.import_arrow("store", lancedb.connect(%[1]q).open_table(NAME))`},
 	{"_versions", lance},

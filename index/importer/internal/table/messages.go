@@ -49,7 +49,7 @@ func child(of node, field flatbuffers.VOffsetT) node {
 	return node{Bytes: of.Bytes, Pos: of.Indirect(of.Pos + flatbuffers.UOffsetT(of.Offset(field)))}
 }
 
-// fields counts those of a schema, or the children of a field.
+// fields counts the fields of a schema, or the children of a field.
 func (c *claims) fields(of node, list, metadata flatbuffers.VOffsetT, depth int) {
 	if c.list(of, metadata); depth > deepestField {
 		c.left = -1

@@ -208,7 +208,7 @@ func (a *Array) rowAt(offset int64) int64 {
 	return max(offset, 0) / (a.size / a.Shape[0])
 }
 
-// choose picks the array called name, or the only one, from those of a file.
+// choose picks the array called name, or the file's only array.
 func (a *Array) choose(names []string, name string) (string, error) {
 	names = slices.Sorted(slices.Values(names))
 	switch {
