@@ -5,12 +5,9 @@ import "C"
 
 import (
 	"bytes"
-	"encoding/json"
 	"strings"
-	"time"
 	"unsafe"
 
-	"github.com/gdsembed/gdsembed/index"
 	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/invalid"
 	"github.com/gdsembed/gdsembed/internal/view"
@@ -66,39 +63,4 @@ func vectorsOf(v *C.vectors_in) base.Vectors {
 		return base.Matrix{Values: bytesOf(&m.values), Width: int(m.width), Half: m.half != 0}
 	}
 	return base.Vectors{CLS: matrix(&v.cls), BOW: matrix(&v.bow), Lengths: copyIn[int32](&v.lengths)}
-}
-
-func orderOf(cluster bool) index.Order {
-	if cluster {
-		return index.OrderCluster
-	}
-	return index.OrderGiven
-}
-
-func parseOptions(text *C.text_in, options any) error {
-	decoder := json.NewDecoder(strings.NewReader(C.GoString(text)))
-	decoder.DisallowUnknownFields()
-	if err := decoder.Decode(options); err != nil {
-		return invalid.Errorf("options: %w", err)
-	}
-	return nil
-}
-
-// writeWait converts the option write_wait, where null is no limit and 0 is no waiting.
-func writeWait(limit *seconds) time.Duration {
-	switch {
-	case limit == nil:
-		return 0
-	case limit.duration() <= 0:
-		return index.NoWait
-	}
-	return limit.duration()
-}
-
-// seconds is a time in JSON.
-type seconds float64
-
-func (s seconds) duration() time.Duration {
-	const century = 100 * 365 * 24 * 60 * 60 // a longer time could overflow
-	return time.Duration(float64(min(s, century)) * float64(time.Second))
 }

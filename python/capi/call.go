@@ -14,7 +14,8 @@ import (
 // call is one function's work. The work may outlast the function, so it fills in the result and never
 // touches the caller's gds_call.
 type call struct {
-	ctx    context.Context
+	ctx context.Context
+	// Only a call that runs in the background has these two.
 	cancel context.CancelFunc
 	ended  chan struct{}
 
@@ -29,8 +30,6 @@ func (c *call) progress(done, total int64) {
 }
 
 func (c *call) run(work func(*call) error) {
-	defer close(c.ended)
-	defer c.cancel()
 	defer func() {
 		if cause := recover(); cause != nil { // it would end the host program
 			c.err = fmt.Errorf("a bug in gdsembed: %v\n%s", cause, debug.Stack())
@@ -41,18 +40,27 @@ func (c *call) run(work func(*call) error) {
 
 // start runs work for as long as the caller will wait.
 func start(out *C.gds_call, work func(*call) error) C.gds_status {
+	return startWithin(context.Background(), out, work)
+}
+
+func startWithin(ctx context.Context, out *C.gds_call, work func(*call) error) C.gds_status {
 	if out == nil || out.running != 0 {
 		return C.GDS_INVALID
 	}
 	C.keep_bus_errors()
-	c := &call{ended: make(chan struct{})}
-	c.ctx, c.cancel = context.WithCancel(context.Background())
+	c := &call{ctx: ctx}
 	if out.wait_ms < 0 {
 		c.run(work)
 		return c.deliver(out, c.err)
 	}
+	c.ended = make(chan struct{})
+	c.ctx, c.cancel = context.WithCancel(ctx)
 	out.running = register(c)
-	go c.run(work)
+	go func() {
+		defer close(c.ended)
+		defer c.cancel()
+		c.run(work)
+	}()
 	return gds_wait(out)
 }
 
@@ -79,13 +87,14 @@ func gds_wait(out *C.gds_call) C.gds_status {
 	}
 }
 
-//export gds_end
-func gds_end(out *C.gds_call) {
+// gds_private_cancel is the part of gds_end for a call that is still pending.
+//
+//export gds_private_cancel
+func gds_private_cancel(out *C.gds_call) {
 	if c, err := lookup[*call](out.running, "call"); err == nil {
 		c.cancel()
 		out.wait_ms = -1
 		gds_wait(out)
 		_ = closeHandle(out.handle) // the caller never saw it, and has asked for no result
 	}
-	freeResults(out)
 }

@@ -14,7 +14,8 @@ import (
 
 type engine struct {
 	*gds.Engine
-	log *warningLog
+	log  *warningLog
+	pace pace
 }
 
 // warningLog is a slog.Handler. It keeps the latest faults that did not stop an engine's commits, until
@@ -76,7 +77,7 @@ func gds_open(out *C.gds_call, path, options *C.text_in) C.gds_status {
 		if err != nil {
 			return err
 		}
-		e := &engine{log: &warningLog{Handler: slog.DiscardHandler}}
+		e := &engine{log: &warningLog{Handler: slog.DiscardHandler}, pace: pace{gpu: home.IsGPU()}}
 		e.Engine, err = gds.Open(C.GoString(path), gds.Options{
 			SharedDevice: home.Device, IO: o.IO, Model: o.Model, Buffered: o.Buffered, SkipChecksums: o.SkipChecksums,
 			CacheBytes: o.CacheBytes, ArenaBytes: o.ArenaBytes, PoolBytes: o.PoolBytes, MergeGap: o.MergeGap,

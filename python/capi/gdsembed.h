@@ -71,7 +71,7 @@ typedef struct {
 	gds_buffer lengths;
 } gds_vectors;
 
-// The fields of gds.SearchOptions and gds.RerankOptions. Only cls_weight has no default.
+// The most common options of a search or a re-rank. 0 is the default, except for cls_weight.
 typedef struct {
 	int64_t top_k, shortlist, depth;
 	float cls_weight;
@@ -131,13 +131,16 @@ gds_status gds_close(gds_call *, gds_handle);
 gds_status gds_info(gds_call *, gds_handle engine);  // json
 gds_status gds_stats(gds_call *, gds_handle engine); // json
 
-// Hits. only and except may be NULL.
+// Hits of a search, or of a re-rank if candidates is not NULL. Then lengths has an int32_t for each query:
+// how many of the candidates are its own. only and except may be NULL. A shortlist of "auto" is -1 here.
+gds_status gds_query(gds_call *, gds_handle engine, const gds_vectors *queries, const char *options, const gds_ids *only, const gds_ids *except, const gds_ids *candidates, const gds_buffer *lengths);
+// These two are gds_query with a gds_scoring for its options.
 gds_status gds_search(gds_call *, gds_handle engine, const gds_vectors *queries, const gds_scoring *, const gds_ids *only, const gds_ids *except);
-// Hits. lengths has an int32_t for each query: how many of the candidates are its own.
 gds_status gds_rerank(gds_call *, gds_handle engine, const gds_vectors *queries, const gds_scoring *, const gds_ids *candidates, const gds_buffer *lengths);
 // For each query token, its best document token in lengths, and their similarity in scores.
 gds_status gds_explain(gds_call *, gds_handle engine, const gds_vectors *query, const gds_ids *id);
 
+gds_status gds_prefetch_query(gds_call *, gds_handle engine, const gds_vectors *query, const char *options); // handle
 gds_status gds_prefetch(gds_call *, gds_handle engine, const gds_vectors *query, const gds_scoring *); // handle
 gds_status gds_prefetch_add(gds_call *, gds_handle prefetch, const gds_ids *);
 gds_status gds_prefetch_finish(gds_call *, gds_handle prefetch, const gds_ids *); // hits, and the report in json

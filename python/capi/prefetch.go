@@ -29,6 +29,17 @@ func (c *call) startPrefetch(e *engine, query *C.vectors_in, options base.Option
 	return err
 }
 
+//export gds_prefetch_query
+func gds_prefetch_query(out *C.gds_call, handle C.gds_handle, query *C.vectors_in, given *C.text_in) C.gds_status {
+	return onEngine(out, handle, func(c *call, e *engine) error {
+		options, err := queryOptions(given)
+		if err != nil {
+			return err
+		}
+		return c.startPrefetch(e, query, options)
+	})
+}
+
 //export gds_prefetch
 func gds_prefetch(out *C.gds_call, handle C.gds_handle, query *C.vectors_in, s *C.scoring_in) C.gds_status {
 	return onEngine(out, handle, func(c *call, e *engine) error { return c.startPrefetch(e, query, rerankOptions(s)) })

@@ -20,3 +20,12 @@ enum { MOST_DIMENSIONS = 3 };
 PRIVATE gds_tensor *new_tensor(gds_handle owner, const int64_t *shape, int32_t ndim);
 PRIVATE void delete_tensor(gds_tensor *tensor);
 PRIVATE void keep_bus_errors(void);
+
+// Values of wait_ms for Python's queries. STAY runs a brief query to its end on the calling thread, and is
+// POLL_MS for any other. With STAY_UNTIL_CTRL_C, a caught SIGINT ends the brief query with GDS_CANCELLED.
+enum { POLL_MS = 50, STAY = INT32_MIN, STAY_UNTIL_CTRL_C };
+
+// Only one thread may catch SIGINT. catch_ctrl_c returns 0 if the program does not handle that signal.
+PRIVATE int catch_ctrl_c(void);
+PRIVATE void release_ctrl_c(void);
+PRIVATE void await_ctrl_c(void);

@@ -5,6 +5,7 @@ import "C"
 
 import (
 	"cmp"
+	"context"
 
 	"github.com/gdsembed/gdsembed/internal/base"
 )
@@ -28,7 +29,7 @@ func (a queryArguments) run(c *call, e *engine, options base.Options) error {
 	request := base.Request{Queries: vectorsOf(a.queries), Options: options}
 	only, onlyErr := setOf(a.only)
 	except, exceptErr := setOf(a.except)
-	request.Only, request.Except = cmp.Or(only, options.Only), cmp.Or(except, options.Except)
+	request.Only, request.Except = only, except
 	candidates, err := keysOf(a.candidates)
 	if a.candidates != nil && err == nil {
 		request.Candidates, err = candidates.Split(copyIn[int32](a.lengths))
@@ -37,6 +38,27 @@ func (a queryArguments) run(c *call, e *engine, options base.Options) error {
 		return err
 	}
 	return c.setHits(e.Query(c.ctx, &request))
+}
+
+//export gds_query
+func gds_query(out *C.gds_call, handle C.gds_handle, queries *C.vectors_in, given *C.text_in, only, except, candidates *C.ids_in, lengths *C.buffer_in) C.gds_status {
+	arguments := queryArguments{queries, only, except, candidates, lengths}
+	e, lookupErr := lookup[*engine](handle, "engine")
+	options, optionsErr := queryOptions(given)
+	if err := cmp.Or(lookupErr, optionsErr); err != nil {
+		return start(out, func(*call) error { return err })
+	}
+	ctx := context.Background()
+	if out != nil && (out.wait_ms == C.STAY || out.wait_ms == C.STAY_UNTIL_CTRL_C) {
+		if options.Exact || vectorsOf(queries).Len() > 1 || !e.pace.expectsBrief() {
+			out.wait_ms = C.POLL_MS
+		} else if out.wait_ms == C.STAY_UNTIL_CTRL_C {
+			ctx = untilCtrlC()
+		}
+	}
+	return startWithin(ctx, out, func(c *call) error {
+		return e.pace.time(func() error { return arguments.run(c, e, options) })
+	})
 }
 
 // sharedOptions returns the fields of a gds_scoring that both a search and a re-rank use.

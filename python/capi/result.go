@@ -7,7 +7,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"strings"
-	"unsafe"
 
 	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/errclass"
@@ -81,21 +80,4 @@ func copyOut[T any](values []T) C.gds_buffer {
 	}
 	bytes := view.Bytes(values)
 	return C.gds_buffer{data: C.CBytes(bytes), bytes: C.int64_t(len(bytes))}
-}
-
-func freeResults(out *C.gds_call) {
-	for _, memory := range []unsafe.Pointer{
-		unsafe.Pointer(out.message), unsafe.Pointer(out.warnings), unsafe.Pointer(out.json),
-		out.ids.buffer.data, out.lengths.data, out.scores.data, out.flags.data,
-	} {
-		if memory != nil {
-			C.free(memory)
-		}
-	}
-	for _, tensor := range []*C.gds_tensor{out.cls, out.bow} {
-		if tensor != nil {
-			C.delete_tensor(tensor)
-		}
-	}
-	*out = C.gds_call{}
 }

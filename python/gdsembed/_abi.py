@@ -50,17 +50,6 @@ class Vectors(Structure):
     ]
 
 
-class Scoring(Structure):
-    _fields_ = [
-        ("top_k", c_int64),
-        ("shortlist", c_int64),
-        ("depth", c_int64),
-        ("cls_weight", c_float),
-        ("exact", c_int32),
-        ("skip_missing", c_int32),
-    ]
-
-
 class Tensor(Structure):
     _fields_ = [
         ("data", c_void_p),
@@ -98,9 +87,9 @@ class Call(Structure):
 
 _handle, _text, _flag = c_uint64, c_char_p, c_int32
 _buffer, _ids, _vectors = POINTER(Buffer), POINTER(Ids), POINTER(Vectors)
-_scoring, _tensor = POINTER(Scoring), POINTER(Tensor)
+_tensor = POINTER(Tensor)
 
-# Each function's arguments after the call.
+# Each function's arguments after the call. Queries go through `_native.query_function`.
 SIGNATURES: dict[str, list[Any]] = {
     "gds_wait": [],
     "gds_end": [],
@@ -108,10 +97,8 @@ SIGNATURES: dict[str, list[Any]] = {
     "gds_close": [_handle],
     "gds_info": [_handle],
     "gds_stats": [_handle],
-    "gds_search": [_handle, _vectors, _scoring, _ids, _ids],
-    "gds_rerank": [_handle, _vectors, _scoring, _ids, _buffer],
     "gds_explain": [_handle, _vectors, _ids],
-    "gds_prefetch": [_handle, _vectors, _scoring],
+    "gds_prefetch_query": [_handle, _vectors, _text],
     "gds_prefetch_add": [_handle, _ids],
     "gds_prefetch_finish": [_handle, _ids],
     "gds_read": [_handle, _ids, c_int32],

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 import numpy as np
@@ -14,7 +13,7 @@ from ._cache import Cache
 from ._inputs import Array, Embeddings, IdList, Ids, Vectors
 from ._native import Handle, Path, Progress, call
 from ._prefetch import Prefetch
-from ._request import Options, Request, RerankOptions
+from ._request import Request, RerankOptions
 from ._results import Batch, Explanation, Hits
 from ._tensor import borrow
 
@@ -64,22 +63,14 @@ def open(
     return Engine(path, device, model=model, **options)
 
 
-def _scoring(options: Options) -> _abi.Scoring:
-    return _abi.Scoring(**{"cls_weight": 0.5} | options.by_name)
-
-
 class Engine(BaseEngine):
     """A store on this machine, from `gdsembed.open` or `gdsembed.create`."""
 
     def __init__(self, path: Path, device: Any = "auto", **options: Any) -> None:
         settings = _native.options(device=str(device), **options)
         self._handle = call("gds_open", _native.path(path), settings, result=Handle)
-        info = self.info()
-        self._learn_shape(info)
-        self._brief_documents = _native.BRIEF_DOCUMENTS
-        if info["device"] == "cpu":
-            self._brief_documents = _native.BRIEF_DOCUMENTS_ON_HOST
-        self._hits = partial(_results.hits, strings=self._string_ids)
+        self._learn_shape(self.info())
+        self._native_query = _native.query_function()
         self.cache = Cache(self._handle, self._width)
 
     def prefetch(
@@ -90,8 +81,8 @@ class Engine(BaseEngine):
     ) -> Prefetch:
         """Start a `rerank` before its candidates are final, to hide the disk's time."""
         request = _request.rerank(self._width, True, query, [], top_k=top_k, **options)
-        vectors, scoring = _native.vectors(request.queries), _scoring(request.options)
-        handle = call("gds_prefetch", self._handle, vectors, scoring, result=Handle)
+        given = _native.vectors(request.queries), request.options.json
+        handle = call("gds_prefetch_query", self._handle, *given, result=Handle)
         return Prefetch(handle, self._handle, self._string_ids)
 
     def read_into(self, ids: IdList, *, bow: Any = None, cls: Any = None) -> Array:
@@ -159,17 +150,13 @@ class Engine(BaseEngine):
             cls_weight=cls_weight, centroids=centroids, workers=workers
         )
         call("gds_build_sketch", self._handle, given, settings, progress=progress)
-        self.info()  # to learn the shortlist
 
     def snapshot(self, path: Path) -> None:
         """Copy the commit that is being served to a new store, while writes go on."""
         call("gds_snapshot", self._handle, _native.path(path))
 
     def info(self) -> dict[str, Any]:
-        info = call("gds_info", self._handle, result=_native.parsed)
-        # It only tells which searches are brief, so it may be out of date.
-        self._shortlist = int(info["store"].get("sketch", {}).get("shortlist", 0))
-        return info
+        return call("gds_info", self._handle, result=_native.parsed)
 
     def stats(self) -> dict[str, Any]:
         return call("gds_stats", self._handle, result=_native.parsed)
@@ -178,33 +165,21 @@ class Engine(BaseEngine):
         self._handle.close()
 
     def _query(self, request: Request) -> list[Hits]:
-        queries, options, only, exclude, candidates, counts = request
-        scoring = _scoring(options)
-        if candidates is not None and counts is not None:
-            return call(
-                "gds_rerank",
-                self._handle,
-                _native.vectors(queries),
-                scoring,
-                _native.ids(candidates),
-                _native.buffer(counts),
-                result=self._hits,
-                brief=len(candidates.given) <= self._brief_documents,
-            )
-        shortlist = max(scoring.shortlist, 0) or self._shortlist * max(
-            scoring.top_k // 10, 1
+        (cls, bow, lengths), options, only, exclude, candidates, counts = request
+        cancelled = _native.cancelled.get()
+        ids, scores, scored, counts_found = self._native_query(
+            cls,
+            bow,
+            lengths,
+            only and only.flat,
+            exclude and exclude.flat,
+            candidates and candidates.flat,
+            counts,
+            self._handle.number,
+            options.json,
+            cancelled and cancelled.is_set,
         )
-        scans = scoring.exact or not self._shortlist
-        return call(
-            "gds_search",
-            self._handle,
-            _native.vectors(queries),
-            scoring,
-            only and _native.ids(only),
-            exclude and _native.ids(exclude),
-            result=self._hits,
-            brief=not scans and shortlist * queries.size <= self._brief_documents,
-        )
+        return _results.hits(self._string_ids, ids, scores, scored, counts_found)
 
     def _explain(self, query: Vectors, id: Ids) -> Explanation:
         def matches(state: _abi.Call) -> Explanation:

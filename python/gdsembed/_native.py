@@ -10,7 +10,8 @@ import warnings
 import weakref
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from functools import cache
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
@@ -27,9 +28,6 @@ POLL_MS = 50
 FOR_EVER = -1
 # The most documents that a brief call reads.
 BRIEF_DOCUMENTS = 2048
-# The same for one that scores them on the host. Go's workers then take many turns, and
-# each costs a wake-up on a thread that is not Go's own.
-BRIEF_DOCUMENTS_ON_HOST = 256
 
 # Set where asyncio may cancel the call that a thread is making.
 cancelled: ContextVar[threading.Event | None] = ContextVar("cancelled", default=None)
@@ -41,6 +39,22 @@ _in_use: dict[int, object] = {}
 
 def _nothing(_: _abi.Call) -> None:
     return None
+
+
+def _fail(status: int, message: bytes, errno: int) -> NoReturn:
+    _abi.library()  # which raises ForkedError, if that is the cause
+    error_class = list(BY_CLASS)[status - _abi.FIRST_ERROR]
+    raise exception(error_class, message.decode(errors="replace"), errno)
+
+
+@cache
+def query_function() -> Callable[
+    ..., tuple[bytearray, bytearray, bytearray, bytearray]
+]:
+    """Return the built-in function of capi/cpython_query.c, which lists its arguments."""
+    prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object, ctypes.c_ulong)
+    make: Any = prototype(("gds_private_query_function", _abi.library()))
+    return make(_fail, threading.main_thread().ident)  # type: ignore[no-any-return]
 
 
 def call(
@@ -70,9 +84,7 @@ def call(
         if state.warnings:
             warnings.warn(state.warnings.decode(errors="replace"), StoreWarning, 3)
         if status != _abi.OK:
-            error_class = list(BY_CLASS)[status - _abi.FIRST_ERROR]
-            message = state.message.decode(errors="replace")
-            raise exception(error_class, message, state.error_number)
+            _fail(status, state.message, state.error_number)
         return result(state)
     finally:
         library.gds_end(state)
@@ -83,12 +95,13 @@ class Handle:
     """One of the library's objects. It is closed when it is collected, or at exit."""
 
     def __init__(self, state: _abi.Call) -> None:
+        self.number: int = state.handle
         self._as_parameter_ = ctypes.c_uint64(state.handle)
         self._finalizer = weakref.finalize(self, _close, state.handle)
 
     def close(self) -> None:
         self._finalizer.detach()
-        _close(self._as_parameter_.value)
+        _close(self.number)
 
     def __reduce__(self) -> str:
         raise TypeError("an engine cannot be copied: open the store in each process")
@@ -142,10 +155,12 @@ def options(**given: object) -> bytes:
     return json.dumps(given, default=lambda value: np.asarray(value).tolist()).encode()
 
 
+def copied(results: _abi.Buffer) -> bytearray:
+    return bytearray(ctypes.string_at(results.data, results.bytes))
+
+
 def array(results: _abi.Buffer, dtype: type[np.generic]) -> Array:
-    return np.frombuffer(
-        bytearray(ctypes.string_at(results.data, results.bytes)), dtype
-    )
+    return np.frombuffer(copied(results), dtype)
 
 
 def flags(state: _abi.Call) -> Array:

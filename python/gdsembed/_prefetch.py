@@ -34,7 +34,10 @@ class Prefetch:
         def hits(state: _abi.Call) -> Hits:
             report = _native.parsed(state)
             self.hit_rate = report["hits"] / max(report["candidates"], 1)
-            return _results.hits(state, self._string_ids)[0]
+            parts = state.scores, state.flags, state.lengths
+            ids = _abi.Buffer(state.ids.data, state.ids.bytes)
+            buffers = map(_native.copied, (ids, *parts))
+            return _results.hits(self._string_ids, *buffers)[0]
 
         given = _native.ids(_inputs.ids(candidates))
         return call("gds_prefetch_finish", self._handle, given, result=hits)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,10 +14,11 @@ from . import _abi, _native, _tensor
 from ._inputs import Array, Id, Ids
 from ._tensor import Tensor
 
-LENGTH_BYTES = 4
+COUNT_BYTES = 4
+INT64, FLOAT32, BOOL = np.dtype(np.int64), np.dtype(np.float32), np.dtype(np.bool_)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(slots=True, eq=False)  # a frozen one is slower to make
 class Hits:
     """Ranked documents, best first. Iterating and indexing give (id, score) pairs."""
 
@@ -89,22 +89,26 @@ def _ranges(lengths: Array) -> Iterator[tuple[int, int]]:
     return pairwise(accumulate(lengths.tolist(), initial=0))
 
 
-def flat_ids(data: bytes, strings: bool) -> Array | list[str]:
-    if strings:
-        return data.decode().split("\0")[:-1]
-    return np.frombuffer(bytearray(data), np.int64)
-
-
 def split_hits(whole: Hits, lengths: Array) -> list[Hits]:
     return [whole[start:end] for start, end in _ranges(lengths)]
 
 
-def hits(state: _abi.Call, strings: bool) -> list[Hits]:
-    data = state.ids
-    ids = flat_ids(ctypes.string_at(data.data, data.bytes), strings)
-    whole = Hits(ids, _native.array(state.scores, np.float32), _native.flags(state))
-    one = state.lengths.bytes == LENGTH_BYTES
-    return [whole] if one else split_hits(whole, _native.lengths(state))
+def hits(
+    strings: bool,
+    ids: bytearray,
+    scores: bytearray,
+    scored: bytearray,
+    counts: bytearray,
+) -> list[Hits]:
+    """Make each query's hits from the library's buffers, without copying them."""
+    whole = Hits(
+        ids.decode().split("\0")[:-1] if strings else np.frombuffer(ids, INT64),
+        np.frombuffer(scores, FLOAT32),
+        np.frombuffer(scored, BOOL),
+    )
+    if len(counts) == COUNT_BYTES:
+        return [whole]
+    return split_hits(whole, np.frombuffer(counts, np.int32))
 
 
 def read(engine: _native.Handle, ids: Ids, how: int) -> Batch:

@@ -1,6 +1,7 @@
 """Life inside an interpreter: signals, forks, threads and exits."""
 
 import asyncio
+import contextvars
 import fcntl
 import os
 import signal
@@ -12,7 +13,7 @@ import numpy as np
 import pytest
 
 STORE = """
-documents = np.random.default_rng(0).normal(size=(2000, 64, 32))
+documents = np.random.default_rng(0).standard_normal((2000, 8, 32), np.float32)
 engine = gdsembed.create("store", None, documents, sketch=False)
 query = documents[0]
 """
@@ -26,7 +27,9 @@ def indented(source):
 def large(tmp_path):
     """A store that a throttled compaction takes days over."""
     documents = np.ones((2000, 64, 32), np.float16)
-    with gdsembed.create(tmp_path / "large", None, documents, sketch=False) as engine:
+    with gdsembed.create(
+        tmp_path / "large", None, documents, sketch=False, device="cpu", workers=1
+    ) as engine:
         engine.delete([0])
         yield engine
 
@@ -58,7 +61,7 @@ def test_ctrl_c_interrupts_a_long_call(run):
         engine.delete([1])
         threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
         try:
-            engine.compact(bytes_per_second=100)  # over an hour
+            engine.compact(bytes_per_second=100)  # hours
         except KeyboardInterrupt:
             engine.compact()
             print(engine.search(query).ids[0])
@@ -73,6 +76,52 @@ def test_ctrl_c_ends_a_writers_wait(tmp_path, engine, ctrl_c_soon):
             ctrl_c_soon()
             engine.delete([0])
     assert engine.delete([0]).tolist() == [True]
+
+
+SLOW_QUERY = np.ones((1024, 32), np.float16)
+ENDLESS_BATCH = np.broadcast_to(SLOW_QUERY, (100, 1024, 32))  # seconds, on the host
+
+
+def test_ctrl_c_and_cancelling_end_a_long_search(large, ctrl_c_soon):
+    with pytest.raises(KeyboardInterrupt):
+        ctrl_c_soon()
+        large.search_batch(ENDLESS_BATCH)
+    event, context = threading.Event(), contextvars.copy_context()
+    event.set()
+    context.run(gdsembed._native.cancelled.set, event)
+    with pytest.raises(gdsembed.Error, match="cancelled"):
+        context.run(large.search_batch, ENDLESS_BATCH)
+    assert large.stats()["requests"] == 0  # it counts the calls that ran to their end
+
+
+def test_ctrl_c_reaches_a_query_that_was_expected_to_be_brief(large):
+    """Such a query runs on Python's own thread. It starts again if the handler returns."""
+
+    def search():
+        before = large.stats()["bytes"]
+        return list(large.search(SLOW_QUERY)), large.stats()["bytes"] - before
+
+    (want, one_scan), handled, done = search(), [], threading.Event()
+
+    def keep_pressing():
+        while not done.wait(0.005):
+            os.kill(os.getpid(), signal.SIGINT)
+
+    before = signal.signal(signal.SIGINT, lambda *_: handled.append(True))
+    thread = threading.Thread(target=keep_pressing)
+    thread.start()
+    try:
+        for _ in range(200):  # on a busy machine, the first query may not be brief
+            large.rerank(SLOW_QUERY[:1], [1])
+            hits, bytes_read = search()
+            assert hits == want
+            if bytes_read > one_scan:
+                break
+    finally:
+        done.set()
+        thread.join()
+        signal.signal(signal.SIGINT, before)
+    assert handled and bytes_read > one_scan
 
 
 def test_cancelling_a_task_cancels_its_call(large):

@@ -1,6 +1,8 @@
 """What every engine is handed for a search or a re-rank."""
 
+import gc
 import json
+import sys
 
 import numpy as np
 import pytest
@@ -43,3 +45,31 @@ def test_contiguous_buffers_are_not_copied(dtype):
     query, candidates = QUERY.astype(dtype), np.arange(5)
     request = _request.rerank(4, True, query, candidates)
     assert request.queries.bow is query and request.candidates.flat is candidates
+
+
+def test_a_search_makes_few_calls(engine, documents):
+    """Each call costs microseconds when the search has swept the processor's caches."""
+    engine.search(documents[0])
+    calls = []
+
+    def note(frame, event, function):
+        if event in ("call", "c_call"):
+            calls.append(function.__name__ if function else frame.f_code.co_name)
+
+    gc.disable()  # a collection would run other code
+    sys.setprofile(note)
+    engine.search(documents[0])
+    sys.setprofile(None)
+    gc.enable()
+    assert calls.count("query") == 1 and len(calls) <= 22, calls
+
+
+def test_queries_keep_no_references(engine, documents):
+    query, ids = documents[0], np.arange(3)
+    before = sys.getrefcount(query), sys.getrefcount(ids)
+    hits = engine.search(query, only=ids)
+    with pytest.raises(KeyError):
+        engine.rerank(query, ids + 100)
+    assert (sys.getrefcount(query), sys.getrefcount(ids)) == before
+    hits.scores[:] = 0  # the arrays are the caller's own
+    assert engine.search(query, only=ids).scores.all()
