@@ -56,6 +56,14 @@ def device(request, tmp_path_factory):
     return request.param
 
 
+@pytest.fixture(scope="session")
+def encoder_class():
+    library = need("sentence_transformers")
+    if not hasattr(library, "MultiVectorEncoder"):
+        pytest.skip("sentence-transformers is older than 6, as PyLate needs it to be")
+    return library.MultiVectorEncoder
+
+
 @pytest.fixture
 def documents():
     return random_documents(60)

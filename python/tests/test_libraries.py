@@ -1,7 +1,5 @@
 """The adapters, and what encoders return, with the real libraries and a real model."""
 
-import re
-from pathlib import Path
 
 import gdsembed
 import numpy as np
@@ -123,14 +121,6 @@ def test_pylates_outputs(tmp_path, pylate_model, options):
         assert_same(engine.read(list(TEXTS)).documents(), want)
 
 
-@pytest.fixture(scope="module")
-def encoder_class():
-    library = need("sentence_transformers")
-    if not hasattr(library, "MultiVectorEncoder"):
-        pytest.skip("sentence-transformers is older than 6, as PyLate needs it to be")
-    return library.MultiVectorEncoder
-
-
 @pytest.mark.parametrize(
     "options", [{}, {"convert_to_numpy": True}, {"output_value": None}]
 )
@@ -143,13 +133,6 @@ def test_sentence_transformers_outputs(tmp_path, encoder_class, options):
         found = engine.search_batch(model.encode_query(QUESTIONS, **options))
     for hits, scores in zip(found, want.numpy(), strict=True):
         np.testing.assert_allclose(hits.scores, scores[hits.ids], atol=0.01)
-
-
-def test_the_readmes_example(tmp_path, monkeypatch, capsys, encoder_class):
-    readme = (Path(__file__).parents[2] / "README.md").read_text()
-    monkeypatch.chdir(tmp_path)
-    exec(re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1], {})  # noqa: S102
-    assert capsys.readouterr().out.startswith("bees ")
 
 
 def test_colpalis_left_padded_output(tmp_path):
