@@ -5,6 +5,9 @@
 It needs the installed package. STORE has numeric ids from 0 and a sketch, and QUERIES is a
 folder as `gdsbench get` writes it. Go and Python get the same queries and candidates, and
 take turns. Each figure is the median of the rounds, with their range.
+
+The time outside the engine is a call's time less what the engine's own clock counts. It includes
+checking the query and converting it to fp16, which a call from Go pays for too.
 """
 
 import argparse
@@ -27,7 +30,7 @@ import numpy as np
 from compression import load
 from rounds import add_rounds, summary
 
-THREADS, CANDIDATES = 8, 1000
+THREADS, CANDIDATES, CACHE_LINE = 8, 1000, 64
 TOOLS = Path(sysconfig.get_path("scripts"))
 Call = Callable[[int], object]
 
@@ -79,32 +82,43 @@ def measure(args: argparse.Namespace, flags: list[str], url: str, work: Path) ->
         return json.loads(subprocess.check_output(command))
 
     def search(i: int) -> object:
-        return engine.search(queries[i % len(queries)])
+        return engine.search(queries[i % len(queries)]).ids
 
     def rerank(through: Any, i: int) -> object:
         return through.rerank(queries[i % len(queries)], lists[i % len(queries)])
 
-    def outside_the_engine(call: Call, through: Any = engine) -> float:
+    def outside_the_engine(
+        call: Call, through: Any = engine, cold: bool = False
+    ) -> float:
         """The same calls on two clocks, which leaves out the machine's drift."""
-        before, start = through.stats()["latency"]["total_ns"], time.perf_counter_ns()
+        times = []
         for i in range(args.calls):
+            before = through.stats()["latency"]["total_ns"]
+            if cold:
+                sweep[::CACHE_LINE] += 1
+            start = time.perf_counter_ns()
             call(i)
-        whole = time.perf_counter_ns() - start
-        inside = through.stats()["latency"]["total_ns"] - before
-        return float((whole - inside) / args.calls / 1e6)
+            whole = time.perf_counter_ns() - start
+            times.append(whole - through.stats()["latency"]["total_ns"] + before)
+        return float(statistics.median(times) / 1e6)
 
+    sweep = np.zeros(args.sweep_bytes, np.uint8)
     local, median_ms = partial(rerank, engine), partial(median_time_ms, args.calls)
     figures: dict[str, Callable[[], float]] = {
         "rerank in Go, ms": lambda: go("rerank")["p50_ms"],
         "rerank, ms over Go's": lambda: median_ms(local) - go("rerank")["p50_ms"],
+        "search in Go, ms": lambda: go("search")["p50_ms"],
         "search, ms over Go's": lambda: median_ms(search) - go("search")["p50_ms"],
         "rerank through gdsserve, ms over the local call": lambda: (
             median_ms(partial(rerank, remote)) - median_ms(local)
         ),
-        "rerank, mean ms outside the engine": lambda: outside_the_engine(local),
-        "search, mean ms outside the engine": lambda: outside_the_engine(search),
-        "rerank through gdsserve, mean ms outside the engine": lambda: (
-            outside_the_engine(partial(rerank, remote), remote)
+        "rerank, ms outside the engine": lambda: outside_the_engine(local),
+        "search, ms outside the engine": lambda: outside_the_engine(search),
+        "search after a sweep of the caches, ms outside the engine": lambda: (
+            outside_the_engine(search, cold=True)
+        ),
+        "rerank through gdsserve, ms outside the engine": lambda: outside_the_engine(
+            partial(rerank, remote), remote
         ),
         "8 threads over 8 goroutines": lambda: (
             calls_a_second(args.calls, local)
@@ -124,6 +138,8 @@ def measure(args: argparse.Namespace, flags: list[str], url: str, work: Path) ->
         )
     print("the search's recall:", go("search")["recall"])
     for name, figure in figures.items():
+        if not name.startswith(args.only):
+            continue
         print(f"{name}: {summary([figure() for _ in range(args.rounds)], 3)}")
 
 
@@ -136,6 +152,15 @@ def main() -> None:
     parser.add_argument("--device", default="auto")
     parser.add_argument("--buffered", action="store_true")
     parser.add_argument("--calls", type=int, default=300, help="in each turn")
+    parser.add_argument(
+        "--only", default="", help="the start of the figures' names, such as search"
+    )
+    parser.add_argument(
+        "--sweep-bytes",
+        type=int,
+        default=128 << 20,
+        help="the memory to write, to empty the processor's caches",
+    )
     add_rounds(parser, 9)
     args = parser.parse_args()
     flags = [f"--device={args.device}", f"--buffered={args.buffered}"]
