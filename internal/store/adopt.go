@@ -29,36 +29,33 @@ type AdoptOptions struct {
 	Progress func(done, total int64)
 }
 
-// Adopt creates a store in dir that reads an ESPN data file where it lies. It reads the file once,
-// to compute checksums and to count tokens by dropping trailing rows of zeros. The store refers to
-// the file by its absolute path, and never changes or removes it.
-func Adopt(ctx context.Context, dir string, opts AdoptOptions) error {
-	return adopt(ctx, vfs.FS{}, dir, opts)
-}
-
+// adopter writes the table of an adopted file.
 type adopter struct {
 	AdoptOptions
-	data    dataFile
+	data    *openFile
 	size    int64
 	tx      *transaction
 	segment *builder
 	meter   meter
 }
 
+// adopt creates a store in dir that reads an ESPN data file where it lies.
 func adopt(ctx context.Context, fs vfs.FS, dir string, opts AdoptOptions) (err error) {
 	a := adopter{AdoptOptions: opts, meter: meter{ctx: ctx, report: opts.Progress}}
-	if a.data.path, err = filepath.Abs(opts.Data); err != nil {
+	path, err := filepath.Abs(opts.Data)
+	if err != nil {
 		return err
 	}
-	if !utf8.ValidString(a.data.path) {
-		return invalid.Errorf("the path %q is not UTF-8; rename the file", a.data.path)
+	if !utf8.ValidString(path) {
+		return invalid.Errorf("the path %q is not UTF-8; rename the file", path)
 	}
-	if a.data.file, a.data.opened, err = openRegular(a.data.path); err != nil {
+	file, info, err := openRegular(path)
+	if err != nil {
 		return err
 	}
-	a.size = a.data.opened.Size()
-	defer a.data.file.Close()
-	if a.tx, err = createTransaction(fs, dir, opts.Shape, WriteOptions{Model: opts.Model}); err != nil {
+	defer file.Close()
+	a.data, a.size = dataFileOf(file), info.Size()
+	if a.tx, err = createTransaction(fs, dir, opts.Shape, newStoreOptions{Model: opts.Model}); err != nil {
 		return err
 	}
 	defer func() { _ = a.tx.end() }() // a file that cannot be removed does not undo a commit
@@ -68,7 +65,7 @@ func adopt(ctx context.Context, fs vfs.FS, dir string, opts AdoptOptions) (err e
 	if err := readOffsets(ctx, a.Offsets, a.survey); err != nil {
 		return err
 	}
-	if a.segment, err = a.tx.newSegment(a.tx.manifest.Generation, a.data.path); err != nil {
+	if a.segment, err = a.tx.newSegment(a.tx.manifest.Generation, a.data); err != nil {
 		return err
 	}
 	defer a.segment.close()
@@ -110,7 +107,7 @@ func (a *adopter) writeTable(ctx context.Context) error {
 		if err := a.check(e); err != nil {
 			return err
 		}
-		readErr = f.add(&a.data, e.offset, int(e.size), func(padded []byte, err error) error {
+		readErr = f.add(a.data, e.offset, int(e.size), func(padded []byte, err error) error {
 			if err == nil {
 				err = a.add(e, padded)
 			}
@@ -130,14 +127,13 @@ func (a *adopter) writeTable(ctx context.Context) error {
 	if err := f.flush(); err != nil {
 		return err
 	}
-	if a.segment.entries.length == 0 {
+	if a.segment.length() == 0 {
 		return invalid.Errorf("%s lists no documents", a.Offsets)
 	}
-	meta, err := a.segment.finish(ctx)
+	a.tx.manifest.Segments, err = a.tx.finishSegment(ctx, a.segment)
 	if _, ok := errors.AsType[*DuplicateError](err); ok {
 		return fmt.Errorf("%s: %w", a.Offsets, err)
 	}
-	a.tx.manifest.Segments = []segmentMeta{meta}
 	return err
 }
 

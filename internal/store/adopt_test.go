@@ -42,7 +42,7 @@ func TestAdoptPast4GiB(t *testing.T) {
 	var done, total int64
 	opts.Progress = func(d, all int64) { done, total = d, all }
 	dir := t.TempDir()
-	must(t, Adopt(t.Context(), dir, opts))
+	must(t, adopt(t.Context(), unsynced, dir, opts))
 	s := open(t, dir)
 	must(t, contents{}.with(docs).compare(t, s))
 	if g := s.Segments()[0]; locate(t, s, 0).Offset != 5<<30 || g.Path != opts.Data || !g.Adopted || done != total || total != 13*blockBytes {
@@ -57,7 +57,7 @@ func TestAdoptedFileIsLeftAlone(t *testing.T) {
 	original, err := os.ReadFile(opts.Data)
 	must(t, err)
 	dir := t.TempDir()
-	must(t, Adopt(t.Context(), dir, opts))
+	must(t, adopt(t.Context(), unsynced, dir, opts))
 	want := contents{}.with(docs)
 	for version := range uint64(8) {
 		doc := []Document{makeDoc(testShape, int64(version%3), version+1, 2)}
@@ -65,7 +65,7 @@ func TestAdoptedFileIsLeftAlone(t *testing.T) {
 		want = want.with(doc, int64(3+3*version))
 	}
 	for order, segments := range []int{OrderGiven: 2, OrderCluster: 1} {
-		must(t, Compact(t.Context(), dir, CompactOptions{Order: Order(order)}))
+		must(t, compact(t.Context(), unsynced, dir, CompactOptions{Order: Order(order)}))
 		s := open(t, dir)
 		must(t, want.compare(t, s))
 		now, err := os.ReadFile(opts.Data)
@@ -84,7 +84,7 @@ func TestAdoptOffsetsAsSaved(t *testing.T) {
 	} {
 		must(t, os.WriteFile(opts.Offsets, []byte(text), 0o666))
 		dir := t.TempDir()
-		must(t, Adopt(t.Context(), dir, opts))
+		must(t, adopt(t.Context(), unsynced, dir, opts))
 		must(t, contents{}.with(docs).in(t, dir))
 	}
 }
@@ -119,7 +119,7 @@ func TestAdoptRefuses(t *testing.T) {
 		`["` + strings.Repeat("x", 3<<20) + `"]`: "longer than",
 	} {
 		must(t, os.WriteFile(opts.Offsets, []byte(text), 0o666))
-		wantError(t, Adopt(t.Context(), filepath.Join(parent, "store"), opts), ErrInvalid, words, "espn.")
+		wantError(t, adopt(t.Context(), unsynced, filepath.Join(parent, "store"), opts), ErrInvalid, words, "espn.")
 		if left := list(t, parent); left != nil {
 			t.Fatalf("left %v", left)
 		}

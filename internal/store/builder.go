@@ -1,16 +1,15 @@
 package store
 
 import (
-	"bufio"
 	"bytes"
 	"cmp"
 	"context"
+	"fmt"
 	"io"
 	"slices"
 
 	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/invalid"
-	"github.com/gdsembed/gdsembed/internal/store/vfs"
 	"github.com/google/uuid"
 )
 
@@ -25,14 +24,13 @@ type pending struct {
 
 func (p pending) entry() entry { return entry{uint64(p.id), p.place, p.checksum} }
 
-// builder writes the files of one new segment, from documents in any order.
+// builder collects the documents and deletions of one new segment, in any order. The records go
+// straight to the data file. After seal, the components write the segment's files.
 type builder struct {
-	dir    *vfs.Dir
-	suffix string
-	store  uuid.UUID
-	named  bool
-	meta   segmentMeta
-	files  []string // that it may write, without the suffix
+	output
+	store   uuid.UUID
+	meta    segmentMeta
+	records *openFile // the data file, for reading
 
 	data      packer // unused for an adopted file
 	entries   spill[pending]
@@ -42,15 +40,42 @@ type builder struct {
 	unsorted  bool // whether the ids have ever failed to ascend
 }
 
-// newBuilder starts a segment of the store that m describes. Its files' names end in suffix.
-func newBuilder(dir *vfs.Dir, m manifest, meta segmentMeta, suffix string) (_ *builder, err error) {
-	b := &builder{dir: dir, suffix: suffix, store: m.UUID, named: m.Named, meta: meta, files: m.filesOf(meta)}
-	b.entries.scratch, b.text.scratch = dir.Scratch, dir.Scratch
-	b.data.tight = m.Encoding != nil
-	if meta.Adopted == "" {
-		b.data.file, err = dir.Create(meta.file(dataSuffix) + suffix)
+// newBuilder starts a segment of the store that m describes. If adopted is not nil, that file holds
+// the segment's records. Otherwise the builder writes them.
+func newBuilder(out output, m manifest, number, newest uint64, adopted *openFile) (_ *builder, err error) {
+	b := &builder{output: out, store: m.UUID, records: adopted, meta: segmentMeta{Number: number, Newest: newest, LastID: -1}}
+	b.entries.scratch, b.text.scratch = b.dir.Scratch, b.dir.Scratch
+	if adopted != nil {
+		return b, nil
 	}
-	return b, err
+	name := fileName(dataComponent, number) + b.suffix
+	b.created, b.data.tight = []string{name}, m.Encoding != nil
+	if b.data.file, err = b.dir.Create(name); err != nil {
+		return nil, err
+	}
+	b.records = dataFileOf(b.data.file.OS())
+	return b, nil
+}
+
+// writeGently makes the builder leave the disk to readers, and call pause before each write.
+func (b *builder) writeGently(pause func()) { b.data.gentle, b.data.beforeWrite = true, pause }
+
+// length is the number of documents and deletions so far.
+func (b *builder) length() int { return b.entries.length }
+
+// each visits the documents and deletions. After seal they come in the order of the table.
+func (b *builder) each(ctx context.Context, visit func(entry) error) error {
+	return b.entries.each(ctx, func(p pending) error { return visit(p.entry()) })
+}
+
+// result returns the manifest's entry for the finished segment, or no entry if it has no files.
+func (b *builder) result() []segmentMeta {
+	if len(b.files) == 0 {
+		return nil
+	}
+	meta := b.meta
+	meta.Files = b.files
+	return []segmentMeta{meta}
 }
 
 // put has fill write a document's record, of size bytes, and adds its entry.
@@ -86,34 +111,41 @@ func (b *builder) add(id int64, name string, at place, sum uint32) error {
 
 var errTooManyDocuments = invalid.Errorf("a store is limited to %d documents; split the corpus", MaxDocuments)
 
-// finish completes and syncs the files of a segment that has at least one entry. It runs under guard.
-func (b *builder) finish(ctx context.Context) (_ segmentMeta, err error) {
+// seal ends the adding, sorts the entries by id, and refuses an id that occurs twice. It and the
+// methods that write files run under vfs.Guard.
+func (b *builder) seal(ctx context.Context) error {
 	b.meta.Entries, b.meta.NameBytes = int64(b.entries.length), int64(b.text.length)
-	if b.unsorted {
-		if err := b.sortEntries(ctx); err != nil {
-			return b.meta, err
-		}
+	if !b.unsorted {
+		return nil
 	}
-	if b.named {
-		if err := b.writeNames(ctx); err != nil {
-			return b.meta, err
-		}
-	}
-	err = writeFile(b.dir, b.meta.file(tableSuffix)+b.suffix, func(w io.Writer) error {
-		return tableLayout(b.store, b.meta).write(w, func(visit func(entry) error) error {
-			return b.entries.each(ctx, func(p pending) error { return visit(p.entry()) })
-		})
-	})
-	if err != nil || b.data.file == nil {
-		return b.meta, err
-	}
-	if b.meta.DataBytes, err = b.data.finish(); err != nil {
-		return b.meta, err
-	}
-	return b.meta, b.data.file.Sync()
+	return b.sortEntries(ctx)
 }
 
-// sortEntries orders the entries by id, and refuses an id that occurs twice.
+// finishRecords completes and syncs the data file, or lists the adopted one.
+func (b *builder) finishRecords() (err error) {
+	if b.data.file == nil {
+		b.files = append(b.files, fileMeta{Component: dataComponent, Name: b.records.path, Adopted: true})
+		return nil
+	}
+	if b.meta.DataBytes, err = b.data.finish(); err != nil {
+		return err
+	}
+	b.files = append(b.files, fileMeta{Component: dataComponent, Name: fileName(dataComponent, b.meta.Number)})
+	return b.data.file.Sync()
+}
+
+// writeTable writes the location table of a sealed segment.
+func (b *builder) writeTable(ctx context.Context) error {
+	return b.addOwnFile(tableComponent, func(w io.Writer) error {
+		return tableLayout(b.store, b.meta).write(w, func(visit func(entry) error) error { return b.each(ctx, visit) })
+	})
+}
+
+// addOwnFile writes a file that checks itself, and so needs no Check in the manifest.
+func (b *builder) addOwnFile(component string, fill func(io.Writer) error) error {
+	return b.addFile(component, []uint64{b.meta.Number}, func(w io.Writer) (uint32, error) { return 0, fill(w) })
+}
+
 func (b *builder) sortEntries(ctx context.Context) error {
 	err := b.entries.sort(ctx, func(x, y pending) int {
 		return cmp.Or(cmp.Compare(x.id, y.id), cmp.Compare(x.ordinal, y.ordinal))
@@ -145,7 +177,7 @@ func conflict(text []byte, x, y pending) error {
 	return &DuplicateError{ID: x.id, Name: name, First: int64(min(x.ordinal, y.ordinal)), Second: int64(max(x.ordinal, y.ordinal))}
 }
 
-// writeNames writes the names file, and refuses a name that occurs twice.
+// writeNames writes the names file of a sealed segment, and refuses a name that occurs twice.
 func (b *builder) writeNames(ctx context.Context) error {
 	text, err := b.text.slice()
 	if err != nil {
@@ -167,7 +199,7 @@ func (b *builder) writeNames(ctx context.Context) error {
 	if err := b.checkNames(keys, text); err != nil {
 		return err
 	}
-	return writeFile(b.dir, b.meta.file(namesSuffix)+b.suffix, func(w io.Writer) error {
+	return b.addOwnFile(namesComponent, func(w io.Writer) error {
 		err := namesLayout(b.store, b.meta).write(w, func(visit func(entry) error) error {
 			position := -1
 			return b.entries.each(ctx, func(p pending) error {
@@ -213,31 +245,20 @@ func (b *builder) close() {
 	b.entries.close()
 	b.text.close()
 	if b.data.file != nil {
-		b.data.file.Close() // finish has synced whatever matters
+		b.data.file.Close() // finishRecords has synced whatever matters
 	}
 }
 
-// discard removes the files of a segment that will not be used, to free their space at once.
-// A later sweep removes whatever it fails to.
-func (b *builder) discard() {
-	for _, name := range b.files {
-		_ = b.dir.Remove(name + b.suffix)
-	}
+// DuplicateError is returned by Commit and Adopt when a document is given twice. It wraps ErrInvalid.
+type DuplicateError struct {
+	ID            int64
+	Name          string // empty unless the store has string ids
+	First, Second int64  // which two Puts gave it, counting from 0
 }
 
-// writeFile creates, fills and syncs a file.
-func writeFile(dir *vfs.Dir, name string, fill func(io.Writer) error) error {
-	file, err := dir.Create(name)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	w := bufio.NewWriterSize(file, 64<<10)
-	if err := fill(w); err != nil {
-		return err
-	}
-	if err := w.Flush(); err != nil {
-		return err
-	}
-	return file.Sync()
+func (e *DuplicateError) Error() string {
+	return fmt.Sprintf("duplicate id %s: rows %d and %d (counting from 0) both have it; give each document once",
+		base.Label(e.ID, e.Name), e.First, e.Second)
 }
+
+func (e *DuplicateError) Unwrap() error { return ErrInvalid }

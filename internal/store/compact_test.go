@@ -93,7 +93,7 @@ func TestSmallCommitsStayBounded(t *testing.T) {
 	t.Parallel()
 	want := contents{}.with(makeDocs(80, 1, 0))
 	dir := newStore(t, testShape, WriteOptions{}, makeDocs(80, 1, 0))
-	for version := range uint64(10_000) {
+	for version := range shortOr[uint64](600, 10_000) {
 		doc := makeDoc(testShape, int64(version*7%100), version, 40)
 		update(t, dir, []Document{doc})
 		want[doc.ID] = doc
@@ -141,17 +141,17 @@ func TestGivenClustersAndCompaction(t *testing.T) {
 	update(t, dir, nil, 4)
 	delete(want, 4)
 	var done, total int64
-	must(t, Compact(t.Context(), dir, CompactOptions{Progress: func(d, all int64) { done, total = d, all }}))
+	must(t, compact(t.Context(), unsynced, dir, CompactOptions{Progress: func(d, all int64) { done, total = d, all }}))
 	expect(2, 5, 0, 3, 1)
 	if s := open(t, dir); len(s.Segments()) != 1 || s.Segments()[0].Entries != 5 || done != total || total != s.Info().VectorBytes {
 		t.Fatal(s.Segments(), done, total)
 	}
 
-	must(t, Compact(t.Context(), dir, CompactOptions{Cluster: func(id int64) (int64, bool) { return id, id != 0 }}))
+	must(t, compact(t.Context(), unsynced, dir, CompactOptions{Cluster: func(id int64) (int64, bool) { return id, id != 0 }}))
 	expect(1, 2, 3, 5, 0)
 
 	update(t, dir, nil, 0, 1, 2, 3, 5)
-	must(t, Compact(t.Context(), dir, CompactOptions{}))
+	must(t, compact(t.Context(), unsynced, dir, CompactOptions{}))
 	if files := list(t, dir); len(files) != 1 {
 		t.Fatalf("an emptied store has %v", files)
 	}

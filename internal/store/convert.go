@@ -12,7 +12,7 @@ import (
 
 // planConversion returns the encoding that a compaction is to convert the store to, with its centre
 // and its measured recall. It returns nil if the store keeps the encoding that it has.
-func (s *Store) planConversion(ctx context.Context, opts CompactOptions) (*encodingMeta, error) {
+func planConversion(ctx context.Context, s *Stack, opts CompactOptions) (*encodingMeta, error) {
 	m := s.manifest
 	if opts.Encoding == "" || opts.Encoding == m.Encoding.name() {
 		return nil, nil
@@ -29,7 +29,7 @@ func (s *Store) planConversion(ctx context.Context, opts CompactOptions) (*encod
 		return nil, err
 	}
 	sample := loss.NewSample(m.Shape.BOW)
-	if err := s.offerTo(ctx, sample); err != nil {
+	if err := offerTo(ctx, s, sample); err != nil {
 		return nil, err
 	}
 	encoding.Centre = view.Bytes(sample.Mean())
@@ -47,7 +47,7 @@ func (s *Store) planConversion(ctx context.Context, opts CompactOptions) (*encod
 }
 
 // offerTo offers evenly spaced live documents to a sample.
-func (s *Store) offerTo(ctx context.Context, sample *loss.Sample) error {
+func offerTo(ctx context.Context, s *Stack, sample *loss.Sample) error {
 	const offers = 2048 // several times what the sample keeps, since some have no tokens
 	stride, skip := int(s.manifest.Documents/offers)+1, 0
 	for segment, g := range s.segments {
@@ -70,13 +70,13 @@ func (s *Store) offerTo(ctx context.Context, sample *loss.Sample) error {
 // estimateRecall measures the encoding of a store whose commits were all too small to measure it.
 // The original values are gone, so the decoded ones stand in for them. Those are encoded under another
 // rotation, which rounds them as coarsely as the originals were rounded.
-func (t *transaction) estimateRecall(ctx context.Context) error {
+func estimateRecall(ctx context.Context, t *transaction) error {
 	encoding := t.manifest.Encoding
 	if encoding == nil || encoding.Recall != 0 || t.base.manifest.Documents < loss.MinDocuments {
 		return nil
 	}
 	sample := loss.NewSample(t.manifest.Shape.BOW)
-	if t.base.offerTo(ctx, sample) != nil {
+	if offerTo(ctx, t.base, sample) != nil {
 		return ctx.Err() // damage must not stop the commit that may mend it
 	}
 	rotated := *encoding
@@ -91,10 +91,10 @@ func (t *transaction) estimateRecall(ctx context.Context) error {
 
 // convertLatecomers finishes a conversion under the lock. It converts the segments from the given
 // one on, which writers have committed in fp16 since the compaction began.
-func (t *transaction) convertLatecomers(ctx context.Context, encoding *encodingMeta, from int) error {
+func convertLatecomers(ctx context.Context, t *transaction, encoding *encodingMeta, from int) error {
 	t.manifest.Encoding = encoding
 	if from == len(t.manifest.Segments) {
 		return nil
 	}
-	return t.rewriteFrom(ctx, rewrite{source: t.base, from: from, convertTo: &t.manifest})
+	return rewriteFrom(ctx, t, rewrite{source: t.base, from: from, convertTo: &t.manifest})
 }

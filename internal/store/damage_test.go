@@ -15,7 +15,7 @@ func wantNoticed(t *testing.T, dir, file string, want contents) (lost []int64) {
 	t.Helper()
 	s, err := Open(dir)
 	if err != nil {
-		if !strings.Contains(err.Error(), file) || strings.HasSuffix(file, dataSuffix) {
+		if !strings.Contains(err.Error(), file) || strings.HasSuffix(file, ".data") {
 			t.Fatalf("opening with damage in %s: %v", file, err)
 		}
 		return nil
@@ -42,7 +42,7 @@ func wantNoticed(t *testing.T, dir, file string, want contents) (lost []int64) {
 			}
 		}
 	}
-	if strings.HasSuffix(file, dataSuffix) {
+	if strings.HasSuffix(file, ".data") {
 		var listed []int64
 		for _, d := range damage {
 			if d.ID >= 0 && d.Name == want[d.ID].Name {
@@ -58,12 +58,12 @@ func wantNoticed(t *testing.T, dir, file string, want contents) (lost []int64) {
 
 func TestDamageToEveryFile(t *testing.T) {
 	t.Parallel()
-	for _, name := range []string{"numeric", "named", "int8", "4bit", "2bit", "1bit", "sketched"} {
+	for _, name := range append([]string{"numeric", "named", "2bit", "sketched"}, shortOr(nil, []string{"int8", "4bit", "1bit"})...) {
 		dir := copyFixture(t, name)
 		want := fixtureContents(name)
 		for _, file := range list(t, dir) {
 			stride := int64(13) // where the first two stores have covered the kind of file; each record is still hit
-			if name == "numeric" || name == "named" || strings.HasSuffix(file, sketchSuffix) {
+			if name == "numeric" || name == "named" || strings.HasSuffix(file, ".sketch") {
 				stride = 1
 			}
 			t.Run(name+" "+file, func(t *testing.T) {
@@ -76,7 +76,7 @@ func TestDamageToEveryFile(t *testing.T) {
 						continue
 					}
 					flip(t, path, offset, int(offset*5%8))
-					if lost := wantNoticed(t, dir, file, want); strings.HasSuffix(file, dataSuffix) && len(lost) > 1 {
+					if lost := wantNoticed(t, dir, file, want); strings.HasSuffix(file, ".data") && len(lost) > 1 {
 						t.Fatalf("one bit lost %v", lost)
 					}
 					flip(t, path, offset, int(offset*5%8))
@@ -134,9 +134,9 @@ func TestReplacingRepairsDamage(t *testing.T) {
 	for range 2 * leastToMerge {
 		update(t, dir, docs[1:2])
 	}
-	wantError(t, Compact(t.Context(), dir, CompactOptions{}), ErrCorrupt, "document 0", "000001.data")
+	wantError(t, compact(t.Context(), unsynced, dir, CompactOptions{}), ErrCorrupt, "document 0", "000001.data")
 	update(t, dir, docs[:1])
-	must(t, Compact(t.Context(), dir, CompactOptions{}))
+	must(t, compact(t.Context(), unsynced, dir, CompactOptions{}))
 	must(t, contents{}.with(docs).in(t, dir))
 }
 

@@ -13,7 +13,7 @@ import (
 )
 
 // Encoding says how a store keeps its token vectors. CLS vectors are always fp16. Every encoding but
-// fp16 loses precision: reads give the decoded values, and scores are those of the decoded values.
+// fp16 loses precision: reads give the decoded values, and scores come from the decoded values.
 type Encoding string
 
 // The encodings, with the bytes that a token of width 128 takes.
@@ -33,7 +33,7 @@ const rotationSeed = 1
 type encodingMeta struct {
 	Name Encoding `json:"name"`
 	Seed uint64   `json:"seed"`
-	// Centre is fp16. The first commit that has tokens sets it, and it never changes.
+	// Centre is fp16. The first commit that has tokens, or a conversion, sets it, and it never changes.
 	Centre []byte `json:"centre,omitempty"`
 	// Recall is set by the first commit that has enough documents to measure it.
 	Recall float64 `json:"recall,omitempty"`
@@ -90,19 +90,4 @@ func (e *encodingMeta) codec(shape Shape) *codec.Codec {
 	}
 	known, _ := codec.Lookup(string(e.Name))
 	return codec.New(known, shape.CLS, shape.BOW, e.Seed, e.centre())
-}
-
-// RecordBytes returns the size on disk of a document with so many tokens, in the store's encoding.
-func (s *Store) RecordBytes(tokens int) int { return s.codec.RecordBytes(tokens) }
-
-// decode returns a record's document. In fp16 it shares the record's memory.
-func (s *Store) decode(id int64, name string, record []byte) Document {
-	if !s.codec.Lossy() {
-		return s.manifest.Shape.Document(id, name, record)
-	}
-	cls, stored := record[:s.codec.CLSBytes()], record[s.codec.CLSBytes():]
-	doc := s.manifest.Shape.Document(id, name, cls)
-	doc.BOW = make([]float16.Float16, len(stored)/s.codec.TokenBytes()*s.codec.Width)
-	s.codec.Decode(doc.BOW, stored, new(codec.Scratch))
-	return doc
 }

@@ -96,13 +96,13 @@ func TestConversionTakesInWhatIsCommittedMeanwhile(t *testing.T) {
 		want = want.with(late, 20)
 		must(t, want.compare(t, after))
 		wantTidy(t, dir)
-		if info := after.Info(); info.Encoding != Encoding4Bit || info.Format != 2 || len(ids) < len(want) {
+		if info := after.Info(); info.Encoding != Encoding4Bit || info.Format != latestFormat || len(ids) < len(want) {
 			t.Errorf("%s: %+v, with changes %v", name, info, ids)
 		}
 		must(t, compact(t.Context(), unsynced, dir, CompactOptions{Encoding: Encoding4Bit}))
 		must(t, want.in(t, dir))
 		for _, other := range []Encoding{EncodingFP16, Encoding2Bit, "3bit"} {
-			wantError(t, Compact(t.Context(), dir, CompactOptions{Encoding: other}), ErrInvalid, string(other))
+			wantError(t, compact(t.Context(), unsynced, dir, CompactOptions{Encoding: other}), ErrInvalid, string(other))
 		}
 	}
 }
@@ -113,17 +113,17 @@ func TestWhatThisBuildDoesNotKnowIsRefusedByName(t *testing.T) {
 		data, err := os.ReadFile(path)
 		must(t, err)
 		_, body, _ := bytes.Cut(bytes.Replace(data, []byte(edit[0]), []byte(edit[1]), 1), []byte("\n"))
-		must(t, os.WriteFile(path, fmt.Appendf(nil, "%s\n%s", manifestLine(latestFormat, body), body), 0o666))
+		must(t, os.WriteFile(path, fmt.Appendf(nil, "%s\n%s", manifestLine(2, body), body), 0o666))
 		_, err = Open(filepath.Dir(path))
 		wantError(t, err, ErrVersion, word)
 	}
-	_, err := Create(t.TempDir(), testShape, WriteOptions{Encoding: "3bit"})
+	_, err := create(unsynced, t.TempDir(), testShape, WriteOptions{Encoding: "3bit"})
 	wantError(t, err, ErrInvalid, "3bit")
-	_, err = Create(t.TempDir(), Shape{CLS: 8}, WriteOptions{Encoding: Encoding1Bit})
+	_, err = create(unsynced, t.TempDir(), Shape{CLS: 8}, WriteOptions{Encoding: Encoding1Bit})
 	wantError(t, err, ErrInvalid, "token vectors")
 }
 
-func TestAStoreMovesToFormat2WhenItNeedsTo(t *testing.T) {
+func TestAStoreOfFormat1TakesWhatLaterFormatsAdded(t *testing.T) {
 	spaced := withSpacedNames([]Document{makeDoc(testShape, 11, 0, 1)})
 	for name, change := range map[string]func(*Writer) error{
 		"name":     func(w *Writer) error { return w.Put(spaced[0]) },
@@ -135,7 +135,7 @@ func TestAStoreMovesToFormat2WhenItNeedsTo(t *testing.T) {
 			if info := open(t, dir).Info(); info.Format != 1 || info.Model != "" || info.Position != (Position{}) {
 				t.Fatalf("before the commit: %+v", info)
 			}
-			w, err := Begin(dir)
+			w, err := begin(t.Context(), unsynced, dir, BeginOptions{}, nil)
 			must(t, err)
 			must(t, errors.Join(change(w), end(w)))
 		}
@@ -143,9 +143,9 @@ func TestAStoreMovesToFormat2WhenItNeedsTo(t *testing.T) {
 			want = want.with(spaced)
 		}
 		update(t, dir, nil, 0)
-		must(t, Compact(t.Context(), dir, CompactOptions{}))
+		must(t, compact(t.Context(), unsynced, dir, CompactOptions{}))
 		must(t, want.with(nil, 0).in(t, dir))
-		if info := open(t, dir).Info(); info.Format != 2 || (info.Model == "m") != (name == "model") || (info.Position.Sequence == 3) != (name == "position") {
+		if info := open(t, dir).Info(); info.Format != latestFormat || (info.Model == "m") != (name == "model") || (info.Position.Sequence == 3) != (name == "position") {
 			t.Errorf("%s: %+v", name, info)
 		}
 	}
@@ -155,7 +155,7 @@ func TestAnotherModelIsRefused(t *testing.T) {
 	labelled, unlabelled := copyFixture(t, "int8"), copyFixture(t, "numeric")
 	must(t, errors.Join(open(t, labelled).CheckModel("example/model"), open(t, labelled).CheckModel("")))
 	for _, dir := range []string{labelled, unlabelled} {
-		_, err := BeginWith(t.Context(), dir, BeginOptions{Model: "other"})
+		_, err := begin(t.Context(), unsynced, dir, BeginOptions{Model: "other"}, nil)
 		wantError(t, err, ErrWrongModel, "other")
 		wantError(t, err, ErrInvalid)
 		wantTidy(t, dir)

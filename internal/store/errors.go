@@ -1,8 +1,6 @@
 package store
 
 import (
-	"fmt"
-
 	"github.com/gdsembed/gdsembed/internal/base"
 )
 
@@ -36,27 +34,3 @@ var (
 	// ErrInvalid is returned for a shape, document, option or input file that breaks a rule or a limit.
 	ErrInvalid = base.ErrInvalid
 )
-
-// DuplicateError is returned by Commit and Adopt when a document is given twice. It wraps ErrInvalid.
-type DuplicateError struct {
-	ID            int64
-	Name          string // empty unless the store has string ids
-	First, Second int64  // which two Puts gave it, counting from 0
-}
-
-func (e *DuplicateError) Error() string {
-	return fmt.Sprintf("duplicate id %s: rows %d and %d (counting from 0) both have it; give each document once",
-		base.Label(e.ID, e.Name), e.First, e.Second)
-}
-
-func (e *DuplicateError) Unwrap() error { return ErrInvalid }
-
-// damageError is ErrCorrupt with its parts kept apart, for Verify to list.
-type damageError struct{ file, reason string }
-
-func (e *damageError) Error() string { return fmt.Sprintf("%v: %s: %s", ErrCorrupt, e.file, e.reason) }
-func (e *damageError) Unwrap() error { return ErrCorrupt }
-
-func damaged(file, format string, args ...any) error {
-	return &damageError{file, fmt.Sprintf(format, args...)}
-}

@@ -25,7 +25,7 @@ type change struct {
 // changes has every change in fp16, and for each other encoding those that depend on it.
 func changes() []change {
 	all := changesIn(EncodingFP16)
-	for _, encoding := range encodings {
+	for _, encoding := range shortOr(encodings[2:3], encodings) {
 		all = append(all, changesIn(encoding)...)
 	}
 	return all
@@ -81,7 +81,7 @@ func changesIn(encoding Encoding) []change {
 			source, err := Open(filepath.Join(fixtures, "adopted"))
 			must(t, err)
 			defer source.Close()
-			return source.copyTo(t.Context(), fs, dir, nil)
+			return copyStore(t.Context(), fs, source.Stack, dir, nil)
 		}, nil, fixtureContents("adopted")},
 	}
 }
@@ -163,7 +163,7 @@ func TestFailedWriteIsSticky(t *testing.T) {
 	wantTidy(t, dir)
 }
 
-// TestKilledWriter runs itself as a child process, which kills itself at every third call in turn.
+// TestKilledWriter runs itself as a child process, which kills itself at every few calls in turn.
 func TestKilledWriter(t *testing.T) {
 	t.Parallel()
 	const variable = "GDSEMBED_TEST_KILL"
@@ -179,7 +179,7 @@ func TestKilledWriter(t *testing.T) {
 		return
 	}
 	for which, c := range changes() {
-		for n, killed := 1, true; killed; n += 3 {
+		for n, killed := 1, true; killed; n += shortOr(5, 3) {
 			dir := filepath.Join(t.TempDir(), "store")
 			c.prepare(t, dir)
 			child := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^TestKilledWriter$")

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"context"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -32,14 +33,14 @@ type span struct {
 }
 
 type fetchRead struct {
-	file        *dataFile
+	file        *openFile
 	offset      int64
 	start, size int // in the buffer
 	err         error
 }
 
 // add asks for a span. use gets its bytes, valid for that call, or the error of reading them.
-func (f *fetcher) add(file *dataFile, offset int64, size int, use func(data []byte, err error) error) error {
+func (f *fetcher) add(file *openFile, offset int64, size int, use func(data []byte, err error) error) error {
 	if !f.joins(file, offset) {
 		f.reads = append(f.reads, fetchRead{file: file, offset: offset, start: roundUp(f.size, recordAlign)})
 	}
@@ -53,7 +54,7 @@ func (f *fetcher) add(file *dataFile, offset int64, size int, use func(data []by
 	return f.flush()
 }
 
-func (f *fetcher) joins(file *dataFile, offset int64) bool {
+func (f *fetcher) joins(file *openFile, offset int64) bool {
 	if len(f.reads) == 0 {
 		return false
 	}
@@ -92,4 +93,20 @@ func (f *fetcher) flush() error {
 	}
 	f.spans, f.reads, f.size = f.spans[:0], f.reads[:0], 0
 	return f.meter.add(total)
+}
+
+// meter follows long work: it reports progress and notices cancellation.
+type meter struct {
+	ctx         context.Context
+	report      func(done, total int64) // may be nil
+	done, total int64
+}
+
+// add counts finished bytes, and returns the context's error.
+func (m *meter) add(bytes int64) error {
+	m.done += bytes
+	if m.report != nil {
+		m.report(m.done, m.total)
+	}
+	return m.ctx.Err()
 }

@@ -46,11 +46,13 @@ func TestFormat1(t *testing.T) {
 	for _, name := range []string{"numeric", "named", "adopted"} {
 		dir, want := copyFixture(t, name), fixtureContents(name)
 		must(t, want.in(t, dir))
+		before := open(t, dir).Info().Format
 		update(t, dir, nil, 0)
-		must(t, Compact(t.Context(), dir, CompactOptions{}))
 		must(t, want.with(nil, 0).in(t, dir))
-		if format := open(t, dir).Info().Format; format != 1 {
-			t.Errorf("plain writes have raised %s to format %d", name, format)
+		must(t, compact(t.Context(), unsynced, dir, CompactOptions{}))
+		must(t, want.with(nil, 0).in(t, dir))
+		if after := open(t, dir).Info().Format; before != 1 || after != latestFormat {
+			t.Errorf("a write has taken %s from format %d to %d", name, before, after)
 		}
 	}
 }
@@ -79,7 +81,7 @@ func TestFormat2(t *testing.T) {
 			t.Errorf("%+v, with values of checksum %#x", info, sum)
 		}
 		update(t, dir, nil, 0)
-		must(t, Compact(t.Context(), dir, CompactOptions{}))
+		must(t, compact(t.Context(), unsynced, dir, CompactOptions{}))
 		must(t, fixtureContents(string(encoding)).with(nil, 0).in(t, dir))
 	}
 }

@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"os"
 	"path/filepath"
@@ -31,7 +32,7 @@ func exercise(t *testing.T, dir string) {
 		errs = append(errs, compact(t.Context(), unsynced, dir, CompactOptions{Order: OrderCluster}))
 	}
 	for _, err := range errs {
-		if err != nil && !errors.Is(err, ErrCorrupt) && !errors.Is(err, ErrNotFound) && !errors.Is(err, ErrInvalid) {
+		if err != nil && !errors.Is(err, ErrCorrupt) && !errors.Is(err, ErrNotFound) && !errors.Is(err, ErrInvalid) && !errors.Is(err, ErrVersion) {
 			t.Fatal(err)
 		}
 	}
@@ -57,10 +58,15 @@ func FuzzManifestFile(f *testing.F) {
 func FuzzManifestJSON(f *testing.F) {
 	for _, name := range []string{"named", "numeric", "../format2/2bit"} {
 		_, body, _ := bytes.Cut(seed(f, name+"/MANIFEST"), []byte("\n"))
-		f.Add(body)
+		f.Add(body, false)
+		m, err := manifestIn(filepath.Join(fixtures, name))
+		must(f, err)
+		body, err = json.Marshal(m)
+		must(f, err)
+		f.Add(body, true)
 	}
-	f.Fuzz(func(t *testing.T, body []byte) {
-		data := append([]byte(manifestLine(latestFormat, body)+"\n"), body...)
+	f.Fuzz(func(t *testing.T, body []byte, listsFiles bool) {
+		data := append([]byte(manifestLine(map[bool]int{false: 2, true: latestFormat}[listsFiles], body)+"\n"), body...)
 		m, err := parseManifest("MANIFEST", data)
 		if err != nil {
 			if !errors.Is(err, ErrVersion) {
@@ -69,7 +75,7 @@ func FuzzManifestJSON(f *testing.F) {
 			return
 		}
 		for _, meta := range m.Segments {
-			if meta.Adopted != "" {
+			if meta.adopted() {
 				t.Skip("the path could lead outside the test's folder")
 			}
 		}
@@ -93,8 +99,8 @@ func FuzzTables(f *testing.F) {
 		if recheck {
 			tableFile, namesFile = withChecks(tableLayout(m.UUID, meta), tableFile), withChecks(namesLayout(m.UUID, meta), namesFile)
 		}
-		must(t, os.WriteFile(filepath.Join(dir, meta.file(tableSuffix)), tableFile, 0o666))
-		must(t, os.WriteFile(filepath.Join(dir, meta.file(namesSuffix)), namesFile, 0o666))
+		must(t, os.WriteFile(filepath.Join(dir, fileName(tableComponent, meta.Number)), tableFile, 0o666))
+		must(t, os.WriteFile(filepath.Join(dir, fileName(namesComponent, meta.Number)), namesFile, 0o666))
 		exercise(t, dir)
 	})
 }

@@ -224,19 +224,14 @@ func wantTidy(t testing.TB, dir string) {
 	t.Helper()
 	m, err := manifestIn(dir)
 	must(t, err)
-	want := 1
-	if m.Sketch != nil {
-		want++
-	}
-	for _, meta := range m.Segments {
-		for _, present := range []bool{true, m.Sketch != nil, meta.Adopted == "" || meta.Adopted == meta.file(adoptedSuffix), m.Named} {
-			if present {
-				want++
-			}
+	want := []string{manifestFile}
+	for _, f := range m.allFiles() {
+		if filepath.Base(f.Name) == f.Name {
+			want = append(want, f.Name)
 		}
 	}
-	if files := list(t, dir); len(files) != want {
-		t.Fatalf("files %v, want %d", files, want)
+	if slices.Sort(want); !slices.Equal(list(t, dir), want) {
+		t.Fatalf("files %v, want %v", list(t, dir), want)
 	}
 }
 
@@ -258,4 +253,12 @@ func flip(t testing.TB, path string, offset int64, bit int) {
 	b[0] ^= 1 << bit
 	_, err = file.WriteAt(b, offset)
 	must(t, err)
+}
+
+// shortOr returns short under -short, and otherwise long.
+func shortOr[T any](short, long T) T {
+	if testing.Short() {
+		return short
+	}
+	return long
 }

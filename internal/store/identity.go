@@ -69,9 +69,6 @@ func (t *transaction) idForName(name string) (int64, error) {
 	if err := docname.Check(name); err != nil {
 		return 0, fmt.Errorf("a document's string id: %w", err)
 	}
-	if docname.HasSpace(name) {
-		t.manifest.Format = latestFormat
-	}
 	id, err := t.idOf(name)
 	if err == nil && id < 0 {
 		id = t.manifest.NextID

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/gdsembed/gdsembed/internal/store/lock"
 	"github.com/gdsembed/gdsembed/internal/store/vfs"
 )
 
@@ -40,7 +41,7 @@ func TestAWriterTouchesOnlyTheFolderThatItLocked(t *testing.T) {
 		},
 	}
 	otherDocs := makeDocs(7, 1, 5)
-	for _, c := range append(changesIn(EncodingFP16), changesIn(Encoding2Bit)...) {
+	for _, c := range append(changesIn(EncodingFP16), shortOr(nil, changesIn(Encoding2Bit))...) {
 		for how, swap := range swaps {
 			for n := 1; c.before != nil; n++ {
 				path := filepath.Join(t.TempDir(), "store")
@@ -71,7 +72,7 @@ func TestAWriterTouchesOnlyTheFolderThatItLocked(t *testing.T) {
 
 func copyOf(t *testing.T, dir string) string {
 	backup := filepath.Join(t.TempDir(), "backup")
-	must(t, open(t, dir).copyTo(t.Context(), unsynced, backup, nil))
+	must(t, copyStore(t.Context(), unsynced, open(t, dir).Stack, backup, nil))
 	return backup
 }
 
@@ -119,7 +120,7 @@ func TestLatestSharesSegmentsAndListsChanges(t *testing.T) {
 	first := open(t, dir)
 	update(t, dir, makeDocs(2, 1, 1), 4)
 	second, ids := changed(t, first)
-	if second.segments[0] != first.segments[0] || !slices.Equal(ids, []int64{0, 1, 4}) {
+	if !second.segments[0].sameFiles(first.segments[0]) || !slices.Equal(ids, []int64{0, 1, 4}) {
 		t.Fatalf("changed %v, in %v", ids, second.Segments())
 	}
 	must(t, first.Close())
@@ -154,7 +155,7 @@ func TestAHistoryTooLongToCheckIsNotTrusted(t *testing.T) {
 
 func TestMergingGoesOnPastDamage(t *testing.T) {
 	t.Parallel()
-	for suffix, offset := range map[string]int64{dataSuffix: 3, tableSuffix: headerBytes + 1, namesSuffix: headerBytes + 1} {
+	for suffix, offset := range map[string]int64{".data": 3, ".table": headerBytes + 1, ".names": headerBytes + 1} {
 		docs := withNames(makeDocs(100, 1, 0))
 		dir := newStore(t, testShape, WriteOptions{Named: true}, docs[:1])
 		flip(t, filepath.Join(dir, "000001"+suffix), offset, 0)
@@ -162,14 +163,14 @@ func TestMergingGoesOnPastDamage(t *testing.T) {
 		for i := 1; i < len(docs); i++ {
 			w, err := begin(t.Context(), unsynced, dir, BeginOptions{}, nil)
 			must(t, err)
-			if suffix == namesSuffix { // any new name might be the damaged one
+			if suffix == ".names" { // any new name might be the damaged one
 				wantError(t, errors.Join(w.Put(docs[0]), w.Abort()), ErrCorrupt, suffix)
 				break
 			}
 			must(t, commit(t, w, docs[i:i+1]))
 			warnings = append(warnings, w.Warnings()...)
 		}
-		if suffix == namesSuffix {
+		if suffix == ".names" {
 			docs = docs[:1]
 			update(t, dir, nil, 0)
 		} else {
@@ -224,7 +225,7 @@ func TestCommitsDuringACompactionSurviveIt(t *testing.T) {
 			update(t, dir, newer, id+12)
 			want = want.with(newer, id+12)
 		}
-		wantError(t, Compact(t.Context(), dir, CompactOptions{Wait: NoWait}), ErrLocked)
+		wantError(t, compact(t.Context(), unsynced, dir, CompactOptions{Wait: lock.NoWait}), ErrLocked)
 	}
 	must(t, compact(t.Context(), unsynced, dir, CompactOptions{Progress: func(_, _ int64) { once.Do(write) }}))
 	must(t, want.in(t, dir))
@@ -273,18 +274,18 @@ func TestACompactionOfARestoredFolderChangesNothing(t *testing.T) {
 
 func TestWaitingForTheLock(t *testing.T) {
 	dir := newStore(t, testShape, WriteOptions{}, makeDocs(3, 1, 0))
-	holder, err := Begin(dir)
+	holder, err := begin(t.Context(), unsynced, dir, BeginOptions{}, nil)
 	must(t, err)
-	_, err = BeginWith(t.Context(), dir, BeginOptions{Wait: 5 * time.Millisecond})
+	_, err = begin(t.Context(), unsynced, dir, BeginOptions{Wait: 5 * time.Millisecond}, nil)
 	wantError(t, err, ErrLocked, dir)
 	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Millisecond)
 	defer cancel()
-	_, err = BeginWith(ctx, dir, BeginOptions{Wait: time.Hour})
+	_, err = begin(ctx, unsynced, dir, BeginOptions{Wait: time.Hour}, nil)
 	wantError(t, err, context.DeadlineExceeded)
 
 	committed := make(chan error)
 	time.AfterFunc(5*time.Millisecond, func() { committed <- commit(t, holder, nil, 0) })
-	w, err := BeginWith(t.Context(), dir, BeginOptions{Wait: time.Hour})
+	w, err := begin(t.Context(), unsynced, dir, BeginOptions{Wait: time.Hour}, nil)
 	must(t, errors.Join(err, <-committed))
 	must(t, commit(t, w, nil, 1))
 	must(t, contents{}.with(makeDocs(3, 1, 0), 0, 1).in(t, dir))
@@ -301,7 +302,8 @@ func TestACopyIsItsSnapshotWhateverFollows(t *testing.T) {
 		var done, total int64
 		must(t, s.CopyTo(t.Context(), backup, func(d, all int64) { done, total = d, all }))
 		must(t, want.in(t, backup))
-		if info := open(t, backup).Info(); info != s.Info() || done != total {
+		info := open(t, backup).Info()
+		if info.Format = s.Info().Format; info != s.Info() || done != total {
 			t.Fatalf("%+v after %d of %d bytes, want %+v", info, done, total, s.Info())
 		}
 		wantError(t, s.CopyTo(t.Context(), dir, nil), ErrExists)
@@ -314,7 +316,7 @@ func TestAStoreOfLinkedFilesOpensAndTakesWrites(t *testing.T) {
 		must(t, os.Symlink(filepath.Join(original, name), filepath.Join(dir, name)))
 	}
 	update(t, dir, nil, 0)
-	must(t, Compact(t.Context(), dir, CompactOptions{}))
+	must(t, compact(t.Context(), unsynced, dir, CompactOptions{}))
 	must(t, fixtureContents("numeric").with(nil, 0).in(t, dir))
 	must(t, fixtureContents("numeric").in(t, original))
 }

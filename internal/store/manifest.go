@@ -6,12 +6,14 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"io"
 	"io/fs"
+	"slices"
 	"strconv"
 	"syscall"
 
+	"github.com/gdsembed/gdsembed/internal/docname"
+	"github.com/gdsembed/gdsembed/internal/invalid"
 	"github.com/gdsembed/gdsembed/internal/store/vfs"
 	"github.com/google/uuid"
 )
@@ -21,22 +23,23 @@ import (
 //	gdsembed-store <format> <CRC-32C of the JSON, 8 hex digits>
 //	{"uuid": ..., "segments": [oldest, ..., newest]}
 //
-// Later formats keep the first two words, so that every build can refuse them by name. A store is
-// written in format 1 until it needs something of format 2, so that the first release can read it
-// for as long as possible. Format 2 grows by new keys, and a build refuses one that it does not know.
+// Later formats keep the first two words, so that every build can refuse them by name. Every commit
+// writes the latest format. It grows by new keys and components, and a build refuses any that it
+// does not know.
 const (
 	manifestFile  = "MANIFEST"
 	manifestMagic = "gdsembed-store "
 	firstFormat   = 1
-	latestFormat  = 2
+	latestFormat  = 3
 
 	maxManifestBytes = 16 << 20
 	maxSegments      = 10_000
-	maxFileBytes     = 1<<48 - blockBytes // what an entry's offset can address
+	maxFileBytes     = 1<<48 - 4096 // what an entry's offset can address
 )
 
+// manifest describes one commit of a store.
 type manifest struct {
-	Format      int           `json:"-"` // it is in the first line, and never falls
+	Format      int           `json:"-"` // as it was read from the first line
 	UUID        uuid.UUID     `json:"uuid"`
 	Generation  uint64        `json:"generation"`
 	Lineage     []byte        `json:"lineage,omitempty"` // the stamps of the latest commits, oldest first
@@ -46,52 +49,13 @@ type manifest struct {
 	Tokens      int64         `json:"tokens"`
 	NextID      int64         `json:"next_id"` // the id of the next new name
 	NextSegment uint64        `json:"next_segment"`
-	Segments    []segmentMeta `json:"segments"`
+	Segments    []segmentMeta `json:"segments"`        // oldest first
+	Files       fileList      `json:"files,omitempty"` // that belong to no one segment
 
-	// These need format 2, as do string ids with spaces.
 	Encoding *encodingMeta `json:"encoding,omitempty"` // nil for fp16
 	Model    string        `json:"model,omitempty"`
 	Position Position      `json:"position,omitzero"`
 	Sketch   *sketchMeta   `json:"sketch,omitempty"`
-}
-
-type segmentMeta struct {
-	Number    uint64 `json:"number"`
-	Newest    uint64 `json:"newest"`
-	Entries   int64  `json:"entries"`
-	FirstID   int64  `json:"first_id"`
-	LastID    int64  `json:"last_id"`
-	DataBytes int64  `json:"data_bytes"`
-	NameBytes int64  `json:"name_bytes,omitempty"`
-	Adopted   string `json:"adopted,omitempty"` // path of a data file that the store does not own
-	Damaged   bool   `json:"damaged,omitempty"` // a merge met damage in it, so later merges leave it alone
-	// SketchSalt starts every CRC in its sketch, so that no other file can pass for that.
-	SketchSalt uint32 `json:"sketch_salt,omitempty"`
-}
-
-// dense reports whether the ids are consecutive, so that the table need not list them.
-func (m segmentMeta) dense() bool { return m.LastID-m.FirstID == m.Entries-1 }
-
-const (
-	dataSuffix  = ".data"
-	tableSuffix = ".table"
-	namesSuffix = ".names"
-	// adoptedSuffix names the copy that CopyTo makes of an adopted file.
-	adoptedSuffix = ".adopted"
-)
-
-func (m segmentMeta) file(suffix string) string { return fmt.Sprintf("%06d%s", m.Number, suffix) }
-
-// dataFile is relative to the store's folder, unless it is absolute.
-func (m segmentMeta) dataFile() string { return cmp.Or(m.Adopted, m.file(dataSuffix)) }
-
-// files names all of the segment's files.
-func (m segmentMeta) files(named bool) []string {
-	files := []string{m.dataFile(), m.file(tableSuffix)}
-	if named {
-		files = append(files, m.file(namesSuffix))
-	}
-	return files
 }
 
 // clampTotals keeps the totals possible. They are estimates once a document has been replaced or
@@ -101,24 +65,17 @@ func (m *manifest) clampTotals() {
 	m.Tokens = min(max(m.Tokens, 0), m.Documents*MaxTokens)
 }
 
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
-
-func checksum(data []byte) uint32 { return crc32.Checksum(data, castagnoli) }
-
 func manifestLine(format int, body []byte) string {
 	return fmt.Sprintf("%s%d %08x", manifestMagic, format, checksum(body))
 }
 
 func (m manifest) encode() ([]byte, error) {
-	if m.Encoding != nil || m.Model != "" || m.Position != (Position{}) || m.Sketch != nil {
-		m.Format = latestFormat
-	}
-	body, err := json.MarshalIndent(m, "", " ")
+	body, err := json.Marshal(m)
 	if err != nil {
 		return nil, err
 	}
 	body = append(body, '\n')
-	return append([]byte(manifestLine(m.Format, body)+"\n"), body...), nil
+	return append([]byte(manifestLine(latestFormat, body)+"\n"), body...), nil
 }
 
 // notAStore turns the absence of a folder or of its manifest into ErrNotStore.
@@ -129,8 +86,7 @@ func notAStore(path string, err error) error {
 	return err
 }
 
-func readManifest(folder *vfs.Folder) (manifest, error) { return readManifestAs(folder, manifestFile) }
-
+// readManifestAs reads a manifest of any format. It is named manifestFile, unless the store is being removed.
 func readManifestAs(folder *vfs.Folder, name string) (manifest, error) {
 	file, _, err := regular(folder.Open(name))
 	if err != nil {
@@ -161,24 +117,21 @@ func parseManifest(path string, data []byte) (manifest, error) {
 	if m.Format < firstFormat || string(line) != manifestLine(m.Format, body) {
 		return m, damaged(path, "checksum mismatch; restore the file from a copy")
 	}
-	if err := json.Unmarshal(body, &m); err != nil {
-		return m, damaged(path, "%v", err)
-	}
-	if !m.plausible() {
-		return m, damaged(path, "its shape, counts or sizes are impossible")
-	}
-	if m.Format == firstFormat && (m.Encoding != nil || m.Sketch != nil) {
-		return m, damaged(path, "its format number is too low for its encoding or sketch")
-	}
-	if err := m.Encoding.check(path, m.Shape); err != nil {
-		return m, err
-	}
 	strict := json.NewDecoder(bytes.NewReader(body))
 	strict.DisallowUnknownFields()
-	if err := strict.Decode(new(manifest)); err != nil {
+	if err := strict.Decode(&m); err != nil {
+		if json.Unmarshal(body, new(manifest)) != nil {
+			return m, damaged(path, "%v", err)
+		}
 		return m, fmt.Errorf("%w: %s has a part that this build does not read (%w); upgrade gdsembed", ErrVersion, path, err)
 	}
-	return m, nil
+	if m.Format < firstFormatWithFiles {
+		m.listFiles()
+	}
+	if !m.plausible() {
+		return m, damaged(path, "its shape, counts, sizes or file names are impossible")
+	}
+	return m, m.Encoding.check(path, m.Shape)
 }
 
 // plausible bounds every number that sizes a mapping or an allocation.
@@ -187,16 +140,80 @@ func (m manifest) plausible() bool {
 	var entries int64
 	numbers := make(map[uint64]bool)
 	for _, s := range m.Segments {
-		if numbers[s.Number] || s.Number >= m.NextSegment || s.Newest < previous || s.Newest > m.Generation ||
-			s.Entries < 1 || s.Entries > MaxDocuments ||
-			s.FirstID < 0 || s.LastID < s.FirstID || s.LastID-s.FirstID < s.Entries-1 ||
-			min(s.DataBytes, s.NameBytes) < 0 || max(s.DataBytes, s.NameBytes) > maxFileBytes ||
-			m.Named && s.LastID >= m.NextID {
+		if !s.plausible(m.Named) || numbers[s.Number] || s.Number >= m.NextSegment ||
+			s.Newest < previous || s.Newest > m.Generation || m.Named && s.LastID >= m.NextID {
 			return false
 		}
 		numbers[s.Number], previous = true, s.Newest
 		entries += s.Entries
 	}
+	if k := m.Sketch; k != nil && (!k.plausible() || k.Number >= m.NextSegment || !m.Files.has(centroidsComponent)) {
+		return false
+	}
 	return m.Shape.Validate() == nil && len(m.Segments) <= maxSegments && m.NextID >= 0 && len(m.Lineage)%stampBytes == 0 &&
-		m.Documents >= 0 && m.Documents <= entries && m.Tokens >= 0 && m.Tokens <= m.Documents*MaxTokens && m.Sketch.plausible(m)
+		m.Documents >= 0 && m.Documents <= entries && m.Tokens >= 0 && m.Tokens <= m.Documents*MaxTokens && m.Files.plausible()
+}
+
+// allFiles lists the store's own files, and then each segment's.
+func (m manifest) allFiles() fileList {
+	files := slices.Clone(m.Files)
+	for _, s := range m.Segments {
+		files = append(files, s.Files...)
+	}
+	return files
+}
+
+// firstFormatWithFiles is the first format whose manifest lists its files.
+const firstFormatWithFiles = 3
+
+// listFiles fills in the files of an earlier format, whose names followed from its other keys.
+func (m *manifest) listFiles() {
+	m.Files = nil
+	if k := m.Sketch; k != nil {
+		m.Files = fileList{{Component: centroidsComponent, Name: fileName(centroidsComponent, k.Number), Check: k.Format2Checksum}}
+		k.Format2Checksum = 0
+	}
+	for i := range m.Segments {
+		s := &m.Segments[i]
+		s.Files = fileList{
+			{Component: dataComponent, Name: cmp.Or(s.Format2Adopted, fileName(dataComponent, s.Number)), Adopted: s.Format2Adopted != ""},
+			{Component: tableComponent, Name: fileName(tableComponent, s.Number)},
+		}
+		if m.Named {
+			s.Files = append(s.Files, fileMeta{Component: namesComponent, Name: fileName(namesComponent, s.Number)})
+		}
+		if m.Sketch != nil {
+			s.Files = append(s.Files, fileMeta{Component: sketchComponent, Name: fileName(sketchComponent, s.Number, m.Sketch.Number), Check: s.Format2Salt})
+		}
+		s.Format2Adopted, s.Format2Salt = "", 0
+	}
+}
+
+// checkNotReplica refuses a change to the documents of a cluster's replica.
+func (m manifest) checkNotReplica(path string) error {
+	if !m.Position.Replica {
+		return nil
+	}
+	return invalid.Errorf("%s is a replica in a cluster, and a direct write would make it differ from the others: write through the cluster, or take the store out with gdsbench detach", path)
+}
+
+// checkModelName refuses a name that a model cannot have.
+func checkModelName(name string) error {
+	if err := docname.Check(name); err != nil {
+		return fmt.Errorf("the model's name: %w", err)
+	}
+	return nil
+}
+
+// checkModel returns ErrWrongModel unless the store at path records the expected model, or that is empty.
+func (m manifest) checkModel(path, expected string) error {
+	recorded := m.Model
+	switch {
+	case expected == "" || expected == recorded:
+		return nil
+	case recorded == "":
+		return fmt.Errorf("%w: %s does not say which model made it, and %.100q is expected; if that did, record it with gdsbench label or Writer.SetModel",
+			ErrWrongModel, path, expected)
+	}
+	return fmt.Errorf("%w: %s was made by %.100q, and %.100q is expected", ErrWrongModel, path, recorded, expected)
 }

@@ -1,7 +1,6 @@
 package store
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"runtime/debug"
@@ -74,12 +73,4 @@ func guard(f func() error) (err error) {
 		}
 	}()
 	return f()
-}
-
-// missing turns the absence of a file that the manifest lists into damage.
-func missing(path string, err error) error {
-	if errors.Is(err, os.ErrNotExist) {
-		return damaged(path, "the file is missing")
-	}
-	return err
 }

@@ -6,8 +6,6 @@ import (
 )
 
 const (
-	blockBytes  = 4096
-	recordAlign = 16
 	// openBlocks is how far back a record may go to fill a hole. More would pack little tighter,
 	// and would scatter neighbours that one read could fetch together.
 	openBlocks = 16
@@ -114,5 +112,3 @@ func (p *packer) finish() (int64, error) {
 	err := p.flush(len(p.used))
 	return p.written, err
 }
-
-func roundUp(n, unit int) int { return (n + unit - 1) / unit * unit }

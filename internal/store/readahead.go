@@ -26,12 +26,12 @@ type readAhead struct {
 }
 
 // newReadAhead returns nil, which reads nothing, where there is no direct IO. It runs under
-// view, which keeps the file's descriptor from being closed and reused.
-func newReadAhead(d *dataFile) *readAhead {
-	if d.file == nil {
+// View, which keeps the file's descriptor from being closed and reused.
+func newReadAhead(d *openFile) *readAhead {
+	if d.handle == nil {
 		return nil
 	}
-	file, err := directio.Open(directio.PathOf(d.file))
+	file, err := directio.Open(directio.PathOf(d.handle))
 	if err != nil {
 		return nil
 	}

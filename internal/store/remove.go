@@ -14,11 +14,7 @@ import (
 // that rename, and a Remove that was cut short can still tell which files are the store's.
 const removedManifestFile = manifestFile + ".removed"
 
-// Remove deletes the store in dir, after waiting for its writers and compactions. It removes only the
-// store's own files, and then the folder if that is empty. Readers that have the store open keep
-// their snapshot. A path that holds no store gives ErrNotStore, and is left as it is.
-func Remove(ctx context.Context, dir string) error { return remove(ctx, vfs.FS{}, dir) }
-
+// remove deletes the store at path, and the folder if that is then empty.
 func remove(ctx context.Context, fs vfs.FS, path string) error {
 	path, err := filepath.Abs(path)
 	if err != nil {

@@ -17,9 +17,9 @@ func TestRemoveTakesOnlyTheStoresFiles(t *testing.T) {
 			must(t, os.WriteFile(filepath.Join(dir, other), nil, 0o666))
 		}
 		reader := open(t, dir)
-		must(t, Remove(t.Context(), dir))
+		must(t, remove(t.Context(), unsynced, dir))
 		must(t, fixtureContents(name).compare(t, reader))
-		wantError(t, Remove(t.Context(), dir), ErrNotStore, dir)
+		wantError(t, remove(t.Context(), unsynced, dir), ErrNotStore, dir)
 		if left := list(t, dir); !slices.Equal(left, others) || !slices.Contains(list(t, filepath.Dir(dir)), "espn.bin") {
 			t.Errorf("%s: left %v", name, left)
 		}
@@ -58,7 +58,7 @@ func TestCreateClearsOnlyWhatACreatorLeft(t *testing.T) {
 		for _, file := range files {
 			must(t, errors.Join(os.MkdirAll(filepath.Join(root, filepath.Dir(file)), 0o777), os.WriteFile(filepath.Join(root, file), []byte("mine"), 0o666)))
 		}
-		_, err := Create(filepath.Join(root, "store"), testShape, WriteOptions{})
+		_, err := create(unsynced, filepath.Join(root, "store"), testShape, WriteOptions{})
 		wantError(t, err, ErrExists, filepath.Dir(files[0]))
 		if left, _ := filepath.Glob(root + "/*/*"); len(left) != len(files) {
 			t.Errorf("of %v, %v are left", files, left)

@@ -3,18 +3,17 @@ package store
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"math"
+	"slices"
 	"time"
 )
 
-// rewrite copies the live records of source's segments from up to to into one new segment.
+// rewrite copies the live records of source.Segments[from:to] into one new segment.
 // It is how a store is compacted, how small segments are merged, and how records are put in
 // cluster order.
 type rewrite struct {
 	CompactOptions
-	source   *Store
+	source   *Stack
 	from, to int
 	output   *builder
 	// convertTo, if set, has the encoding that fp16 records are converted to. Otherwise their bytes
@@ -54,18 +53,10 @@ func (r *rewrite) write(ctx context.Context) ([]segmentMeta, error) {
 	if err := r.arrange(ctx); err != nil {
 		return nil, err
 	}
-	err := r.copyPlan(ctx)
-	if err != nil || r.output.entries.length == 0 {
+	if err := r.copyPlan(ctx); err != nil {
 		return nil, err
 	}
-	if _, err := r.output.finish(ctx); err != nil {
-		return nil, err
-	}
-	target := cmp.Or(r.convertTo, &r.source.manifest)
-	if _, err := r.output.writeSketch(ctx, *target, r.source, r.source); err != nil && !errors.Is(err, errNoCentroids) {
-		return nil, err
-	}
-	return []segmentMeta{r.output.meta}, nil
+	return finishSegment(ctx, &job{builder: r.output, manifest: cmp.Or(r.convertTo, &r.source.manifest), source: r.source, from: r.from, to: r.to})
 }
 
 // needs returns an entry, and whether the new segment must have it. It needs a live record, and a
@@ -77,10 +68,6 @@ func (r *rewrite) needs(segment, position int) (record, bool, error) {
 	}
 	_, _, older, err := r.source.newest(r.from, rec.id)
 	return rec, err != nil || older.place != tombstone, nil // a tombstone also has to hide a damaged entry
-}
-
-func repairAdvice(id int64, name string, err error) error {
-	return fmt.Errorf("%w; replace or delete the document first", inDocument(id, name, err))
 }
 
 // consider adds an entry to the plan, or a tombstone to the output, if it is needed.
@@ -107,10 +94,6 @@ func (r *rewrite) consider(segment, position int) error {
 	return r.plan.add(rec)
 }
 
-func inFileOrder(a, b record) int {
-	return cmp.Or(cmp.Compare(a.segment, b.segment), cmp.Compare(a.place, b.place))
-}
-
 // arrange sorts the plan.
 func (r *rewrite) arrange(ctx context.Context) error {
 	err := r.plan.sort(ctx, func(a, b record) int { return cmp.Or(cmp.Compare(a.cluster, b.cluster), inFileOrder(a, b)) })
@@ -123,7 +106,7 @@ func (r *rewrite) arrange(ctx context.Context) error {
 	defer list.close()
 	projector := newProjector(r.source.manifest.Shape)
 	err = r.readPlan(ctx, func(rec record, name string, data []byte) error {
-		return list.add(projector.direction(rec, r.source.decode(rec.id, name, data)))
+		return list.add(projector.direction(rec, decodeRecord(r.source.Codec(), rec.id, name, data)))
 	})
 	if err != nil {
 		return err
@@ -154,7 +137,9 @@ func (r *rewrite) copyPlan(ctx context.Context) error {
 		})
 	}
 	e := newEncoder(r.output, *r.convertTo)
-	err := r.readPlan(ctx, func(rec record, name string, data []byte) error { return e.put(r.source.decode(rec.id, name, data)) })
+	err := r.readPlan(ctx, func(rec record, name string, data []byte) error {
+		return e.put(decodeRecord(r.source.Codec(), rec.id, name, data))
+	})
 	if err != nil {
 		return err
 	}
@@ -166,7 +151,7 @@ func (r *rewrite) readPlan(ctx context.Context, visit func(rec record, name stri
 	f := fetcher{meter: &r.meter}
 	err := r.plan.each(ctx, func(rec record) error {
 		g := r.source.segments[rec.segment]
-		return f.add(&g.data, rec.place.offset(), r.source.RecordBytes(rec.place.count()), func(data []byte, readErr error) error {
+		return f.add(g.data, rec.place.offset(), r.source.RecordBytes(rec.place.count()), func(data []byte, readErr error) error {
 			var name string
 			err := r.source.View(func() (err error) {
 				name, err = g.name(int(rec.position))
@@ -196,4 +181,21 @@ func (r *rewrite) report(done, total int64) {
 		case <-r.meter.ctx.Done():
 		}
 	}
+}
+
+// rewriteFrom replaces the manifest's segments from r.from on by one with their live records. If it
+// fails, it leaves the list as it was and no files behind.
+func rewriteFrom(ctx context.Context, t *transaction, r rewrite) (err error) {
+	segments := t.manifest.Segments
+	r.to = len(segments)
+	r.output, err = t.newSegment(segments[len(segments)-1].Newest, nil)
+	if err != nil {
+		return err
+	}
+	written, err := r.run(ctx)
+	if err != nil {
+		return err
+	}
+	t.manifest.Segments = slices.Concat(segments[:r.from], written)
+	return nil
 }

@@ -7,7 +7,7 @@ import (
 )
 
 // IDs yields the ids of the live documents in ascending order. After an error it stops.
-func (s *Store) IDs() iter.Seq2[int64, error] {
+func (s *Stack) IDs() iter.Seq2[int64, error] {
 	return func(yield func(int64, error) bool) {
 		const batch = 1024
 		cursors := make([]int, len(s.segments))
@@ -40,7 +40,7 @@ func (s *Store) IDs() iter.Seq2[int64, error] {
 
 // advance returns the newest entry of the lowest id under the cursors, which are positions in each
 // segment's table, and moves them past that id.
-func (s *Store) advance(cursors []int) (lowest entry, ok bool, err error) {
+func (s *Stack) advance(cursors []int) (lowest entry, ok bool, err error) {
 	for i, g := range s.segments {
 		if cursors[i] == g.table.length {
 			continue
@@ -72,7 +72,7 @@ type record struct {
 }
 
 // recordAt returns an entry of a segment's table. It runs under View.
-func (s *Store) recordAt(segment, position int) (record, error) {
+func (s *Stack) recordAt(segment, position int) (record, error) {
 	g := s.segments[segment]
 	e, err := g.table.at(position)
 	if err == nil && e.place != tombstone && !g.holds(s.codec, e.place) {
@@ -84,9 +84,9 @@ func (s *Store) recordAt(segment, position int) (record, error) {
 	}, err
 }
 
-// newestAt is recordAt that also reports whether the entry is the newest for its id. Damage to one
-// that is not does no harm.
-func (s *Store) newestAt(segment, position int) (rec record, newest bool, err error) {
+// newestAt is recordAt that also reports whether the entry is the newest for its id. Damage to an
+// older entry does no harm.
+func (s *Stack) newestAt(segment, position int) (rec record, newest bool, err error) {
 	rec, damage := s.recordAt(segment, position)
 	if damage != nil && !s.segments[segment].dense() {
 		return rec, false, damage // the id itself may be what is damaged
@@ -104,9 +104,9 @@ func (s *Store) newestAt(segment, position int) (rec record, newest bool, err er
 	return rec, true, nil
 }
 
-// VisitLive calls visit, under View, for the live documents in one of so many equal parts of a
-// segment's data file.
-func (s *Store) VisitLive(ctx context.Context, segment, part, parts int, visit func(id, offset int64)) error {
+// VisitLive calls visit, under View, for the live documents in one part of a segment's data
+// file, which is divided into equal parts. visit must be brief.
+func (s *Stack) VisitLive(ctx context.Context, segment, part, parts int, visit func(id, offset int64)) error {
 	const batch = 4096
 	g := s.segments[segment]
 	partBytes := g.DataBytes/int64(parts) + 1
@@ -114,7 +114,7 @@ func (s *Store) VisitLive(ctx context.Context, segment, part, parts int, visit f
 		err := s.View(func() error {
 			for position := first; position < min(first+batch, g.table.length); position++ {
 				// The offset is not checked yet, but even a damaged one falls in exactly one part.
-				offset := place(g.table.entries[position][0]).offset()
+				offset := g.table.offsetAt(position)
 				if offset < int64(part)*partBytes || offset >= int64(part+1)*partBytes && part < parts-1 {
 					continue
 				}
@@ -135,17 +135,59 @@ func (s *Store) VisitLive(ctx context.Context, segment, part, parts int, visit f
 	return nil
 }
 
-// meter follows long work: it reports progress and notices cancellation.
-type meter struct {
-	ctx         context.Context
-	report      func(done, total int64) // may be nil
-	done, total int64
+// LiveID returns the id at a position of a segment, or -1 if that document is deleted or replaced.
+// It runs under View.
+func (s *Stack) LiveID(segment, position int) (int64, error) {
+	rec, newest, err := s.newestAt(segment, position)
+	if !newest || rec.place == tombstone {
+		return -1, err
+	}
+	return rec.id, nil
 }
 
-func (m *meter) add(bytes int64) error {
-	m.done += bytes
-	if m.report != nil {
-		m.report(m.done, m.total)
+// storedAt returns an entry, or a tombstone if a later segment hides it.
+func (s *Stack) storedAt(segment, position int) (storedRecord, error) {
+	var rec record
+	var newest bool
+	err := s.View(func() (err error) {
+		rec, newest, err = s.newestAt(segment, position)
+		return err
+	})
+	if !newest {
+		rec.place = tombstone
 	}
-	return m.ctx.Err()
+	return storedRecord{entry{uint64(rec.id), rec.place, rec.checksum}, s.segments[segment].data}, err
+}
+
+// storedRecord is an entry, and the file that it points into.
+type storedRecord struct {
+	entry
+	data *openFile
+}
+
+// inFileOrder compares records by where they lie.
+func inFileOrder(a, b record) int {
+	return cmp.Or(cmp.Compare(a.segment, b.segment), cmp.Compare(a.place, b.place))
+}
+
+// liveShare returns the share of a segment's bytes that belongs to entries which no later segment hides.
+func (s *Stack) liveShare(ctx context.Context, segment int) (float64, error) {
+	var live, all float64
+	for position := range s.segments[segment].table.length {
+		err := s.View(func() error {
+			rec, newest, err := s.newestAt(segment, position)
+			size := float64(entryBytes + s.RecordBytes(rec.place.count()))
+			if all += size; newest {
+				live += size
+			}
+			return cmp.Or(err, ctx.Err())
+		})
+		if err != nil {
+			return 0, err
+		}
+	}
+	if all == 0 {
+		return 1, nil
+	}
+	return live / all, nil
 }

@@ -2,101 +2,57 @@ package store
 
 import (
 	"errors"
-	"fmt"
-	"io"
-	"os"
-	"sync/atomic"
+	"slices"
 
-	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/codec"
-	"github.com/gdsembed/gdsembed/internal/store/vfs"
 )
 
-// Segment describes one immutable data file of a store.
-type Segment struct {
-	// Number is never used for another segment of the same store.
-	Number uint64 `json:"number"`
-	// Newest is the latest generation whose writes the segment holds. A document is unchanged
-	// since generation g if it is in a segment with Newest <= g.
-	Newest uint64 `json:"newest"`
-	// Path is the data file. A later commit may remove it: if it is gone, open the store again.
-	Path string `json:"path"`
-	// Adopted says that the file is someone else's, and is never changed or removed.
-	Adopted bool `json:"adopted"`
-	// Bytes is the size of the data file as it was committed. It is 0 for a segment of deletions.
-	Bytes int64 `json:"bytes"`
-	// Entries counts documents, including those that later segments replace, and deletions.
-	Entries int64 `json:"entries"`
-	// Damaged says that a merge met damage in the segment. Verify lists the documents; replace or
-	// delete them, and compact.
-	Damaged bool `json:"damaged,omitempty"`
-}
-
-// segment is a segment's open files. The snapshots that list it share it, so that a commit leaves
-// its mappings, and the page tables behind them, in place.
+// segment is a segment of one snapshot, with its open files.
 type segment struct {
 	segmentMeta
+	files openFiles
+	// These are zero in a segment without entries.
+	data         *openFile
 	table, names table
-	data         dataFile
-	users        atomic.Int64
 }
 
-func openSegment(folder *vfs.Folder, m manifest, meta segmentMeta) (_ *segment, err error) {
+// openSegment opens a segment of the store that m describes. It shares what files it can with
+// earlier, which may be nil. A missing data file is no error, since the other segments can be read.
+func (o opener) openSegment(m manifest, meta segmentMeta, earlier *segment) (_ *segment, err error) {
 	g := &segment{segmentMeta: meta}
-	g.users.Store(1)
-	g.table, err = openTable(folder, meta.file(tableSuffix), tableLayout(m.UUID, meta))
-	if err == nil && m.Named {
-		g.names, err = openTable(folder, meta.file(namesSuffix), namesLayout(m.UUID, meta))
+	var known openFiles
+	if earlier != nil {
+		known = earlier.files
 	}
-	if err == nil {
-		g.data.path = folder.Path(meta.dataFile())
-		g.data.file, g.data.opened, err = regular(folder.Open(meta.dataFile()))
-		if errors.Is(err, os.ErrNotExist) {
-			err = nil // the other segments can still be read
-		}
+	if g.files, err = o.openAll(meta.Files, known); err != nil || meta.Entries == 0 {
+		return g, err
+	}
+	g.data = g.files.of(dataComponent)
+	g.table, err = openTable(g.files.of(tableComponent), tableLayout(m.UUID, meta))
+	if err == nil && m.Named {
+		g.names, err = openTable(g.files.of(namesComponent), namesLayout(m.UUID, meta))
 	}
 	if err != nil {
-		_ = g.release() // the first error is the one to report
-		return nil, err
+		return nil, errors.Join(err, g.files.release())
 	}
 	return g, nil
 }
 
-// unchanged reports whether meta describes this segment, and its names in folder still lead to the
-// files that it opened. A restored copy can have the same number with other contents.
-func (g *segment) unchanged(folder *vfs.Folder, meta segmentMeta) bool {
-	meta.Damaged, meta.SketchSalt = g.Damaged, g.SketchSalt
-	if meta != g.segmentMeta {
-		return false
-	}
-	opened := []os.FileInfo{g.data.opened, g.table.opened, g.names.opened}
-	for i, name := range meta.files(g.names.file != nil) {
-		if !stillThere(folder, name, opened[i]) {
-			return false
-		}
-	}
-	return true
+// sameRecords reports whether two snapshots' segments have the very same records, table and names.
+func (g *segment) sameRecords(other *segment) bool {
+	return g.data == other.data && g.table.file == other.table.file && g.names.file == other.names.file
 }
 
-// stillThere reports whether a name leads to the file that was opened, or still to none if that is nil.
-func stillThere(folder *vfs.Folder, name string, opened os.FileInfo) bool {
-	now, err := folder.Stat(name)
-	if opened == nil {
-		return errors.Is(err, os.ErrNotExist)
-	}
-	return err == nil && os.SameFile(opened, now) && opened.ModTime().Equal(now.ModTime())
-}
+// sameFiles reports whether two snapshots' segments share all of their files.
+func (g *segment) sameFiles(other *segment) bool { return slices.Equal(g.files, other.files) }
 
-// release drops one reference. The last one closes the files.
-func (g *segment) release() error {
-	if g.users.Add(-1) > 0 {
-		return nil
+// diskBytes returns the size of the segment's files.
+func (g *segment) diskBytes() int64 {
+	size := g.DataBytes
+	for _, f := range g.files {
+		size += int64(len(f.mapped))
 	}
-	err := errors.Join(g.table.file.close(), g.names.file.close())
-	if g.data.file != nil {
-		err = errors.Join(err, g.data.file.Close())
-	}
-	return err
+	return size
 }
 
 // holds reports whether an entry that passed its check also describes a possible record.
@@ -105,38 +61,41 @@ func (g *segment) holds(c *codec.Codec, p place) bool {
 	return size <= MaxRecordBytes && p.offset()%recordAlign == 0 && p.offset()+int64(size) <= g.DataBytes
 }
 
-// dataFile is a file of records.
-type dataFile struct {
-	path   string
-	file   *os.File // nil if the file is missing
-	opened os.FileInfo
+// name returns the name at a position of the location table, or "" in a store of numeric ids.
+func (g *segment) name(position int) (string, error) {
+	if g.names.file == nil {
+		return "", nil
+	}
+	e, err := g.names.at(position)
+	if err != nil {
+		return "", err
+	}
+	if end := e.place.offset() + int64(e.place.count()); end <= int64(len(g.names.text)) {
+		if text := g.names.text[e.place.offset():end]; checksum(text) == e.checksum {
+			return string(text), nil
+		}
+	}
+	return "", g.names.file.damaged("name %d fails its checksum", position)
 }
 
-func (d *dataFile) read(into []byte, offset int64) error {
-	if len(into) == 0 {
-		return nil
+// resolve returns the id that this segment gives a name, or -1.
+func (g *segment) resolve(name string) (int64, error) {
+	want := checksum([]byte(name))
+	next, err := g.names.seek(nameKey(want, 0))
+	for ; err == nil && next < g.names.length; next++ {
+		e, err := g.names.at(next)
+		hash, position := splitNameKey(e.key)
+		if err != nil || hash != want {
+			return -1, err
+		}
+		if position >= g.names.length {
+			return -1, g.names.damagedEntry(next)
+		}
+		if found, err := g.name(position); err != nil {
+			return -1, err
+		} else if found == name {
+			return g.table.idAt(position)
+		}
 	}
-	if d.file == nil {
-		return missing(d.path, os.ErrNotExist)
-	}
-	_, err := d.file.ReadAt(into, offset)
-	switch {
-	case errors.Is(err, io.EOF):
-		return damaged(d.path, "the file is cut short")
-	case errors.Is(err, os.ErrClosed):
-		return errStoreClosed
-	}
-	return err
-}
-
-// verify passes on the error of reading a record, or else checks the record.
-func (d *dataFile) verify(record []byte, want uint32, readErr error) error {
-	if readErr == nil && checksum(record) != want {
-		return damaged(d.path, "checksum mismatch")
-	}
-	return readErr
-}
-
-func inDocument(id int64, name string, err error) error {
-	return fmt.Errorf("document %s: %w", base.Label(id, name), err)
+	return -1, err
 }

@@ -1,9 +1,9 @@
 package store
 
 import (
-	"bytes"
 	"cmp"
 	"context"
+	"hash/crc32"
 	"io"
 	"slices"
 	"time"
@@ -29,21 +29,27 @@ type sketchBuild struct {
 	BuildOptions
 	meta     sketchMeta
 	book     *sketch.Codebook
-	segments map[uint64]sketchedSegment // by number
-	files    []string
+	segments map[uint64]*sketchedSegment // by number
+	out      output                      // lists the centroids' file
 }
 
 type sketchedSegment struct {
-	salt uint32
-	fit  sketch.Fit
+	out output
+	fit sketch.Fit
 }
 
-func buildSketch(ctx context.Context, fs vfs.FS, dir string, opts BuildOptions) error {
+// BuildSketch gives the store in dir a new sketch, in one commit.
+func BuildSketch(ctx context.Context, dir string, opts BuildOptions) error {
+	return buildSketchIn(ctx, vfs.FS{}, dir, opts)
+}
+
+// buildSketchIn is BuildSketch in a given file system.
+func buildSketchIn(ctx context.Context, fs vfs.FS, dir string, opts BuildOptions) error {
 	return asCompaction(ctx, fs, dir, opts.Wait, nil, func(c *compaction) error {
 		if err := c.tx.dir.StartGrowing(); err != nil {
 			return err
 		}
-		b := sketchBuild{compaction: c, BuildOptions: opts, meta: sketchMeta{Number: c.number}, segments: map[uint64]sketchedSegment{}}
+		b := sketchBuild{compaction: c, BuildOptions: opts, meta: sketchMeta{Number: c.number}, segments: map[uint64]*sketchedSegment{}, out: output{dir: c.tx.dir}}
 		latest, err := b.prepare(ctx)
 		if err != nil {
 			b.discard()
@@ -63,8 +69,9 @@ func buildSketch(ctx context.Context, fs vfs.FS, dir string, opts BuildOptions) 
 
 // discard removes the files at once. A later sweep removes whatever it fails to.
 func (b *sketchBuild) discard() {
-	for _, name := range b.files {
-		_ = b.tx.dir.Remove(name)
+	b.out.discard()
+	for _, sketched := range b.segments {
+		sketched.out.discard()
 	}
 }
 
@@ -81,20 +88,20 @@ func (b *sketchBuild) prepare(ctx context.Context) (latest manifest, err error) 
 		return latest, err
 	}
 	for range catchUps {
-		store, err := b.source.Latest()
+		store, err := (&Store{b.source}).Latest()
 		if err != nil {
 			return latest, err
 		}
 		latest = store.manifest
-		if err := cmp.Or(b.sketchSegments(ctx, store, nil), store.Close()); err != nil {
+		if err := cmp.Or(b.sketchSegments(ctx, store.Stack, nil), store.Close()); err != nil {
 			return latest, err
 		}
 	}
 	return latest, nil
 }
 
-func (b *sketchBuild) input(ctx context.Context, s *Store) sketchInput {
-	return sketchInput{ctx: ctx, decoder: s, workers: b.Workers, newMatcher: b.NewMatcher}
+func (b *sketchBuild) input(ctx context.Context, s *Stack) sketchInput {
+	return sketchInput{ctx: ctx, codec: s.Codec(), workers: b.Workers, newMatcher: b.NewMatcher}
 }
 
 // train finds and writes the centroids, and returns the ids of the documents that it left out.
@@ -107,13 +114,13 @@ func (b *sketchBuild) train(ctx context.Context) (heldOut []int64, err error) {
 	heldOutChance := min(heldOutDocuments/float64(m.Documents), heldOutMost)
 	corpus := sketch.Corpus{CLS: m.Shape.CLS, Width: m.Shape.BOW, Documents: m.Documents, Tokens: m.Tokens}
 	corpus.Sample = func(chance float64, seed uint64) sketch.Batches {
-		return in.batches(b.source.sample(func(key uint64) bool { return draw(key, 0) >= heldOutChance && draw(key, seed+1) < chance }))
+		return in.batches(sampleOf(b.source, func(key uint64) bool { return draw(key, 0) >= heldOutChance && draw(key, seed+1) < chance }))
 	}
 	b.book, err = sketch.Train(ctx, corpus, cmp.Or(b.Centroids, sketch.DefaultCentroids(m.Tokens, m.Shape.BOW)), b.Training)
 	if err != nil {
 		return nil, err
 	}
-	unseen := b.source.sample(func(key uint64) bool { return draw(key, 0) < heldOutChance })
+	unseen := sampleOf(b.source, func(key uint64) bool { return draw(key, 0) < heldOutChance })
 	distance, err := b.book.Error(ctx, in.batches(func(visit func(storedRecord) error) error {
 		return unseen(func(r storedRecord) error {
 			heldOut = append(heldOut, int64(r.key))
@@ -123,16 +130,11 @@ func (b *sketchBuild) train(ctx context.Context) (heldOut []int64, err error) {
 	if err != nil {
 		return nil, err
 	}
-	var file bytes.Buffer
-	if err := b.book.Write(&file); err != nil {
-		return nil, err
-	}
-	b.meta.Checksum, b.meta.Centroids = checksum(file.Bytes()), b.book.Centroids()
-	b.meta.Built = sketchTotals{m.Documents, m.Tokens, distance}
-	b.files = append(b.files, b.meta.centroidsFile())
-	return heldOut, writeFile(b.tx.dir, b.meta.centroidsFile(), func(w io.Writer) error {
-		_, err := file.WriteTo(w)
-		return err
+	b.meta.Centroids, b.meta.Built = b.book.Centroids(), sketchTotals{Documents: m.Documents, Tokens: m.Tokens, Distance: distance}
+	return heldOut, b.out.addFile(centroidsComponent, []uint64{b.number}, func(w io.Writer) (uint32, error) {
+		sum := crc32.New(castagnoli)
+		err := b.book.Write(io.MultiWriter(w, sum))
+		return sum.Sum32(), err
 	})
 }
 
@@ -141,8 +143,8 @@ func draw(key, seed uint64) float64 {
 	return float64(mix(mix(mix(key+1)+seed))>>11) / (1 << 53)
 }
 
-// sample returns a walk over the live records that are chosen by a key, which no two share.
-func (s *Store) sample(chosen func(key uint64) bool) func(visit func(storedRecord) error) error {
+// sampleOf returns a walk over the live records that are chosen by a key, which no two share.
+func sampleOf(s *Stack, chosen func(key uint64) bool) func(visit func(storedRecord) error) error {
 	return func(visit func(storedRecord) error) error {
 		var key uint64
 		for segment, g := range s.segments {
@@ -164,28 +166,14 @@ func (s *Store) sample(chosen func(key uint64) bool) func(visit func(storedRecor
 	}
 }
 
-// storedAt returns an entry, or a tombstone in place of one that a later segment hides.
-func (s *Store) storedAt(segment, position int) (storedRecord, error) {
-	var rec record
-	var newest bool
-	err := s.View(func() (err error) {
-		rec, newest, err = s.newestAt(segment, position)
-		return err
-	})
-	if !newest {
-		rec.place = tombstone
-	}
-	return storedRecord{entry{uint64(rec.id), rec.place, rec.checksum}, &s.segments[segment].data}, err
-}
-
 // sketchSegments writes the sketches that a snapshot's segments lack. progress may be nil.
-func (b *sketchBuild) sketchSegments(ctx context.Context, s *Store, progress func(done, total int64)) error {
+func (b *sketchBuild) sketchSegments(ctx context.Context, s *Stack, progress func(done, total int64)) error {
 	var before, total int64
 	for _, g := range s.segments {
 		total += g.Entries
 	}
 	for segment, g := range s.segments {
-		if _, done := b.segments[g.Number]; done {
+		if b.segments[g.Number] != nil || g.Entries == 0 {
 			continue
 		}
 		documents := b.input(ctx, s).batches(func(visit func(storedRecord) error) error {
@@ -200,9 +188,9 @@ func (b *sketchBuild) sketchSegments(ctx context.Context, s *Store, progress fun
 			}
 			return nil
 		})
-		name := b.meta.segmentFile(g.segmentMeta)
-		b.files = append(b.files, name)
-		salt, fit, err := writeSketchFile(ctx, b.tx.dir, name, b.book, documents, func(done int64) {
+		sketched := &sketchedSegment{out: output{dir: b.tx.dir}}
+		b.segments[g.Number] = sketched
+		fit, err := writeSketch(ctx, &sketched.out, g.Number, b.number, b.book, documents, func(done int64) {
 			if progress != nil {
 				progress(before+done, total)
 			}
@@ -210,20 +198,25 @@ func (b *sketchBuild) sketchSegments(ctx context.Context, s *Store, progress fun
 		if err != nil {
 			return err
 		}
-		b.segments[g.Number] = sketchedSegment{salt, fit}
+		sketched.fit = fit
 		before += g.Entries
 	}
 	return nil
 }
 
-// apply puts the new sketch into a manifest, all of whose segments have theirs.
+// apply puts the new sketch's files into a manifest, in place of the old sketch's.
 func (b *sketchBuild) apply(m *manifest) {
-	m.Sketch, m.Segments = new(b.meta), slices.Clone(m.Segments)
+	replace := func(old, added fileList) fileList {
+		obsolete := func(f fileMeta) bool { return findComponent(f.Component).FromCentroids }
+		return append(slices.DeleteFunc(slices.Clone(old), obsolete), added...)
+	}
+	m.Sketch, m.Segments, m.Files = new(b.meta), slices.Clone(m.Segments), replace(m.Files, b.out.files)
 	for i := range m.Segments {
 		meta := &m.Segments[i]
-		meta.SketchSalt = b.segments[meta.Number].salt
+		sketched := cmp.Or(b.segments[meta.Number], &sketchedSegment{}) // a segment without entries has no sketch
+		meta.Files = replace(meta.Files, sketched.out.files)
 		if i >= len(b.source.segments) {
-			m.Sketch.Added.add(meta.Entries, b.segments[meta.Number].fit)
+			m.Sketch.Added.add(meta.Entries, sketched.fit.Tokens, sketched.fit.Distances)
 		}
 	}
 }
@@ -237,7 +230,7 @@ func (b *sketchBuild) measure(heldOut []int64) error {
 		return err
 	}
 	defer trial.Close()
-	b.meta.Measurement, err = b.Measure(trial, heldOut)
+	b.meta.Measurement, err = b.Measure(&Store{trial}, heldOut)
 	return err
 }
 
@@ -260,16 +253,11 @@ type BuildOptions struct {
 	Workers   int // 0 is as many as there are processors
 	// Wait limits the wait for a transaction, a compaction or another build. 0 sets no limit.
 	Wait time.Duration
-	// NewMatcher is that of [sketch.Batches].
+	// NewMatcher is passed on as the field of [sketch.Batches].
 	NewMatcher func(*sketch.Codebook) (sketch.Matcher, error)
-	// Training and Assigning are told of the progress of those stages.
+	// Training and Assigning are told of the progress of their stages.
 	Training, Assigning func(done, total int64)
 	// Measure tries the new sketch, in a snapshot of the input. Training did not see the
 	// documents in heldOut.
 	Measure func(trial *Store, heldOut []int64) (Measurement, error)
-}
-
-// BuildSketch gives the store in dir a new sketch, in one commit.
-func BuildSketch(ctx context.Context, dir string, opts BuildOptions) error {
-	return buildSketch(ctx, vfs.FS{}, dir, opts)
 }

@@ -10,13 +10,14 @@ import (
 	"testing"
 
 	"github.com/gdsembed/gdsembed/internal/sketch"
+	"github.com/gdsembed/gdsembed/internal/store/lock"
 	"github.com/gdsembed/gdsembed/internal/store/vfs"
 )
 
 // sketchWith builds a sketch. meanwhile runs in place of the measuring, when the sketch is nearly done.
 func sketchWith(ctx context.Context, fs vfs.FS, dir string, meanwhile func()) error {
 	quiet := func(int64, int64) {}
-	return buildSketch(ctx, fs, dir, BuildOptions{
+	return buildSketchIn(ctx, fs, dir, BuildOptions{
 		Training: quiet, Assigning: quiet,
 		Measure: func(*Store, []int64) (Measurement, error) {
 			meanwhile()
@@ -34,7 +35,7 @@ func addSketch(t testing.TB, dir string) {
 func wantSketched(t *testing.T, dir string) {
 	t.Helper()
 	s := open(t, dir)
-	book, err := s.codebook()
+	book, err := codebookOf(s.Stack)
 	must(t, err)
 	for id, err := range s.IDs() {
 		doc, getErr := s.Get(id)
@@ -48,7 +49,7 @@ func wantSketched(t *testing.T, dir string) {
 		must(t, err)
 		want, err := parsed.Entry(book, 0)
 		must(t, err)
-		if got := s.sketchEntry(id); !reflect.DeepEqual(got, want) {
+		if got := sketchEntry(s.Stack, id); !reflect.DeepEqual(got, want) {
 			t.Fatalf("the sketch has %v for document %d, want %v", got, id, want)
 		}
 	}
@@ -65,11 +66,11 @@ func TestTheSketchFollowsEveryChange(t *testing.T) {
 			update(t, dir, makeDocs(7, 3, 2+round), int64(100+2*round))
 			wantSketched(t, dir)
 		}
-		w, err := Begin(dir)
+		w, err := begin(t.Context(), unsynced, dir, BeginOptions{}, nil)
 		must(t, err)
 		must(t, errors.Join(w.PutInCluster(makeDoc(testShape, 9000, 0, 4), 2), w.PutInCluster(makeDoc(testShape, 1, 0, 9), 1), w.Commit(t.Context())))
 		wantSketched(t, dir)
-		must(t, Compact(t.Context(), dir, CompactOptions{Order: OrderCluster, Started: func() { update(t, dir, makeDocs(2, 5, 77)) }}))
+		must(t, compact(t.Context(), unsynced, dir, CompactOptions{Order: OrderCluster, Started: func() { update(t, dir, makeDocs(2, 5, 77)) }}))
 		wantSketched(t, dir)
 		copied := filepath.Join(t.TempDir(), "copy")
 		must(t, open(t, dir).CopyTo(t.Context(), copied, nil))
@@ -98,9 +99,9 @@ func TestWritesDuringABuildAreInTheSketch(t *testing.T) {
 		for round := range uint64(6) {
 			update(t, dir, makeDocs(4, 20, 1+round), int64(1+round))
 		}
-		wantError(t, Compact(t.Context(), dir, CompactOptions{Wait: NoWait}), ErrLocked)
+		wantError(t, compact(t.Context(), unsynced, dir, CompactOptions{Wait: lock.NoWait}), ErrLocked)
 		var err error
-		last, err = Begin(dir)
+		last, err = begin(t.Context(), unsynced, dir, BeginOptions{}, nil)
 		must(t, err)
 		go func() {
 			for !someoneWaits(t, dir) {
@@ -134,15 +135,15 @@ func TestADamagedSketchStopsNoWrite(t *testing.T) {
 	addSketch(t, dir)
 	flip(t, filepath.Join(dir, "000001.000002.sketch"), 100, 3)
 	update(t, dir, docs[:1])
-	must(t, Compact(t.Context(), dir, CompactOptions{})) // which assigns anew what it cannot copy
+	must(t, compact(t.Context(), unsynced, dir, CompactOptions{})) // which assigns anew what it cannot copy
 	wantSketched(t, dir)
 
 	flip(t, filepath.Join(dir, "000002.centroids"), 100, 3)
-	w, err := Begin(dir)
+	w, err := begin(t.Context(), unsynced, dir, BeginOptions{}, nil)
 	must(t, err)
 	must(t, commit(t, w, docs[:2]))
 	wantError(t, errors.Join(w.Warnings()...), ErrCorrupt, "000002.centroids", "build the sketch again")
-	must(t, Compact(t.Context(), dir, CompactOptions{}))
+	must(t, compact(t.Context(), unsynced, dir, CompactOptions{}))
 	addSketch(t, dir)
 	wantSketched(t, dir)
 	must(t, contents{}.with(docs).in(t, dir))

@@ -64,7 +64,7 @@ func TestDeletingAndCompactingLeadOutOfAFullDisk(t *testing.T) {
 	}
 	fill()
 	s := open(t, dir)
-	wantError(t, s.copyTo(t.Context(), disk, filepath.Join(root, "copy"), nil), ErrDiskFull)
+	wantError(t, copyStore(t.Context(), disk, s.Stack, filepath.Join(root, "copy"), nil), ErrDiskFull)
 	must(t, s.Close())
 	wantError(t, sketchWith(t.Context(), disk, dir, func() {}), ErrDiskFull)
 	wantError(t, compact(t.Context(), disk, dir, CompactOptions{Order: OrderCluster}), ErrDiskFull, "delete more")
@@ -94,7 +94,7 @@ func TestTheReserveSuitsTheDisk(t *testing.T) {
 	for size, want := range map[int64]int64{32 << 20: 4 << 20, 10 << 40: 256 << 20} {
 		dir, err := vfs.FS{Disk: func() (int64, int64) { return want - 1, size }}.OpenDir(t.TempDir())
 		must(t, err)
-		if got := dir.Space(); got != (Space{Free: want - 1, Reserve: want, Full: true}) {
+		if got := dir.Space(); got != (vfs.Space{Free: want - 1, Reserve: want, Full: true}) {
 			t.Errorf("a disk of %d bytes has %+v", size, got)
 		}
 		must(t, dir.Close())

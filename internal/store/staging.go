@@ -22,7 +22,15 @@ import (
 // the store is whole. Without it they could be a user's files, or a store that has lost its manifest.
 const partialFile = "PARTIAL"
 
-func createTransaction(fs vfs.FS, target string, shape Shape, opts WriteOptions) (*transaction, error) {
+// newStoreOptions are what a new store records beside its shape.
+type newStoreOptions struct {
+	Named    bool
+	Encoding Encoding
+	Model    string
+}
+
+// createTransaction starts the first commit of a new store at target.
+func createTransaction(fs vfs.FS, target string, shape Shape, opts newStoreOptions) (*transaction, error) {
 	if err := shape.Validate(); err != nil {
 		return nil, err
 	}
@@ -44,9 +52,8 @@ func createTransaction(fs vfs.FS, target string, shape Shape, opts WriteOptions)
 	if err != nil {
 		return nil, err
 	}
-	empty := manifest{Format: firstFormat, UUID: id, Shape: shape, Named: opts.Named, NextSegment: 1, Encoding: encoding, Model: opts.Model}
+	empty := manifest{Format: latestFormat, UUID: id, Shape: shape, Named: opts.Named, NextSegment: 1, Encoding: encoding, Model: opts.Model}
 	t := &transaction{target: target, creating: true, manifest: empty.next()}
-	t.base = &Store{manifest: empty, codec: encoding.codec(shape)}
 	if err := t.openNewFolder(fs); err != nil {
 		return nil, err
 	}
@@ -60,7 +67,10 @@ func createTransaction(fs vfs.FS, target string, shape Shape, opts WriteOptions)
 		t.dir.Close()
 		return nil, err
 	}
-	if err := t.prepare(); err != nil {
+	if t.base, err = openSnapshot(&t.dir.Folder, empty, nil); err == nil {
+		err = t.prepare()
+	}
+	if err != nil {
 		_ = t.end() // the first error is the one to report
 		return nil, err
 	}

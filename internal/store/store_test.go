@@ -51,7 +51,7 @@ func TestLargestDocuments(t *testing.T) {
 func TestEmptyStore(t *testing.T) {
 	dir := newStore(t, testShape, WriteOptions{Order: OrderCluster}, nil)
 	must(t, contents{}.in(t, dir))
-	must(t, Compact(t.Context(), dir, CompactOptions{Order: OrderCluster}))
+	must(t, compact(t.Context(), unsynced, dir, CompactOptions{Order: OrderCluster}))
 	update(t, dir, nil)
 	wantTidy(t, dir)
 	if info := open(t, dir).Info(); info.Generation != 1 {
@@ -144,13 +144,13 @@ func TestOpenRefusesOtherPaths(t *testing.T) {
 	}
 	for text, kind := range map[string]error{
 		"include *.py\n":                ErrNotStore,
-		"gdsembed-store 3 anything\n":   ErrVersion,
+		"gdsembed-store 4 anything\n":   ErrVersion,
 		"gdsembed-store 1 00000000\n{}": ErrCorrupt,
 	} {
 		must(t, os.WriteFile(path, []byte(text), 0o666))
 		_, err := Open(dir)
 		wantError(t, err, kind, path)
-		_, err = Begin(dir)
+		_, err = begin(t.Context(), unsynced, dir, BeginOptions{}, nil)
 		wantError(t, err, kind, path)
 	}
 	_, err := Open(path)

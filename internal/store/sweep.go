@@ -1,33 +1,33 @@
 package store
 
 import (
-	"cmp"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/gdsembed/gdsembed/internal/store/vfs"
 )
 
-// workFile matches the names that writers make, other than the manifest and the locks. Its first
-// group is the number of a segment or sketch.
-var workFile = regexp.MustCompile(`^(?:(\d{6}|[1-9]\d{6,})\.(?:data|table|names|adopted|centroids|\d{6,}\.sketch)(?:` + regexp.QuoteMeta(compactingSuffix) + `)?|` +
-	regexp.QuoteMeta(vfs.ScratchPrefix) + `\d+|` + regexp.QuoteMeta(nextManifestFile) + `|` + partialFile + `)$`)
-
 // numbersAhead is more numbers than one transaction uses. A file whose number lies farther past the
 // manifest's next one, such as 20240131.data, is not the store's.
 const numbersAhead = 100
 
+// compactingSuffix ends the names of a compaction's files until it commits.
+const compactingSuffix = ".compacting"
+
 // isWorkFile reports whether a writer that has used only numbers below limit can have made a file.
-// No other file is ever removed.
+// No other file is ever removed, apart from the manifest and the locks.
 func isWorkFile(name string, limit uint64) bool {
-	match := workFile.FindStringSubmatch(name)
-	if match == nil {
-		return false
+	ending, numbers := parseFileName(strings.TrimSuffix(name, compactingSuffix))
+	if findComponent(ending) != nil || ending == adoptedEnding {
+		return slices.Max(numbers) < limit
 	}
-	number, err := strconv.ParseUint(cmp.Or(match[1], "0"), 10, 64)
-	return err == nil && number < limit
+	return name == nextManifestFile || name == partialFile || strings.HasPrefix(name, vfs.ScratchPrefix)
+}
+
+// inProgress reports whether a file belongs to the running compaction, which may be building a sketch.
+func (t *transaction) inProgress(name string) bool {
+	_, numbers := parseFileName(name)
+	return t.compacting != 0 && (strings.HasSuffix(name, compactingSuffix) || slices.Contains(numbers, t.compacting))
 }
 
 // sweep removes the work files that neither the manifest on disk lists nor a compaction is writing.
@@ -37,22 +37,10 @@ func (t *transaction) sweep() error {
 		return err
 	}
 	listed := make(map[string]bool)
-	for _, meta := range m.Segments {
-		for _, name := range m.filesOf(meta) {
-			listed[t.dir.Path(name)] = true
-		}
-	}
-	if m.Sketch != nil {
-		listed[t.dir.Path(m.Sketch.centroidsFile())] = true
+	for _, f := range m.allFiles() {
+		listed[t.dir.Path(f.Name)] = true
 	}
 	return t.removeWorkFiles(m.NextSegment+numbersAhead, func(name string) bool { return listed[t.dir.Path(name)] || t.inProgress(name) })
-}
-
-// inProgress reports whether a file belongs to the running compaction, which may be building a sketch.
-func (t *transaction) inProgress(name string) bool {
-	building := sketchMeta{Number: t.compacting}
-	return t.compacting != 0 &&
-		(strings.HasSuffix(name, compactingSuffix) || name == building.centroidsFile() || strings.HasSuffix(name, sketchEnding(t.compacting)))
 }
 
 func (t *transaction) removeWorkFiles(limit uint64, keep func(name string) bool) error {

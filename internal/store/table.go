@@ -3,16 +3,12 @@ package store
 import (
 	"bytes"
 	"encoding/binary"
-	"errors"
 	"io"
 	"math/bits"
-	"os"
 	"runtime"
 
-	"github.com/gdsembed/gdsembed/internal/store/vfs"
 	"github.com/gdsembed/gdsembed/internal/view"
 	"github.com/google/uuid"
-	"golang.org/x/sys/unix"
 )
 
 // A location table and a names file have one layout, all of it little-endian:
@@ -29,6 +25,7 @@ import (
 // entry, and opening one costs the same at any size.
 const (
 	tableMagic  = "GDSTABLE"
+	tableFormat = 1 // the store's later formats have left the tables as they were
 	headerBytes = 48
 	entryBytes  = 16
 	keyBytes    = 8
@@ -76,7 +73,7 @@ func newLayout(magic string, store uuid.UUID, meta segmentMeta) layout {
 	header := append([]byte(magic), store[:]...)
 	header = binary.LittleEndian.AppendUint64(header, meta.Number)
 	header = binary.LittleEndian.AppendUint64(header, uint64(meta.Entries))
-	header = binary.LittleEndian.AppendUint32(header, firstFormat) // format 2 left the tables as they were
+	header = binary.LittleEndian.AppendUint32(header, tableFormat)
 	sum := checksum(header)
 	return layout{
 		header: binary.LittleEndian.AppendUint32(header, sum),
@@ -126,44 +123,39 @@ func (l layout) write(w io.Writer, entries func(visit func(entry) error) error) 
 // table is a mapped table file. Its methods run under guard.
 type table struct {
 	layout
-	path    string
-	opened  os.FileInfo
-	file    mapping
+	file    *openFile
 	entries [][2]uint64
 	keys    []uint64
 	text    []byte
 }
 
-func openTable(folder *vfs.Folder, name string, l layout) (table, error) {
-	path := folder.Path(name)
-	file, info, err := regular(folder.Open(name))
-	if err != nil {
-		return table{}, missing(path, err)
-	}
-	defer file.Close()
-	size := info.Size()
-	if size != l.fileBytes() {
-		return table{}, damaged(path, "the file has %d bytes, expected %d", size, l.fileBytes())
-	}
-	header := make([]byte, headerBytes)
-	if _, err := io.ReadFull(file, header); err != nil && !errors.Is(err, io.EOF) {
+func openTable(f *openFile, l layout) (table, error) {
+	data := f.mapped
+	if err := f.checkPresent(); err != nil {
 		return table{}, err
 	}
-	if !bytes.Equal(header, l.header) {
-		return table{}, damaged(path, "the header is wrong, or belongs to another store or segment")
+	if int64(len(data)) != l.fileBytes() {
+		return table{}, f.damaged("the file has %d bytes, expected %d", len(data), l.fileBytes())
 	}
-	data, err := mapFile(file, size, unix.PROT_READ)
-	if err != nil {
-		return table{}, err
+	matches := false
+	_ = guard(func() error { // a fault leaves matches false
+		matches = bytes.HasPrefix(data, l.header)
+		return nil
+	})
+	if !matches {
+		return table{}, f.damaged("the header is wrong, or belongs to another store or segment")
 	}
-	keys, text := headerBytes+l.length*entryBytes, size-l.textBytes
+	keys, text := headerBytes+l.length*entryBytes, int64(len(data))-l.textBytes
 	return table{
-		layout: l, path: path, opened: info, file: data,
+		layout: l, file: f,
 		entries: view.As[[2]uint64](data[headerBytes:keys]),
 		keys:    view.As[uint64](data[keys:text]),
 		text:    data[text:],
 	}, nil
 }
+
+// offsetAt returns the unchecked offset at a position.
+func (t *table) offsetAt(position int) int64 { return place(t.entries[position][0]).offset() }
 
 // key returns the unchecked key at a position.
 func (t *table) key(position int) uint64 {
@@ -195,7 +187,7 @@ func (t *table) idAt(position int) (int64, error) {
 }
 
 func (t *table) damagedEntry(position int) error {
-	return damaged(t.path, "entry %d fails its check", position)
+	return t.file.damaged("entry %d fails its check", position)
 }
 
 // guess returns where a key within the table's bounds would be if the keys were evenly spread, as

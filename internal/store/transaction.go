@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"path/filepath"
 	"time"
 
@@ -23,7 +24,7 @@ type transaction struct {
 	creating bool       // whether the store does not exist yet
 	staged   bool       // whether dir has yet to be moved to target
 	lock     *lock.Lock // nil while a compaction lets others write
-	base     *Store     // the store as the transaction found it
+	base     *Stack     // the store as the transaction found it
 	manifest manifest   // the store as it will be
 
 	// compacting is the number of the segment that a running compaction writes, or 0. The segments
@@ -49,7 +50,7 @@ func openTransaction(fs vfs.FS, path string) (*transaction, error) {
 	return &transaction{dir: dir, target: path}, nil
 }
 
-func beginTransaction(ctx context.Context, fs vfs.FS, path string, patience time.Duration, earlier *Store) (*transaction, error) {
+func beginTransaction(ctx context.Context, fs vfs.FS, path string, patience time.Duration, earlier *Stack) (*transaction, error) {
 	t, err := openTransaction(fs, path)
 	if err != nil {
 		return nil, err
@@ -70,7 +71,7 @@ func beginTransaction(ctx context.Context, fs vfs.FS, path string, patience time
 
 // load starts the transaction from the latest commit, once it has the lock. It shares what segments
 // it can with earlier, which may be nil.
-func (t *transaction) load(earlier *Store) error {
+func (t *transaction) load(earlier *Stack) error {
 	m, err := readManifest(&t.dir.Folder)
 	if err != nil {
 		return err
@@ -89,10 +90,16 @@ func (t *transaction) load(earlier *Store) error {
 }
 
 // newSegment starts a segment with the next number. It is part of the store once the manifest lists it.
-func (t *transaction) newSegment(newest uint64, adopted string) (*builder, error) {
-	meta := segmentMeta{Number: t.manifest.NextSegment, Newest: newest, Adopted: adopted}
+// adopted is nil unless that file holds the segment's records.
+func (t *transaction) newSegment(newest uint64, adopted *openFile) (*builder, error) {
 	t.manifest.NextSegment++
-	return newBuilder(t.dir, t.manifest, meta, "")
+	return newBuilder(output{dir: t.dir}, t.manifest, t.manifest.NextSegment-1, newest, adopted)
+}
+
+// finishSegment writes the files of the transaction's own segment. It returns the manifest's entry,
+// or no entry if there was nothing to write. It runs under vfs.Guard.
+func (t *transaction) finishSegment(ctx context.Context, b *builder) ([]segmentMeta, error) {
+	return finishSegment(ctx, &job{builder: b, manifest: &t.manifest, source: t.base, warn: t.warn})
 }
 
 // publish makes the transaction's manifest the store's, durably.
@@ -143,7 +150,7 @@ func (t *transaction) publish(ctx context.Context) error {
 // checkInPlace returns ErrReplaced unless the locked folder is still at its path, with the commit
 // that the transaction began on. Otherwise a commit would succeed where no reader sees it.
 func (t *transaction) checkInPlace() error {
-	if t.dir.Moved() || !t.lock.Valid() || !t.creating && outdated(&t.dir.Folder, t.base.manifest) {
+	if t.dir.Moved() || !t.lock.Valid() || !t.creating && t.base.manifest.outdated(&t.dir.Folder) {
 		return t.errReplaced()
 	}
 	return nil
@@ -189,4 +196,35 @@ func lockError(path string, err error) error {
 		return fmt.Errorf("%s is locked: %w", path, err)
 	}
 	return fmt.Errorf("cannot write to %s: %w", path, err)
+}
+
+// warn notes a fault that does not stop the commit. It keeps the first few, as one cause may give many.
+func (t *transaction) warn(err error) {
+	const most = 10
+	if len(t.warnings) < most {
+		t.warnings = append(t.warnings, err)
+	}
+}
+
+// runningCompaction returns the number of the segment that a compaction is writing, or 0 if none
+// is running. The caller holds the store's lock.
+func runningCompaction(dir *vfs.Dir) (uint64, error) {
+	file, err := dir.Open(lock.Compaction)
+	if errors.Is(err, os.ErrNotExist) {
+		return 0, nil
+	}
+	if err != nil {
+		return 0, err
+	}
+	defer file.Close()
+	abandoned, err := lock.Try(dir, lock.Compaction)
+	if !errors.Is(err, ErrLocked) {
+		abandoned.Unlock()
+		return 0, err
+	}
+	var number uint64
+	if _, err := fmt.Fscan(file, &number); err != nil {
+		return 0, damaged(file.Name(), "it does not hold a segment number: %v", err)
+	}
+	return number, nil
 }

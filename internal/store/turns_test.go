@@ -24,7 +24,7 @@ func TestASecondCompactionWaitsAndLetsWritersPass(t *testing.T) {
 	second := make(chan error)
 	must(t, compact(t.Context(), unsynced, dir, CompactOptions{Order: OrderCluster, Started: func() {
 		go func() { second <- compact(t.Context(), unsynced, dir, CompactOptions{}) }()
-		wantError(t, Compact(t.Context(), dir, CompactOptions{Wait: 5 * time.Millisecond}), ErrLocked, dir)
+		wantError(t, compact(t.Context(), unsynced, dir, CompactOptions{Wait: 5 * time.Millisecond}), ErrLocked, dir)
 		update(t, dir, nil, 0)
 	}}))
 	must(t, <-second)

@@ -3,33 +3,13 @@ package store
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
 
-	"github.com/gdsembed/gdsembed/internal/invalid"
-	"github.com/gdsembed/gdsembed/internal/store/lock"
+	"github.com/gdsembed/gdsembed/internal/docname"
 	"github.com/gdsembed/gdsembed/internal/store/vfs"
 )
-
-// Order says how records are arranged in a data file. It affects speed and never results.
-type Order int
-
-const (
-	// OrderGiven keeps records in about the order in which they were put or are stored.
-	OrderGiven Order = iota
-	// OrderCluster places similar documents side by side, so that one read fetches several of a
-	// query's candidates. It compares CLS vectors, or else mean token vectors.
-	OrderCluster
-)
-
-func (o Order) validate() error {
-	if o != OrderGiven && o != OrderCluster {
-		return invalid.Errorf("order %d is neither OrderGiven nor OrderCluster", o)
-	}
-	return nil
-}
 
 // WriteOptions configures a new store.
 type WriteOptions struct {
@@ -65,52 +45,40 @@ type member struct{ id, cluster int64 }
 
 var errWriterClosed = fmt.Errorf("the writer is %w: it has committed or aborted", ErrClosed)
 
-// Create starts a new store in dir, which must be absent or an empty folder. The store appears
-// whole on Commit, or not at all.
-func Create(dir string, shape Shape, opts WriteOptions) (*Writer, error) {
-	return create(vfs.FS{}, dir, shape, opts)
-}
-
+// create starts a new store in dir.
 func create(fs vfs.FS, dir string, shape Shape, opts WriteOptions) (*Writer, error) {
 	if err := opts.Order.validate(); err != nil {
 		return nil, err
 	}
-	tx, err := createTransaction(fs, dir, shape, opts)
+	tx, err := createTransaction(fs, dir, shape, newStoreOptions{Named: opts.Named, Encoding: opts.Encoding, Model: opts.Model})
 	if err != nil {
 		return nil, err
 	}
 	return newWriter(tx, opts.Order)
 }
 
-// NoWait, as a Wait option, gives ErrLocked at once if another writer holds the store.
-const NoWait = lock.NoWait
-
 // BeginOptions configures a transaction.
 type BeginOptions struct {
 	// Wait limits the wait for other writers, after which the error is ErrLocked. With 0 the wait ends
-	// only with the context, and with NoWait there is none.
+	// only with the context, and with a negative one there is none.
 	Wait time.Duration
 	// Model, if set, is the model that made the new vectors. See [Store.CheckModel].
 	Model string
 }
 
-// Begin starts a transaction on the store in dir. Writers take turns in the order of their arrival,
-// across processes too. A goroutine that waits for a transaction which it began itself gets
-// ErrLocked after five seconds.
-func Begin(dir string) (*Writer, error) { return BeginWith(context.Background(), dir, BeginOptions{}) }
-
-// BeginWith is Begin with options. Ending ctx ends a wait for the lock.
-func BeginWith(ctx context.Context, dir string, opts BeginOptions) (*Writer, error) {
-	return begin(ctx, vfs.FS{}, dir, opts, nil)
+// BeginAfter starts a transaction on the latest commit, and reuses the open files of a snapshot.
+func BeginAfter(ctx context.Context, s *Store, opts BeginOptions) (*Writer, error) {
+	return begin(ctx, vfs.FS{}, s.path, opts, s.Stack)
 }
 
-// begin shares what open files it can with earlier, which may be nil.
-func begin(ctx context.Context, fs vfs.FS, dir string, opts BeginOptions, earlier *Store) (*Writer, error) {
+// begin starts a transaction on the store in dir. It shares what open files it can with earlier,
+// which may be nil.
+func begin(ctx context.Context, fs vfs.FS, dir string, opts BeginOptions, earlier *Stack) (*Writer, error) {
 	tx, err := beginTransaction(ctx, fs, dir, opts.Wait, earlier)
 	if err != nil {
 		return nil, err
 	}
-	if err := tx.base.CheckModel(opts.Model); err != nil {
+	if err := tx.manifest.checkModel(tx.target, opts.Model); err != nil {
 		_ = tx.end() // the first error is the one to report
 		return nil, err
 	}
@@ -118,7 +86,7 @@ func begin(ctx context.Context, fs vfs.FS, dir string, opts BeginOptions, earlie
 }
 
 func newWriter(tx *transaction, order Order) (*Writer, error) {
-	segment, err := tx.newSegment(tx.manifest.Generation, "")
+	segment, err := tx.newSegment(tx.manifest.Generation, nil)
 	if err != nil {
 		err = tx.explain(err)
 		_ = tx.end() // the first error is the one to report
@@ -226,54 +194,38 @@ func (w *Writer) commit(ctx context.Context) error {
 		w.tx.warn(warning)
 	}
 	if w.growing {
-		if err := w.tx.estimateRecall(ctx); err != nil {
+		if err := estimateRecall(ctx, w.tx); err != nil {
 			return err
 		}
 	}
 	if err := w.addTombstones(ctx); err != nil {
 		return err
 	}
-	if w.segment.entries.length == 0 {
-		was, now := w.tx.base.manifest, w.tx.manifest
+	written, err := w.tx.finishSegment(ctx, w.segment)
+	if err != nil {
+		return err
+	}
+	w.segment.close()
+	was, now := &w.tx.base.manifest, &w.tx.manifest
+	if len(written) == 0 {
 		if !w.tx.creating && was.Model == now.Model && was.Position == now.Position {
 			return nil
 		}
 		return w.tx.publish(ctx)
 	}
-	if err := w.tx.base.manifest.checkNotReplica(w.tx.target); err != nil && !w.positioned {
+	if err := was.checkNotReplica(w.tx.target); err != nil && !w.positioned {
 		return err
 	}
-	if _, err := w.segment.finish(ctx); err != nil {
+	if err := mergeSmallSegments(ctx, w.tx); err != nil {
 		return err
 	}
-	if err := w.addToSketch(ctx); err != nil {
-		return err
-	}
-	w.segment.close()
-	if err := w.tx.mergeSmallSegments(ctx); err != nil {
-		return err
-	}
-	w.tx.manifest.Segments = append(w.tx.manifest.Segments, w.segment.meta)
+	now.Segments = append(now.Segments, written...)
 	if w.order == OrderCluster || w.members.length > 0 {
 		if err := w.arrange(ctx); err != nil {
 			return err
 		}
 	}
 	return w.tx.publish(ctx)
-}
-
-// addToSketch gives the new segment its sketch, so that the next search finds its documents.
-func (w *Writer) addToSketch(ctx context.Context) error {
-	m := w.tx.manifest
-	fit, err := w.segment.writeSketch(ctx, m, w.tx.base, nil)
-	if errors.Is(err, errNoCentroids) {
-		w.tx.warn(err)
-		return nil
-	}
-	if err == nil && m.Sketch != nil {
-		m.Sketch.Added.add(int64(w.segment.documents), fit)
-	}
-	return err
 }
 
 func (w *Writer) addTombstones(ctx context.Context) error {
@@ -300,22 +252,13 @@ func (w *Writer) arrange(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	source, err := openSnapshot(&w.tx.dir.Folder, w.tx.manifest, w.tx.base)
-	if err != nil {
-		return err
-	}
-	defer source.Close()
-	w.tx.dir.SetFloor(vfs.CompactionFloor)
-	r := rewrite{source: source, from: len(source.segments) - 1}
-	r.Order = w.order
-	r.Cluster = func(id int64) (int64, bool) {
+	return arrangeNewest(ctx, w.tx, w.order, func(id int64) (int64, bool) {
 		i, ok := slices.BinarySearchFunc(members, id, func(m member, id int64) int { return cmp.Compare(m.id, id) })
 		if !ok {
 			return 0, false
 		}
 		return members[i].cluster, true
-	}
-	return w.tx.rewriteFrom(ctx, r)
+	})
 }
 
 // Abort drops the transaction and releases the lock. After Commit or Abort it does nothing, so it
@@ -329,4 +272,37 @@ func (w *Writer) Abort() error {
 	w.deleted.close()
 	w.members.close()
 	return w.tx.end()
+}
+
+// SetPosition makes the commit record a position, even if it changes no document. The zero
+// Position clears the store's.
+func (w *Writer) SetPosition(p Position) error {
+	if w.failure != nil {
+		return w.failure
+	}
+	if err := docname.Check(p.Log); err != nil && p != (Position{}) {
+		return fmt.Errorf("the log's name: %w", err)
+	}
+	w.tx.manifest.Position, w.positioned = p, true
+	return nil
+}
+
+// Position returns the store's position as the transaction found it, or as it has set it.
+func (w *Writer) Position() Position { return w.tx.manifest.Position }
+
+// SetModel names the model that made the vectors of a store which does not say yet. A name that has
+// been recorded cannot be changed.
+func (w *Writer) SetModel(name string) error {
+	if w.failure != nil {
+		return w.failure
+	}
+	m := &w.tx.manifest
+	if m.Model != "" {
+		return m.checkModel(w.tx.target, name)
+	}
+	if err := checkModelName(name); err != nil {
+		return err
+	}
+	m.Model = name
+	return nil
 }

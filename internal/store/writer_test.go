@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"slices"
 	"testing"
+
+	"github.com/gdsembed/gdsembed/internal/store/lock"
 )
 
 func TestDuplicates(t *testing.T) {
@@ -44,18 +46,18 @@ func TestDuplicates(t *testing.T) {
 
 func TestOneWriter(t *testing.T) {
 	for _, dir := range []string{t.TempDir(), filepath.Join(t.TempDir(), "new", "store")} {
-		w, err := Create(dir, testShape, WriteOptions{})
+		w, err := create(unsynced, dir, testShape, WriteOptions{})
 		must(t, err)
-		_, err = Create(dir, testShape, WriteOptions{})
+		_, err = create(unsynced, dir, testShape, WriteOptions{})
 		wantError(t, err, ErrLocked, dir)
 		must(t, commit(t, w, makeDocs(2, 1, 0)))
 		wantTidy(t, dir)
 
-		w, err = Begin(dir)
+		w, err = begin(t.Context(), unsynced, dir, BeginOptions{}, nil)
 		must(t, err)
-		_, err = BeginWith(t.Context(), dir, BeginOptions{Wait: NoWait})
+		_, err = begin(t.Context(), unsynced, dir, BeginOptions{Wait: lock.NoWait}, nil)
 		wantError(t, err, ErrLocked, dir)
-		wantError(t, Compact(t.Context(), dir, CompactOptions{Wait: NoWait}), ErrLocked)
+		wantError(t, compact(t.Context(), unsynced, dir, CompactOptions{Wait: lock.NoWait}), ErrLocked)
 		must(t, w.Delete(1))
 		must(t, w.Abort())
 		must(t, w.Abort())
@@ -72,7 +74,7 @@ func TestCreateNeverOverwrites(t *testing.T) {
 	headless := newStore(t, testShape, WriteOptions{}, makeDocs(2, 1, 0))
 	must(t, os.Remove(filepath.Join(headless, manifestFile)))
 	for _, dir := range []string{store, headless, filepath.Dir(store), filepath.Join(store, manifestFile)} {
-		_, err := Create(dir, testShape, WriteOptions{})
+		_, err := create(unsynced, dir, testShape, WriteOptions{})
 		wantError(t, err, ErrExists, dir)
 	}
 	if left := list(t, headless); len(left) != 2 {
@@ -80,7 +82,7 @@ func TestCreateNeverOverwrites(t *testing.T) {
 	}
 
 	late := filepath.Join(t.TempDir(), "store")
-	w, err := Create(late, testShape, WriteOptions{})
+	w, err := create(unsynced, late, testShape, WriteOptions{})
 	must(t, err)
 	must(t, os.Rename(store, late))
 	wantError(t, commit(t, w, makeDocs(5, 1, 1)), ErrExists)
@@ -107,8 +109,8 @@ func TestCancel(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	// At this rate the compaction would take many minutes.
 	opts := CompactOptions{Order: OrderCluster, BytesPerSecond: 1, Progress: func(_, _ int64) { cancel() }}
-	wantError(t, Compact(ctx, dir, opts), context.Canceled)
-	w, err := Begin(dir)
+	wantError(t, compact(ctx, unsynced, dir, opts), context.Canceled)
+	w, err := begin(t.Context(), unsynced, dir, BeginOptions{}, nil)
 	must(t, err)
 	must(t, w.Delete(1))
 	wantError(t, w.Commit(ctx), context.Canceled)
@@ -120,11 +122,11 @@ func TestCancel(t *testing.T) {
 
 func TestBadOptions(t *testing.T) {
 	dir := t.TempDir()
-	_, err := Create(dir, testShape, WriteOptions{Order: 9})
+	_, err := create(unsynced, dir, testShape, WriteOptions{Order: 9})
 	wantError(t, err, ErrInvalid, "order")
-	_, err = Create("", testShape, WriteOptions{})
+	_, err = create(unsynced, "", testShape, WriteOptions{})
 	wantError(t, err, ErrInvalid, "path")
-	wantError(t, Compact(t.Context(), dir, CompactOptions{BytesPerSecond: -1}), ErrInvalid, "rate")
+	wantError(t, compact(t.Context(), unsynced, dir, CompactOptions{BytesPerSecond: -1}), ErrInvalid, "rate")
 }
 
 func TestAReplicaTakesWritesOnlyFromItsLog(t *testing.T) {
@@ -140,9 +142,9 @@ func TestAReplicaTakesWritesOnlyFromItsLog(t *testing.T) {
 	}
 	must(t, write(&Position{Log: "log", Sequence: 1, Time: 5, Replica: true}))
 	wantError(t, write(nil, 0), ErrInvalid, dir, "gdsbench detach")
-	wantError(t, Compact(t.Context(), dir, CompactOptions{Encoding: EncodingInt8}), ErrInvalid, "replica")
+	wantError(t, compact(t.Context(), unsynced, dir, CompactOptions{Encoding: EncodingInt8}), ErrInvalid, "replica")
 	must(t, write(&Position{Log: "log", Sequence: 2, Replica: true}, 1))
-	must(t, Compact(t.Context(), dir, CompactOptions{}))
+	must(t, compact(t.Context(), unsynced, dir, CompactOptions{}))
 	must(t, write(&Position{}))
 	must(t, write(nil, 2))
 	must(t, contents{}.with(docs, 1, 2).in(t, dir))
