@@ -2,7 +2,7 @@ package index
 
 import (
 	"github.com/gdsembed/gdsembed/internal/base"
-	"github.com/gdsembed/gdsembed/internal/store"
+	"github.com/gdsembed/gdsembed/internal/store/segment"
 )
 
 // Errors wrap one of these, or the operating system's or the context's error. Test with errors.Is.
@@ -38,4 +38,4 @@ var (
 
 // DuplicateError is returned by Commit and Adopt when a document is given twice. It has the document's
 // ID or Name, and which two Puts gave it. It wraps ErrInvalid.
-type DuplicateError = store.DuplicateError
+type DuplicateError = segment.DuplicateError

@@ -1,6 +1,11 @@
 package index
 
-import "github.com/gdsembed/gdsembed/internal/store"
+import (
+	"github.com/gdsembed/gdsembed/internal/store"
+	"github.com/gdsembed/gdsembed/internal/store/component"
+	"github.com/gdsembed/gdsembed/internal/store/manifest"
+	"github.com/gdsembed/gdsembed/internal/store/stack"
+)
 
 // Store is a snapshot of a store: later commits and compactions do not change what it returns. It is
 // safe for concurrent use. Its methods for users are:
@@ -30,22 +35,22 @@ type (
 	// Segment describes one immutable data file of a store.
 	Segment = store.Segment
 	// Location says where a document's record is.
-	Location = store.Location
+	Location = stack.Location
 	// Damage is one fault that Store.Verify found.
-	Damage = store.Damage
+	Damage = component.Damage
 	// Position is how far a store has applied an outside log. See Writer.SetPosition.
-	Position = store.Position
+	Position = manifest.Position
 )
 
 // Encoding says how a store keeps its token vectors. CLS vectors are always fp16. Every encoding but
 // fp16 loses precision: reads give the decoded values, and scores come from the decoded values.
-type Encoding = store.Encoding
+type Encoding = manifest.Encoding
 
 // The encodings, with the bytes that a token of width 128 takes.
 const (
-	EncodingFP16 = store.EncodingFP16 // 256
-	EncodingInt8 = store.EncodingInt8 // 130
-	Encoding4Bit = store.Encoding4Bit // 66
-	Encoding2Bit = store.Encoding2Bit // 34
-	Encoding1Bit = store.Encoding1Bit // 18
+	EncodingFP16 = manifest.EncodingFP16 // 256
+	EncodingInt8 = manifest.EncodingInt8 // 130
+	Encoding4Bit = manifest.Encoding4Bit // 66
+	Encoding2Bit = manifest.Encoding2Bit // 34
+	Encoding1Bit = manifest.Encoding1Bit // 18
 )

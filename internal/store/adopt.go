@@ -11,6 +11,10 @@ import (
 	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/half"
 	"github.com/gdsembed/gdsembed/internal/invalid"
+	"github.com/gdsembed/gdsembed/internal/store/commit"
+	"github.com/gdsembed/gdsembed/internal/store/damage"
+	"github.com/gdsembed/gdsembed/internal/store/manifest"
+	"github.com/gdsembed/gdsembed/internal/store/segment"
 	"github.com/gdsembed/gdsembed/internal/store/vfs"
 )
 
@@ -22,7 +26,7 @@ type AdoptOptions struct {
 	// offset and padded size. The store has string ids unless every doc_id is a plain decimal.
 	Offsets string
 	// Shape gives the widths, which ESPN's files do not record.
-	Shape Shape
+	Shape base.Shape
 	// Model, if set, names the model that made the vectors.
 	Model string
 	// Progress, if set, is called with the bytes of records read so far and in all.
@@ -32,16 +36,16 @@ type AdoptOptions struct {
 // adopter writes the table of an adopted file.
 type adopter struct {
 	AdoptOptions
-	data    *openFile
+	data    *segment.File
 	size    int64
-	tx      *transaction
-	segment *builder
-	meter   meter
+	tx      *commit.Transaction
+	segment *segment.Builder
+	meter   segment.Meter
 }
 
-// adopt creates a store in dir that reads an ESPN data file where it lies.
-func adopt(ctx context.Context, fs vfs.FS, dir string, opts AdoptOptions) (err error) {
-	a := adopter{AdoptOptions: opts, meter: meter{ctx: ctx, report: opts.Progress}}
+// Adopt creates a store in dir that reads an ESPN data file where it lies.
+func Adopt(ctx context.Context, fs vfs.FS, dir string, opts AdoptOptions) (err error) {
+	a := adopter{AdoptOptions: opts, meter: segment.Meter{Ctx: ctx, Report: opts.Progress}}
 	path, err := filepath.Abs(opts.Data)
 	if err != nil {
 		return err
@@ -49,51 +53,51 @@ func adopt(ctx context.Context, fs vfs.FS, dir string, opts AdoptOptions) (err e
 	if !utf8.ValidString(path) {
 		return invalid.Errorf("the path %q is not UTF-8; rename the file", path)
 	}
-	file, info, err := openRegular(path)
+	file, info, err := vfs.OpenRegular(path)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	a.data, a.size = dataFileOf(file), info.Size()
-	if a.tx, err = createTransaction(fs, dir, opts.Shape, newStoreOptions{Model: opts.Model}); err != nil {
+	a.data, a.size = segment.DataFileOf(file), info.Size()
+	if a.tx, err = commit.Create(fs, dir, opts.Shape, commit.CreateOptions{Model: opts.Model}); err != nil {
 		return err
 	}
-	defer func() { _ = a.tx.end() }() // a file that cannot be removed does not undo a commit
-	if err := a.tx.dir.StartGrowing(); err != nil {
+	defer func() { _ = a.tx.End() }() // a file that cannot be removed does not undo a commit
+	if err := a.tx.Dir.StartGrowing(); err != nil {
 		return err
 	}
 	if err := readOffsets(ctx, a.Offsets, a.survey); err != nil {
 		return err
 	}
-	if a.segment, err = a.tx.newSegment(a.tx.manifest.Generation, a.data); err != nil {
+	if a.segment, err = a.tx.NewSegment(a.tx.Manifest.Generation, a.data); err != nil {
 		return err
 	}
-	defer a.segment.close()
-	a.segment.meta.DataBytes = a.size
-	if err := guard(func() error { return a.writeTable(ctx) }); err != nil {
+	defer a.segment.Close()
+	a.segment.Meta.DataBytes = a.size
+	if err := vfs.Guard(func() error { return a.writeTable(ctx) }); err != nil {
 		return err
 	}
-	return a.tx.publish(ctx)
+	return a.tx.Publish(ctx)
 }
 
 // survey is the first pass over the offsets. It settles the kind of ids, and finds most mistakes
 // before any data is read.
 func (a *adopter) survey(e espnEntry) error {
 	if _, ok := e.number(); !ok {
-		a.tx.manifest.Named = true
+		a.tx.Manifest.Named = true
 	}
-	a.meter.total += e.size
+	a.meter.Total += e.size
 	return a.check(e)
 }
 
 func (a *adopter) check(e espnEntry) error {
 	least := int64(a.Shape.RecordBytes(0))
 	switch {
-	case e.offset%recordAlign != 0:
-		return invalid.Errorf("offset_size %d is not a multiple of %d; expected an offset in bytes", e.offset, recordAlign)
-	case e.size < least || e.size > MaxRecordBytes:
-		return invalid.Errorf("io_size is %d, expected from %d (the CLS vector) to %d bytes", e.size, least, MaxRecordBytes)
-	case e.offset > min(a.size, maxFileBytes)-e.size:
+	case e.offset%segment.RecordAlign != 0:
+		return invalid.Errorf("offset_size %d is not a multiple of %d; expected an offset in bytes", e.offset, segment.RecordAlign)
+	case e.size < least || e.size > base.MaxRecordBytes:
+		return invalid.Errorf("io_size is %d, expected from %d (the CLS vector) to %d bytes", e.size, least, base.MaxRecordBytes)
+	case e.offset > min(a.size, manifest.MaxFileBytes)-e.size:
 		return invalid.Errorf("%d bytes at offset %d pass the end of %s, which has %d; the file is truncated or the wrong one",
 			e.size, e.offset, a.Data, a.size)
 	}
@@ -101,13 +105,13 @@ func (a *adopter) check(e espnEntry) error {
 }
 
 func (a *adopter) writeTable(ctx context.Context) error {
-	f := fetcher{meter: &a.meter}
+	f := segment.Fetcher{Meter: &a.meter}
 	var readErr error // kept apart from readOffsets' errors, which name the wrong entry for it
 	err := readOffsets(ctx, a.Offsets, func(e espnEntry) error {
 		if err := a.check(e); err != nil {
 			return err
 		}
-		readErr = f.add(a.data, e.offset, int(e.size), func(padded []byte, err error) error {
+		readErr = f.Add(a.data, e.offset, int(e.size), func(padded []byte, err error) error {
 			if err == nil {
 				err = a.add(e, padded)
 			}
@@ -124,14 +128,14 @@ func (a *adopter) writeTable(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := f.flush(); err != nil {
+	if err := f.Flush(); err != nil {
 		return err
 	}
-	if a.segment.length() == 0 {
+	if a.segment.Length() == 0 {
 		return invalid.Errorf("%s lists no documents", a.Offsets)
 	}
-	a.tx.manifest.Segments, err = a.tx.finishSegment(ctx, a.segment)
-	if _, ok := errors.AsType[*DuplicateError](err); ok {
+	a.tx.Manifest.Segments, err = a.tx.FinishSegment(ctx, a.segment)
+	if _, ok := errors.AsType[*segment.DuplicateError](err); ok {
 		return fmt.Errorf("%s: %w", a.Offsets, err)
 	}
 	return err
@@ -140,18 +144,18 @@ func (a *adopter) writeTable(ctx context.Context) error {
 func (a *adopter) add(e espnEntry, padded []byte) error {
 	id, _ := e.number()
 	name := ""
-	if a.tx.manifest.Named {
+	if a.tx.Manifest.Named {
 		name = e.id
 	}
 	tokens, row := 0, half.Bytes*a.Shape.BOW
 	if row > 0 {
 		tokens = (len(padded) - a.Shape.RecordBytes(0)) / row
 	}
-	if !allZero(padded[a.Shape.RecordBytes(tokens):]) {
+	if !segment.AllZero(padded[a.Shape.RecordBytes(tokens):]) {
 		return invalid.Errorf("document %s does not end with a whole row for CLS width %d and BOW width %d; check the widths",
 			base.Label(id, name), a.Shape.CLS, a.Shape.BOW)
 	}
-	for tokens > 0 && allZero(padded[a.Shape.RecordBytes(tokens-1):][:row]) {
+	for tokens > 0 && segment.AllZero(padded[a.Shape.RecordBytes(tokens-1):][:row]) {
 		tokens--
 	}
 	record := padded[:a.Shape.RecordBytes(tokens)]
@@ -159,11 +163,11 @@ func (a *adopter) add(e espnEntry, padded []byte) error {
 	if err := a.Shape.Check(doc); err != nil {
 		return err
 	}
-	id, err := a.tx.admit(doc)
+	id, err := a.tx.Admit(doc)
 	if err != nil {
 		return err
 	}
-	return a.segment.add(id, name, placeOf(e.offset, tokens), checksum(record))
+	return a.segment.Add(id, name, segment.PlaceOf(e.offset, tokens), damage.Checksum(record))
 }
 
 // number returns the id as a number, if printing that gives the same text back.

@@ -1,5 +1,10 @@
 package store
 
+import (
+	"github.com/gdsembed/gdsembed/internal/base"
+	"github.com/gdsembed/gdsembed/internal/store/manifest"
+)
+
 // Segment describes one immutable data file of a store.
 type Segment struct {
 	// Number is never used for another segment of the same store.
@@ -22,37 +27,37 @@ type Segment struct {
 
 // Info describes a snapshot.
 type Info struct {
-	Format      int    `json:"format"`
-	UUID        string `json:"uuid"`       // fixed when the store is created
-	Generation  uint64 `json:"generation"` // rises with every commit and compaction
-	Shape       Shape  `json:"shape"`
-	Named       bool   `json:"named"` // whether documents have string ids
-	Documents   int64  `json:"documents"`
-	Tokens      int64  `json:"tokens"`
-	Segments    int    `json:"segments"`
-	VectorBytes int64  `json:"vector_bytes"` // the live documents' records
-	DiskBytes   int64  `json:"disk_bytes"`   // all files, an adopted one included
+	Format      int        `json:"format"`
+	UUID        string     `json:"uuid"`       // fixed when the store is created
+	Generation  uint64     `json:"generation"` // rises with every commit and compaction
+	Shape       base.Shape `json:"shape"`
+	Named       bool       `json:"named"` // whether documents have string ids
+	Documents   int64      `json:"documents"`
+	Tokens      int64      `json:"tokens"`
+	Segments    int        `json:"segments"`
+	VectorBytes int64      `json:"vector_bytes"` // the live documents' records
+	DiskBytes   int64      `json:"disk_bytes"`   // all files, an adopted one included
 
-	Encoding   Encoding `json:"encoding"`
-	TokenBytes int      `json:"token_bytes"` // the size of a token on disk
+	Encoding   manifest.Encoding `json:"encoding"`
+	TokenBytes int               `json:"token_bytes"` // the size of a token on disk
 	// Recall is the share of the fp16 top 10 that the encoding kept, on a sample of up to 512 of the
 	// documents with others as the queries. It is 0 for fp16, and until the store has had 96 documents.
-	Recall   float64  `json:"recall,omitempty"`
-	Model    string   `json:"model,omitempty"` // that made the vectors, if it was recorded
-	Position Position `json:"position,omitzero"`
+	Recall   float64           `json:"recall,omitempty"`
+	Model    string            `json:"model,omitempty"` // that made the vectors, if it was recorded
+	Position manifest.Position `json:"position,omitzero"`
 
 	Sketch SketchInfo `json:"sketch,omitzero"`
 }
 
 // Info describes the snapshot.
 func (s *Store) Info() Info {
-	m := s.manifest
+	m := s.Manifest
 	info := Info{
 		Format: m.Format, UUID: m.UUID.String(), Generation: m.Generation, Shape: m.Shape, Named: m.Named,
 		Documents: m.Documents, Tokens: m.Tokens, Segments: len(m.Segments),
 		VectorBytes: m.Documents*int64(s.Codec().CLSBytes()) + m.Tokens*int64(s.Codec().TokenBytes()),
-		Encoding:    m.Encoding.name(), TokenBytes: s.Codec().TokenBytes(), Model: m.Model, Position: m.Position,
-		Sketch: s.sketchInfo(), DiskBytes: s.diskBytes(),
+		Encoding:    m.Encoding.OrFP16(), TokenBytes: s.Codec().TokenBytes(), Model: m.Model, Position: m.Position,
+		Sketch: s.sketchInfo(), DiskBytes: s.DiskBytes(),
 	}
 	if m.Encoding != nil {
 		info.Recall = m.Encoding.Recall
@@ -62,14 +67,14 @@ func (s *Store) Info() Info {
 
 // Segments lists the snapshot's data files, oldest first.
 func (s *Store) Segments() []Segment {
-	segments := make([]Segment, len(s.segments))
-	for i, g := range s.segments {
+	segments := make([]Segment, len(s.Stack.Segments))
+	for i, g := range s.Stack.Segments {
 		segments[i] = Segment{
-			Number: g.Number, Newest: g.Newest, Adopted: g.adopted(),
+			Number: g.Number, Newest: g.Newest, Adopted: g.Adopted(),
 			Bytes: g.DataBytes, Entries: g.Entries, Damaged: g.Damaged,
 		}
-		if g.data != nil {
-			segments[i].Path = g.data.path
+		if g.Data != nil {
+			segments[i].Path = g.Data.Path
 		}
 	}
 	return segments

@@ -11,6 +11,7 @@ import (
 
 	"github.com/gdsembed/gdsembed/internal/docname"
 	"github.com/gdsembed/gdsembed/internal/invalid"
+	"github.com/gdsembed/gdsembed/internal/store/vfs"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
@@ -28,7 +29,7 @@ const (
 )
 
 func readOffsets(ctx context.Context, path string, visit func(espnEntry) error) error {
-	file, _, err := openRegular(path)
+	file, _, err := vfs.OpenRegular(path)
 	if err != nil {
 		return err
 	}

@@ -3,7 +3,11 @@ package store
 import (
 	"math"
 
+	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/sketch"
+	"github.com/gdsembed/gdsembed/internal/store/component"
+	"github.com/gdsembed/gdsembed/internal/store/manifest"
+	"github.com/gdsembed/gdsembed/internal/store/stack"
 )
 
 // SketchInfo describes a store's search sketch. It is zero for a store without one.
@@ -36,13 +40,13 @@ const (
 )
 
 // grown scales a measured shortlist. With twice the documents, twice as many get ahead of a true hit.
-func grown(m manifest, shortlist int) int {
+func grown(m manifest.Manifest, shortlist int) int {
 	growth := max(float64(m.Documents)/float64(max(m.Sketch.Built.Documents, 1)), 1)
-	return int(min(math.Ceil(float64(shortlist)*growth), MaxDocuments))
+	return int(min(math.Ceil(float64(shortlist)*growth), base.MaxDocuments))
 }
 
 func (s *Store) sketchInfo() SketchInfo {
-	m, k := s.manifest, s.manifest.Sketch
+	m, k := s.Manifest, s.Manifest.Sketch
 	if k == nil {
 		return SketchInfo{}
 	}
@@ -72,15 +76,15 @@ type Sketch struct {
 
 // Sketch returns the sketch, or nil if there is none.
 func (s *Store) Sketch() (_ *Sketch, err error) {
-	m := s.manifest
+	m := s.Manifest
 	if m.Sketch == nil {
 		return nil, nil
 	}
 	k := &Sketch{Shortlist: grown(m, m.Sketch.Shortlist), CLSShortlist: grown(m, m.Sketch.CLSShortlist)}
-	k.Codebook, err = codebookOf(s.Stack)
-	k.Segments = make([]*sketch.File, len(s.segments))
+	k.Codebook, err = component.Codebook(s.Stack)
+	k.Segments = make([]*sketch.File, len(s.Stack.Segments))
 	for i := 0; i < len(k.Segments) && err == nil; i++ {
-		k.Segments[i], err = sketchOf(s.Stack, i)
+		k.Segments[i], err = component.SketchOf(s.Stack, i)
 	}
 	if err != nil {
 		return nil, err
@@ -89,11 +93,11 @@ func (s *Store) Sketch() (_ *Sketch, err error) {
 }
 
 // sketchBytes returns the size of the files that the segments have from the centroids.
-func sketchBytes(s *Stack) (size int64) {
-	for _, g := range s.segments {
-		for _, f := range g.files {
-			if findComponent(f.Component).FromCentroids {
-				size += int64(len(f.mapped))
+func sketchBytes(s *stack.Stack) (size int64) {
+	for _, g := range s.Segments {
+		for _, f := range g.Files {
+			if component.Find(f.Component).FromCentroids {
+				size += int64(len(f.Mapped))
 			}
 		}
 	}

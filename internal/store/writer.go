@@ -7,7 +7,14 @@ import (
 	"slices"
 	"time"
 
+	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/docname"
+	"github.com/gdsembed/gdsembed/internal/store/commit"
+	"github.com/gdsembed/gdsembed/internal/store/manifest"
+	"github.com/gdsembed/gdsembed/internal/store/rewrite"
+	"github.com/gdsembed/gdsembed/internal/store/segment"
+	"github.com/gdsembed/gdsembed/internal/store/spill"
+	"github.com/gdsembed/gdsembed/internal/store/stack"
 	"github.com/gdsembed/gdsembed/internal/store/vfs"
 )
 
@@ -17,9 +24,9 @@ type WriteOptions struct {
 	// ignores Document.ID.
 	Named bool
 	// Order arranges the records. OrderCluster needs room for them twice while it commits.
-	Order Order
+	Order rewrite.Order
 	// Encoding is how token vectors are kept: fp16 by default.
-	Encoding Encoding
+	Encoding manifest.Encoding
 	// Model, if set, names the model that made the vectors, for readers and writers to check.
 	Model string
 }
@@ -28,12 +35,12 @@ type WriteOptions struct {
 // goroutine at a time. After ErrInvalid or ErrNotFound from Put or Delete it can go on; after a
 // failed write, every call returns that failure.
 type Writer struct {
-	tx         *transaction
-	order      Order
-	segment    *builder
-	encoder    *encoder
-	deleted    spill[int64]
-	members    spill[member]
+	tx         *commit.Transaction
+	order      rewrite.Order
+	segment    *segment.Builder
+	encoder    *segment.Encoder
+	deleted    spill.List[int64]
+	members    spill.List[member]
 	failure    error
 	closed     bool
 	positioned bool // whether SetPosition was called
@@ -43,14 +50,14 @@ type Writer struct {
 // member is a cluster number that the caller gave.
 type member struct{ id, cluster int64 }
 
-var errWriterClosed = fmt.Errorf("the writer is %w: it has committed or aborted", ErrClosed)
+var errWriterClosed = fmt.Errorf("the writer is %w: it has committed or aborted", base.ErrClosed)
 
-// create starts a new store in dir.
-func create(fs vfs.FS, dir string, shape Shape, opts WriteOptions) (*Writer, error) {
-	if err := opts.Order.validate(); err != nil {
+// Create starts a new store in dir.
+func Create(fs vfs.FS, dir string, shape base.Shape, opts WriteOptions) (*Writer, error) {
+	if err := opts.Order.Validate(); err != nil {
 		return nil, err
 	}
-	tx, err := createTransaction(fs, dir, shape, newStoreOptions{Named: opts.Named, Encoding: opts.Encoding, Model: opts.Model})
+	tx, err := commit.Create(fs, dir, shape, commit.CreateOptions{Named: opts.Named, Encoding: opts.Encoding, Model: opts.Model})
 	if err != nil {
 		return nil, err
 	}
@@ -68,60 +75,60 @@ type BeginOptions struct {
 
 // BeginAfter starts a transaction on the latest commit, and reuses the open files of a snapshot.
 func BeginAfter(ctx context.Context, s *Store, opts BeginOptions) (*Writer, error) {
-	return begin(ctx, vfs.FS{}, s.path, opts, s.Stack)
+	return Begin(ctx, vfs.FS{}, s.Path, opts, s.Stack)
 }
 
-// begin starts a transaction on the store in dir. It shares what open files it can with earlier,
+// Begin starts a transaction on the store in dir. It shares what open files it can with earlier,
 // which may be nil.
-func begin(ctx context.Context, fs vfs.FS, dir string, opts BeginOptions, earlier *Stack) (*Writer, error) {
-	tx, err := beginTransaction(ctx, fs, dir, opts.Wait, earlier)
+func Begin(ctx context.Context, fs vfs.FS, dir string, opts BeginOptions, earlier *stack.Stack) (*Writer, error) {
+	tx, err := commit.Begin(ctx, fs, dir, opts.Wait, earlier)
 	if err != nil {
 		return nil, err
 	}
-	if err := tx.manifest.checkModel(tx.target, opts.Model); err != nil {
-		_ = tx.end() // the first error is the one to report
+	if err := tx.Manifest.CheckModel(tx.Target, opts.Model); err != nil {
+		_ = tx.End() // the first error is the one to report
 		return nil, err
 	}
-	return newWriter(tx, OrderGiven)
+	return newWriter(tx, rewrite.OrderGiven)
 }
 
-func newWriter(tx *transaction, order Order) (*Writer, error) {
-	segment, err := tx.newSegment(tx.manifest.Generation, nil)
+func newWriter(tx *commit.Transaction, order rewrite.Order) (*Writer, error) {
+	seg, err := tx.NewSegment(tx.Manifest.Generation, nil)
 	if err != nil {
-		err = tx.explain(err)
-		_ = tx.end() // the first error is the one to report
+		err = tx.Explain(err)
+		_ = tx.End() // the first error is the one to report
 		return nil, err
 	}
-	w := &Writer{tx: tx, order: order, segment: segment, encoder: newEncoder(segment, tx.manifest)}
-	w.deleted.scratch, w.members.scratch = tx.dir.Scratch, tx.dir.Scratch
+	w := &Writer{tx: tx, order: order, segment: seg, encoder: segment.NewEncoder(seg, tx.Manifest)}
+	w.deleted.Scratch, w.members.Scratch = tx.Dir.Scratch, tx.Dir.Scratch
 	return w, nil
 }
 
 // Shape returns the shape of the store.
-func (w *Writer) Shape() Shape { return w.tx.manifest.Shape }
+func (w *Writer) Shape() base.Shape { return w.tx.Manifest.Shape }
 
 // Named reports whether the store has string ids.
-func (w *Writer) Named() bool { return w.tx.manifest.Named }
+func (w *Writer) Named() bool { return w.tx.Manifest.Named }
 
 // Put inserts or replaces a document, and keeps no reference to it. A replaced name keeps its id.
 // Commit refuses a transaction that gives a document twice.
-func (w *Writer) Put(doc Document) error {
+func (w *Writer) Put(doc base.Document) error {
 	_, err := w.put(doc)
 	return err
 }
 
 // PutInCluster is Put that stores the documents of one cluster, such as an IVF list, side by side.
 // Clusters are stored in ascending order, and documents that were put without one come last.
-func (w *Writer) PutInCluster(doc Document, cluster int64) error {
+func (w *Writer) PutInCluster(doc base.Document, cluster int64) error {
 	id, err := w.put(doc)
 	if err != nil {
 		return err
 	}
-	w.failure = w.members.add(member{id, cluster})
+	w.failure = w.members.Add(member{id, cluster})
 	return w.failure
 }
 
-func (w *Writer) put(doc Document) (_ int64, err error) {
+func (w *Writer) put(doc base.Document) (_ int64, err error) {
 	if w.failure != nil {
 		return 0, w.failure
 	}
@@ -129,15 +136,15 @@ func (w *Writer) put(doc Document) (_ int64, err error) {
 		return 0, err
 	}
 	if !w.growing {
-		if err := w.tx.dir.StartGrowing(); err != nil {
+		if err := w.tx.Dir.StartGrowing(); err != nil {
 			return 0, err
 		}
 		w.growing = true
 	}
-	if doc.ID, err = w.tx.admit(doc); err != nil {
+	if doc.ID, err = w.tx.Admit(doc); err != nil {
 		return 0, err
 	}
-	w.failure = w.encoder.put(doc)
+	w.failure = w.encoder.Put(doc)
 	return doc.ID, w.failure
 }
 
@@ -147,10 +154,10 @@ func (w *Writer) Delete(id int64) error {
 	if w.failure != nil {
 		return w.failure
 	}
-	if !w.tx.stored(id).exists {
-		return fmt.Errorf("%w: %d", ErrNotFound, id)
+	if !w.tx.Stored(id).Exists {
+		return fmt.Errorf("%w: %d", base.ErrNotFound, id)
 	}
-	w.failure = w.deleted.add(id)
+	w.failure = w.deleted.Add(id)
 	return w.failure
 }
 
@@ -159,12 +166,12 @@ func (w *Writer) DeleteName(name string) error {
 	if w.failure != nil {
 		return w.failure
 	}
-	id, err := w.tx.idOf(name)
+	id, err := w.tx.IdOf(name)
 	if err != nil {
 		return err
 	}
 	if id < 0 {
-		return fmt.Errorf("%w: %.100q", ErrNotFound, name)
+		return fmt.Errorf("%w: %.100q", base.ErrNotFound, name)
 	}
 	return w.Delete(id)
 }
@@ -172,7 +179,7 @@ func (w *Writer) DeleteName(name string) error {
 // Warnings lists the faults that did not stop the commit: damage that it met, merges that
 // failed or lacked space, and an encoding that suits the vectors badly. Each wraps its cause, such as
 // ErrCorrupt, ENOSPC or ErrPoorRecall.
-func (w *Writer) Warnings() []error { return w.tx.warnings }
+func (w *Writer) Warnings() []error { return w.tx.Warnings }
 
 // Commit applies the transaction atomically, and returns when it is durable. It ends the
 // transaction whether or not it succeeds. After an error the store is as it was, unless the error
@@ -180,79 +187,79 @@ func (w *Writer) Warnings() []error { return w.tx.warnings }
 func (w *Writer) Commit(ctx context.Context) error {
 	err := cmp.Or(w.failure, ctx.Err())
 	if err == nil {
-		err = w.tx.explain(guard(func() error { return w.commit(ctx) }))
+		err = w.tx.Explain(vfs.Guard(func() error { return w.commit(ctx) }))
 	}
 	_ = w.Abort() // a file that cannot be removed does not undo a commit
 	return err
 }
 
 func (w *Writer) commit(ctx context.Context) error {
-	if err := w.encoder.finish(ctx); err != nil {
+	if err := w.encoder.Finish(ctx); err != nil {
 		return err
 	}
-	if warning := w.encoder.warning(); warning != nil {
-		w.tx.warn(warning)
+	if warning := w.encoder.Warning(); warning != nil {
+		w.tx.Warn(warning)
 	}
 	if w.growing {
-		if err := estimateRecall(ctx, w.tx); err != nil {
+		if err := rewrite.EstimateRecall(ctx, w.tx); err != nil {
 			return err
 		}
 	}
 	if err := w.addTombstones(ctx); err != nil {
 		return err
 	}
-	written, err := w.tx.finishSegment(ctx, w.segment)
+	written, err := w.tx.FinishSegment(ctx, w.segment)
 	if err != nil {
 		return err
 	}
-	w.segment.close()
-	was, now := &w.tx.base.manifest, &w.tx.manifest
+	w.segment.Close()
+	was, now := &w.tx.Base.Manifest, &w.tx.Manifest
 	if len(written) == 0 {
-		if !w.tx.creating && was.Model == now.Model && was.Position == now.Position {
+		if !w.tx.Creating && was.Model == now.Model && was.Position == now.Position {
 			return nil
 		}
-		return w.tx.publish(ctx)
+		return w.tx.Publish(ctx)
 	}
-	if err := was.checkNotReplica(w.tx.target); err != nil && !w.positioned {
+	if err := was.CheckNotReplica(w.tx.Target); err != nil && !w.positioned {
 		return err
 	}
-	if err := mergeSmallSegments(ctx, w.tx); err != nil {
+	if err := rewrite.MergeSmallSegments(ctx, w.tx); err != nil {
 		return err
 	}
 	now.Segments = append(now.Segments, written...)
-	if w.order == OrderCluster || w.members.length > 0 {
+	if w.order == rewrite.OrderCluster || w.members.Length > 0 {
 		if err := w.arrange(ctx); err != nil {
 			return err
 		}
 	}
-	return w.tx.publish(ctx)
+	return w.tx.Publish(ctx)
 }
 
 func (w *Writer) addTombstones(ctx context.Context) error {
-	if err := w.deleted.sort(ctx, cmp.Compare); err != nil {
+	if err := w.deleted.Sort(ctx, cmp.Compare); err != nil {
 		return err
 	}
 	last := int64(-1)
-	return w.deleted.each(ctx, func(id int64) error {
+	return w.deleted.Each(ctx, func(id int64) error {
 		if id == last {
 			return nil
 		}
 		last = id
-		w.tx.discount(id)
-		return w.segment.add(id, "", tombstone, 0)
+		w.tx.Discount(id)
+		return w.segment.Add(id, "", segment.Tombstone, 0)
 	})
 }
 
 // arrange replaces the segment that was just written with a copy in cluster order.
 func (w *Writer) arrange(ctx context.Context) error {
-	if err := w.members.sort(ctx, func(a, b member) int { return cmp.Compare(a.id, b.id) }); err != nil {
+	if err := w.members.Sort(ctx, func(a, b member) int { return cmp.Compare(a.id, b.id) }); err != nil {
 		return err
 	}
-	members, err := w.members.slice()
+	members, err := w.members.Slice()
 	if err != nil {
 		return err
 	}
-	return arrangeNewest(ctx, w.tx, w.order, func(id int64) (int64, bool) {
+	return rewrite.ArrangeNewest(ctx, w.tx, w.order, func(id int64) (int64, bool) {
 		i, ok := slices.BinarySearchFunc(members, id, func(m member, id int64) int { return cmp.Compare(m.id, id) })
 		if !ok {
 			return 0, false
@@ -268,27 +275,27 @@ func (w *Writer) Abort() error {
 		return nil
 	}
 	w.closed, w.failure = true, errWriterClosed
-	w.segment.close()
-	w.deleted.close()
-	w.members.close()
-	return w.tx.end()
+	w.segment.Close()
+	w.deleted.Close()
+	w.members.Close()
+	return w.tx.End()
 }
 
 // SetPosition makes the commit record a position, even if it changes no document. The zero
 // Position clears the store's.
-func (w *Writer) SetPosition(p Position) error {
+func (w *Writer) SetPosition(p manifest.Position) error {
 	if w.failure != nil {
 		return w.failure
 	}
-	if err := docname.Check(p.Log); err != nil && p != (Position{}) {
+	if err := docname.Check(p.Log); err != nil && p != (manifest.Position{}) {
 		return fmt.Errorf("the log's name: %w", err)
 	}
-	w.tx.manifest.Position, w.positioned = p, true
+	w.tx.Manifest.Position, w.positioned = p, true
 	return nil
 }
 
 // Position returns the store's position as the transaction found it, or as it has set it.
-func (w *Writer) Position() Position { return w.tx.manifest.Position }
+func (w *Writer) Position() manifest.Position { return w.tx.Manifest.Position }
 
 // SetModel names the model that made the vectors of a store which does not say yet. A name that has
 // been recorded cannot be changed.
@@ -296,11 +303,11 @@ func (w *Writer) SetModel(name string) error {
 	if w.failure != nil {
 		return w.failure
 	}
-	m := &w.tx.manifest
+	m := &w.tx.Manifest
 	if m.Model != "" {
-		return m.checkModel(w.tx.target, name)
+		return m.CheckModel(w.tx.Target, name)
 	}
-	if err := checkModelName(name); err != nil {
+	if err := manifest.CheckModelName(name); err != nil {
 		return err
 	}
 	m.Model = name

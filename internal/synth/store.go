@@ -6,6 +6,7 @@ import (
 
 	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/store"
+	"github.com/gdsembed/gdsembed/internal/store/vfs"
 )
 
 // Store writes documents 0 to documents-1 to a new store in dir.
@@ -13,7 +14,7 @@ func (p Profile) Store(ctx context.Context, dir string, seed uint64, documents i
 	if documents < 0 || documents > base.MaxDocuments {
 		return fmt.Errorf("cannot generate %d documents: a store holds 0 to %d", documents, base.MaxDocuments)
 	}
-	w, err := store.Create(dir, p.Shape, options)
+	w, err := store.Create(vfs.FS{}, dir, p.Shape, options)
 	if err != nil {
 		return err
 	}

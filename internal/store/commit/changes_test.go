@@ -1,0 +1,98 @@
+package commit_test
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/gdsembed/gdsembed/internal/store"
+	"github.com/gdsembed/gdsembed/internal/store/manifest"
+	"github.com/gdsembed/gdsembed/internal/store/rewrite"
+	st "github.com/gdsembed/gdsembed/internal/store/storetest"
+	"github.com/gdsembed/gdsembed/internal/store/vfs"
+)
+
+// change is one way to alter a store. prepare makes the store that it starts from.
+type change struct {
+	name          string
+	prepare       func(t *testing.T, dir string)
+	apply         func(t *testing.T, fs vfs.FS, dir string) error
+	before, after st.Contents
+}
+
+// changes has every change in fp16, and for each other encoding those that depend on it.
+func changes() []change {
+	all := changesIn(manifest.EncodingFP16)
+	for _, encoding := range st.ShortOr(st.Encodings[2:3], st.Encodings) {
+		all = append(all, changesIn(encoding)...)
+	}
+	return all
+}
+
+func changesIn(encoding manifest.Encoding) []change {
+	docs, newer := st.WithNames(st.MakeDocs(12, 1, 0)), st.WithNames(st.MakeDocs(3, 1, 1))
+	full := st.Contents{}.With(docs)
+	build := func(t *testing.T, fs vfs.FS, dir string) error {
+		w, err := store.Create(fs, dir, st.Shape, store.WriteOptions{Named: true, Order: rewrite.OrderCluster, Encoding: encoding})
+		if err != nil {
+			return err
+		}
+		return st.Commit(t, w, docs)
+	}
+	fragment := func(t *testing.T, dir string) { // ripe for a merge
+		st.Must(t, build(t, st.Unsynced, dir))
+		for i := range rewrite.LeastToMerge - 1 {
+			st.Update(t, dir, docs[i:i+1])
+		}
+	}
+	updating := change{"update " + string(encoding), fragment, func(t *testing.T, fs vfs.FS, dir string) error {
+		w, err := store.Begin(t.Context(), fs, dir, store.BeginOptions{}, nil)
+		if err != nil {
+			return err
+		}
+		return st.Commit(t, w, newer, 9)
+	}, full, full.With(newer, 9)}
+	creating := change{"create " + string(encoding), func(*testing.T, string) {}, build, nil, full}
+	if encoding != manifest.EncodingFP16 {
+		return []change{creating, updating, {"convert to " + string(encoding), changesIn(manifest.EncodingFP16)[1].prepare, func(t *testing.T, fs vfs.FS, dir string) error {
+			return rewrite.Compact(t.Context(), fs, dir, rewrite.CompactOptions{Encoding: encoding, Force: true})
+		}, full, full}}
+	}
+	sketched := func(t *testing.T, dir string) {
+		fragment(t, dir)
+		st.AddSketch(t, dir)
+	}
+	sketching := func(t *testing.T, fs vfs.FS, dir string) error { return st.SketchWith(t.Context(), fs, dir, func() {}) }
+	return []change{
+		creating, updating,
+		{"sketch", fragment, sketching, full, full},
+		{"sketch again", sketched, sketching, full, full},
+		{"update with a sketch", sketched, updating.apply, full, updating.after},
+		{"create in place", func(t *testing.T, dir string) { st.Must(t, os.Mkdir(dir, 0o777)) }, build, nil, full},
+		{"adopt", func(*testing.T, string) {}, func(t *testing.T, fs vfs.FS, dir string) error {
+			return store.Adopt(t.Context(), fs, dir, store.AdoptOptions{Data: st.FixtureData, Offsets: st.FixtureOffsets, Shape: st.Shape})
+		}, nil, st.Contents{}.With(st.FixtureDocs())},
+		{"compact", sketched, func(t *testing.T, fs vfs.FS, dir string) error {
+			return rewrite.Compact(t.Context(), fs, dir, rewrite.CompactOptions{Order: rewrite.OrderCluster})
+		}, full, full},
+		{"copy", func(*testing.T, string) {}, func(t *testing.T, fs vfs.FS, dir string) error {
+			source, err := store.Open(filepath.Join(st.Fixtures, "adopted"))
+			st.Must(t, err)
+			defer source.Close()
+			return rewrite.Copy(t.Context(), fs, source.Stack, dir, nil)
+		}, nil, st.FixtureContents("adopted")},
+	}
+}
+
+// recoverFrom checks that an interrupted change left the store before or after, and that the next
+// writer can finish it and leaves nothing behind.
+func (c change) recoverFrom(t *testing.T, dir string) {
+	t.Helper()
+	if c.after.In(t, dir) != nil {
+		st.Must(t, c.before.In(t, dir))
+		st.Must(t, c.apply(t, st.Unsynced, dir))
+		st.Must(t, c.after.In(t, dir))
+	}
+	st.Update(t, dir, nil)
+	st.WantTidy(t, dir)
+}
