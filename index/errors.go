@@ -16,7 +16,7 @@ var (
 	ErrDiskFull = base.ErrDiskFull
 	// ErrExists is returned by Create and Adopt when the path is anything but absent or an empty folder.
 	ErrExists = base.ErrExists
-	// ErrNotStore is returned for a path with no manifest, or with one that another program wrote.
+	// ErrNotStore is returned for a path without a manifest that gdsembed wrote.
 	ErrNotStore = base.ErrNotStore
 	// ErrReplaced is returned when another store, or a copy with another history, has taken the path.
 	ErrReplaced = base.ErrReplaced

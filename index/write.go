@@ -42,7 +42,7 @@ const (
 	OrderGiven = rewrite.OrderGiven
 	// OrderCluster places similar documents side by side, so that one read fetches several of them.
 	OrderCluster = rewrite.OrderCluster
-	// NoWait, as a Wait option, gives ErrLocked at once if another writer holds the store. With a
+	// NoWait is a Wait option that gives ErrLocked at once if another writer holds the store. With a
 	// Wait of 0, only the context ends the wait.
 	NoWait = lock.NoWait
 )

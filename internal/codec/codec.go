@@ -129,7 +129,7 @@ func (c *Codec) TokenBytes() int {
 // CLSBytes is the size of the CLS vector, which starts a record.
 func (c *Codec) CLSBytes() int { return c.CLS * half.Bytes }
 
-// RecordBytes is the size of a record of so many tokens.
+// RecordBytes is the size of a record with the given number of tokens.
 func (c *Codec) RecordBytes(tokens int) int { return c.CLSBytes() + tokens*c.TokenBytes() }
 
 // Split returns the codes and the scales of stored tokens, which are a record without its CLS vector.

@@ -45,7 +45,7 @@ func scaleAndShiftPortable(values, shifts []float32, scale float32) {
 // PaddedWidth is the number of codes in a row. It is even, and those beyond Width mean nothing.
 func (c *Codec) PaddedWidth() int { return c.CodeBytes * 8 / c.Bits }
 
-// Unpack sets levels to those of whole rows of codes.
+// Unpack decodes each row of codes into levels.
 func (c *Codec) Unpack(levels []int16, codes []byte) {
 	levels = levels[:len(codes)*8/c.Bits]
 	c.unpackPortable(levels, codes, c.unpackVectors(levels, codes))

@@ -166,7 +166,7 @@ func (w *Writer) DeleteName(name string) error {
 	if w.failure != nil {
 		return w.failure
 	}
-	id, err := w.tx.IdOf(name)
+	id, err := w.tx.IDOf(name)
 	if err != nil {
 		return err
 	}

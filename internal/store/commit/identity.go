@@ -10,8 +10,8 @@ import (
 	"github.com/gdsembed/gdsembed/internal/store/stack"
 )
 
-// storedDocument is what a transaction knows of the document that an id had when it began.
-type storedDocument struct {
+// StoredDocument is what a transaction knows of the document that an id had when it began.
+type StoredDocument struct {
 	Exists bool
 	tokens int64
 	damage error
@@ -19,16 +19,16 @@ type storedDocument struct {
 
 // Stored looks an id up. A document whose table entry is damaged is taken to exist, with no tokens,
 // so that it can be replaced or deleted.
-func (t *Transaction) Stored(id int64) storedDocument {
+func (t *Transaction) Stored(id int64) StoredDocument {
 	var at [1]stack.Location
 	if err := t.Base.Locate([]int64{id}, at[:]); err != nil {
-		return storedDocument{Exists: true, damage: err}
+		return StoredDocument{Exists: true, damage: err}
 	}
-	return storedDocument{Exists: at[0].Segment >= 0, tokens: int64(at[0].Tokens)}
+	return StoredDocument{Exists: at[0].Segment >= 0, tokens: int64(at[0].Tokens)}
 }
 
-// IdOf returns the id of the stored document with a name, or -1.
-func (t *Transaction) IdOf(name string) (id int64, err error) {
+// IDOf returns the id of the stored document with a name, or -1.
+func (t *Transaction) IDOf(name string) (id int64, err error) {
 	if !t.Manifest.Named {
 		return t.Base.Resolve(name)
 	}
@@ -45,7 +45,7 @@ func (t *Transaction) IdOf(name string) (id int64, err error) {
 	return id, nil
 }
 
-// Admit settles a document's id, and counts it in place of the one that it replaces.
+// Admit settles a document's id, and counts it in place of any document that it replaces.
 func (t *Transaction) Admit(doc base.Document) (id int64, err error) {
 	m := &t.Manifest
 	switch {
@@ -72,7 +72,7 @@ func (t *Transaction) idForName(name string) (int64, error) {
 	if err := docname.Check(name); err != nil {
 		return 0, fmt.Errorf("a document's string id: %w", err)
 	}
-	id, err := t.IdOf(name)
+	id, err := t.IDOf(name)
 	if err == nil && id < 0 {
 		id = t.Manifest.NextID
 		t.Manifest.NextID++

@@ -13,7 +13,7 @@ import (
 // Damage is one fault that Verify found.
 type Damage struct {
 	ID     int64  `json:"id"`             // the document that is lost, or -1 if none is or it is unknown
-	Name   string `json:"name,omitempty"` // its string id, if it has one that can be read
+	Name   string `json:"name,omitempty"` // its string id, if that can be read
 	File   string `json:"file"`
 	Reason string `json:"reason"`
 }
@@ -26,7 +26,7 @@ type Verifier struct {
 }
 
 // noRecord stands for damage that is not one document's.
-var noRecord = stack.Record{Id: -1}
+var noRecord = stack.Record{ID: -1}
 
 // Note lists err if it is damage or a failed read, and returns any other error.
 func (v *Verifier) Note(rec stack.Record, err error) error {
@@ -38,14 +38,14 @@ func (v *Verifier) Note(rec stack.Record, err error) error {
 	} else {
 		return err
 	}
-	if rec.Id >= 0 {
+	if rec.ID >= 0 {
 		// A failure here is more damage, which is listed when its own turn comes.
 		_ = v.View(func() error {
-			if newest, _, _, _ := v.Newest(len(v.Segments), rec.Id); newest > int(rec.Segment) {
-				d.Reason += fmt.Sprintf(" (in an old version of document %d, which compaction drops)", rec.Id)
+			if newest, _, _, _ := v.Newest(len(v.Segments), rec.ID); newest > int(rec.Segment) {
+				d.Reason += fmt.Sprintf(" (in an old version of document %d, which compaction drops)", rec.ID)
 				return nil
 			}
-			d.ID = rec.Id
+			d.ID = rec.ID
 			d.Name, _ = v.Segments[rec.Segment].Name(int(rec.Position))
 			return nil
 		})

@@ -37,7 +37,7 @@ func (m Manifest) stampOf(generation uint64) []byte {
 	return m.Lineage[(stamps-1-age)*stampBytes:][:stampBytes]
 }
 
-// DescendsFrom reports whether m is known to be the commit earlier, or one that followed it.
+// DescendsFrom reports whether m is known to be the same commit as earlier, or to have followed it.
 func (m Manifest) DescendsFrom(earlier Manifest) bool {
 	stamp := earlier.stampOf(earlier.Generation)
 	return stamp != nil && bytes.Equal(stamp, m.stampOf(earlier.Generation))

@@ -20,7 +20,8 @@ import (
 const (
 	// smallSegmentBytes bounds the work that a commit may find itself doing.
 	smallSegmentBytes = 128 << 20
-	LeastToMerge      = 4
+	// LeastToMerge is the fewest segments that a commit merges.
+	LeastToMerge = 4
 )
 
 // MergeSmallSegments keeps the number of segments down. A merge only tidies, so its failure is a

@@ -77,7 +77,7 @@ func (r *rewrite) needs(seg, position int) (stack.Record, bool, error) {
 	if !newest || rec.Place != segment.Tombstone {
 		return rec, newest, err
 	}
-	_, _, older, err := r.source.Newest(r.from, rec.Id)
+	_, _, older, err := r.source.Newest(r.from, rec.ID)
 	return rec, err != nil || older.Place != segment.Tombstone, nil // a tombstone also has to hide a damaged entry
 }
 
@@ -93,11 +93,11 @@ func (r *rewrite) consider(seg, position int) error {
 		return err
 	}
 	if rec.Place == segment.Tombstone {
-		return r.output.Add(rec.Id, "", segment.Tombstone, 0)
+		return r.output.Add(rec.ID, "", segment.Tombstone, 0)
 	}
 	rec.Cluster = math.MaxInt64
 	if r.Cluster != nil {
-		if cluster, ok := r.Cluster(rec.Id); ok {
+		if cluster, ok := r.Cluster(rec.ID); ok {
 			rec.Cluster = cluster
 		}
 	}
@@ -117,7 +117,7 @@ func (r *rewrite) arrange(ctx context.Context) error {
 	defer list.Close()
 	projector := newProjector(r.source.Manifest.Shape)
 	err = r.readPlan(ctx, func(rec stack.Record, name string, data []byte) error {
-		return list.Add(projector.direction(rec, segment.DecodeRecord(r.source.Codec(), rec.Id, name, data)))
+		return list.Add(projector.direction(rec, segment.DecodeRecord(r.source.Codec(), rec.ID, name, data)))
 	})
 	if err != nil {
 		return err
@@ -144,12 +144,12 @@ func (r *rewrite) arrange(ctx context.Context) error {
 func (r *rewrite) copyPlan(ctx context.Context) error {
 	if r.convertTo == nil {
 		return r.readPlan(ctx, func(rec stack.Record, name string, data []byte) error {
-			return r.output.Put(rec.Id, name, rec.Place.Count(), len(data), func(record []byte) { copy(record, data) })
+			return r.output.Put(rec.ID, name, rec.Place.Count(), len(data), func(record []byte) { copy(record, data) })
 		})
 	}
 	e := segment.NewEncoder(r.output, *r.convertTo)
 	err := r.readPlan(ctx, func(rec stack.Record, name string, data []byte) error {
-		return e.Put(segment.DecodeRecord(r.source.Codec(), rec.Id, name, data))
+		return e.Put(segment.DecodeRecord(r.source.Codec(), rec.ID, name, data))
 	})
 	if err != nil {
 		return err
@@ -169,7 +169,7 @@ func (r *rewrite) readPlan(ctx context.Context, visit func(rec stack.Record, nam
 				return err
 			})
 			if err = cmp.Or(err, g.Data.Verify(data, rec.Checksum, readErr)); err != nil {
-				return damage.WithRepairAdvice(rec.Id, name, err)
+				return damage.WithRepairAdvice(rec.ID, name, err)
 			}
 			return visit(rec, name, data)
 		})

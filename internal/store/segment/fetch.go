@@ -18,7 +18,7 @@ const (
 // Spans in file order become large reads, and scattered ones are read several at a time.
 type Fetcher struct {
 	Meter  *Meter
-	Ahead  *readAhead // if set, all spans are in its file, and in order
+	Ahead  *ReadAhead // if set, all spans are in its file, and in order
 	spans  []span
 	reads  []fetchRead
 	buffer []byte

@@ -13,9 +13,9 @@ const (
 	windows     = 4
 )
 
-// readAhead streams a file with direct IO, some windows ahead of its reader. That checks the disk
+// ReadAhead streams a file with direct IO, some windows ahead of its reader. That checks the disk
 // itself and at its own speed, and leaves the page cache to others.
-type readAhead struct {
+type ReadAhead struct {
 	file    *os.File
 	memory  []byte
 	windows [windows]struct {
@@ -27,7 +27,7 @@ type readAhead struct {
 
 // NewReadAhead returns nil, which reads nothing, where there is no direct IO. It runs under
 // View, which keeps the file's descriptor from being closed and reused.
-func NewReadAhead(d *File) *readAhead {
+func NewReadAhead(d *File) *ReadAhead {
 	if d.Handle == nil {
 		return nil
 	}
@@ -40,11 +40,11 @@ func NewReadAhead(d *File) *readAhead {
 		file.Close()
 		return nil
 	}
-	return &readAhead{file: file, memory: memory}
+	return &ReadAhead{file: file, memory: memory}
 }
 
 // read reports whether it filled into. If not, a plain read finds out what is wrong.
-func (r *readAhead) read(into []byte, offset int64) bool {
+func (r *ReadAhead) read(into []byte, offset int64) bool {
 	for r != nil && len(into) > 0 {
 		first := offset / windowBytes
 		for n := first; n < first+windows; n++ {
@@ -61,7 +61,7 @@ func (r *readAhead) read(into []byte, offset int64) bool {
 	return len(into) == 0
 }
 
-func (r *readAhead) start(n int64) {
+func (r *ReadAhead) start(n int64) {
 	w := &r.windows[n%windows]
 	if w.number == n+1 {
 		return
@@ -75,7 +75,7 @@ func (r *readAhead) start(n int64) {
 	})
 }
 
-func (r *readAhead) Close() {
+func (r *ReadAhead) Close() {
 	if r == nil {
 		return
 	}

@@ -99,7 +99,7 @@ func (g *Segment) Resolve(name string) (int64, error) {
 		if found, err := g.Name(position); err != nil {
 			return -1, err
 		} else if found == name {
-			return g.Table.IdAt(position)
+			return g.Table.IDAt(position)
 		}
 	}
 	return -1, err

@@ -180,9 +180,9 @@ func (t *table) At(position int) (Entry, error) {
 	return e, nil
 }
 
-// IdAt returns the id at a position of a location table. In a dense one that needs no entry, so a
+// IDAt returns the id at a position of a location table. A dense table needs no entry for that, so a
 // document can still be named when its entry is damaged.
-func (t *table) IdAt(position int) (int64, error) {
+func (t *table) IDAt(position int) (int64, error) {
 	if t.dense {
 		return int64(t.Key(position)), nil
 	}

@@ -141,7 +141,7 @@ func (s *Stack) Warm(ctx context.Context) {
 
 // ID is LiveID for a document that is known to be live, and costs less.
 func (s *Stack) ID(segment, position int) (int64, error) {
-	return s.Segments[segment].Table.IdAt(position)
+	return s.Segments[segment].Table.IDAt(position)
 }
 
 // Position is the inverse of ID. The segment is -1 for an id that the store lacks. It runs under View.

@@ -66,7 +66,7 @@ func (s *Stack) advance(cursors []int) (lowest segment.Entry, ok bool, err error
 
 // Record is a table entry with its origin, as work on a whole store lists them.
 type Record struct {
-	Id       int64
+	ID       int64
 	Place    segment.Place
 	Cluster  int64
 	Checksum uint32
@@ -82,7 +82,7 @@ func (s *Stack) RecordAt(seg, position int) (Record, error) {
 		err = g.Table.DamagedEntry(position)
 	}
 	return Record{
-		Id: int64(e.Key), Place: e.Place, Checksum: e.Checksum,
+		ID: int64(e.Key), Place: e.Place, Checksum: e.Checksum,
 		Position: uint32(position), Segment: int32(seg),
 	}, err
 }
@@ -96,13 +96,13 @@ func (s *Stack) NewestAt(segment, position int) (rec Record, newest bool, err er
 	}
 	holder := segment
 	if segment < len(s.Segments)-1 {
-		holder, _, _, err = s.Newest(len(s.Segments), rec.Id)
+		holder, _, _, err = s.Newest(len(s.Segments), rec.ID)
 	}
 	switch {
 	case err == nil && holder > segment:
 		return rec, false, nil
 	case err != nil || fault != nil:
-		return rec, false, damage.WithRepairAdvice(rec.Id, "", cmp.Or(fault, err))
+		return rec, false, damage.WithRepairAdvice(rec.ID, "", cmp.Or(fault, err))
 	}
 	return rec, true, nil
 }
@@ -126,7 +126,7 @@ func (s *Stack) VisitLive(ctx context.Context, seg, part, parts int, visit func(
 					return err
 				}
 				if newest && rec.Place != segment.Tombstone {
-					visit(rec.Id, offset)
+					visit(rec.ID, offset)
 				}
 			}
 			return context.Cause(ctx)
@@ -145,7 +145,7 @@ func (s *Stack) LiveID(seg, position int) (int64, error) {
 	if !newest || rec.Place == segment.Tombstone {
 		return -1, err
 	}
-	return rec.Id, nil
+	return rec.ID, nil
 }
 
 // StoredAt returns an entry, or a tombstone if a later segment hides it.
@@ -159,7 +159,7 @@ func (s *Stack) StoredAt(seg, position int) (StoredRecord, error) {
 	if !newest {
 		rec.Place = segment.Tombstone
 	}
-	return StoredRecord{segment.Entry{Key: uint64(rec.Id), Place: rec.Place, Checksum: rec.Checksum}, s.Segments[seg].Data}, err
+	return StoredRecord{segment.Entry{Key: uint64(rec.ID), Place: rec.Place, Checksum: rec.Checksum}, s.Segments[seg].Data}, err
 }
 
 // StoredRecord is an entry, and the file that it points into.
