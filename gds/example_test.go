@@ -25,8 +25,8 @@ func check(err error) {
 func openExample() (engine *gds.Engine, remove func()) {
 	dir := must(os.MkdirTemp("", "store"))
 	writer := must(index.Create(dir, index.Shape{BOW: 2}, index.WriteOptions{}))
-	for id, tokens := range [][]float32{{1, 0}, {0, 2, 1, 1}, {-1, -1}} {
-		check(writer.Put(index.Document{ID: int64(id), BOW: must(index.Halves(nil, tokens))}))
+	for id, tokens := range [][][]float32{{{1, 0}}, {{0, 2}, {1, 1}}, {{-1, -1}}} {
+		check(writer.Put(must(index.NewDocument(int64(id), nil, tokens))))
 	}
 	check(writer.Commit(context.Background()))
 	engine = must(gds.Open(dir, gds.Options{}))

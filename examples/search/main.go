@@ -12,11 +12,11 @@ import (
 	"github.com/gdsembed/gdsembed/index"
 )
 
-// A model would give these vectors. Each document has its tokens one after another, here of width 2.
-var documents = map[int64][]float32{
-	7: {1, 0},
-	8: {0, 2, 1, 1},
-	9: {-1, -1},
+// A model would give these vectors. Each document has a vector for each of its tokens, here of width 2.
+var documents = map[int64][][]float32{
+	7: {{1, 0}},
+	8: {{0, 2}, {1, 1}},
+	9: {{-1, -1}},
 }
 
 func main() {
@@ -50,10 +50,10 @@ func create(ctx context.Context, dir string) error {
 	if err != nil {
 		return err
 	}
-	for id, values := range documents {
-		tokens, err := index.Halves(nil, values)
+	for id, tokens := range documents {
+		doc, err := index.NewDocument(id, nil, tokens)
 		if err == nil {
-			err = writer.Put(index.Document{ID: id, BOW: tokens})
+			err = writer.Put(doc)
 		}
 		if err != nil {
 			return errors.Join(err, writer.Abort())
