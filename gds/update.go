@@ -111,6 +111,7 @@ func (e *Engine) Compact(ctx context.Context, options index.CompactOptions) erro
 			tell()
 		}
 	}
+	defer e.snapshots.AwaitClosing(ctx) // so that the next put finds the space that was freed
 	return e.besideWriters(ctx, func(ctx context.Context) error { return index.Compact(ctx, e.dir, options) })
 }
 

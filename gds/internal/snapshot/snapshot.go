@@ -53,8 +53,10 @@ func (s *Snapshot) Release() {
 		return
 	}
 	// Closing the last descriptor of a compacted file deletes it, which no request should wait for.
+	s.tracker.closing.Add(1)
 	go func() {
 		defer s.tracker.open.Done()
+		defer s.tracker.closing.Add(-1)
 		if err := s.close(); err != nil {
 			s.tracker.log.Warn("closing a snapshot", "generation", s.Info.Generation, "cause", err)
 		}

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/gdsembed/gdsembed/gds/internal/transport"
@@ -21,6 +22,7 @@ type Tracker struct {
 	transport *transport.Transport
 	log       *slog.Logger
 	open      sync.WaitGroup // snapshots that are not closed yet
+	closing   atomic.Int64   // snapshots that have lost their last user and are being closed
 
 	manifest watch
 	// prepare runs for each new snapshot, before any request can pin it.
@@ -182,5 +184,13 @@ func (t *Tracker) Close(patience time.Duration) {
 	select {
 	case <-closed:
 	case <-time.After(patience):
+	}
+}
+
+// AwaitClosing returns once the snapshots that no request uses have closed, or ctx has ended. The files
+// that only they kept have then left the disk.
+func (t *Tracker) AwaitClosing(ctx context.Context) {
+	for t.closing.Load() > 0 && ctx.Err() == nil {
+		time.Sleep(time.Millisecond)
 	}
 }
