@@ -177,13 +177,23 @@ def ids(given: IdList) -> Ids:
     if is_array(given) or is_instance(given, "pandas", "Series"):
         given = to_numpy(given)
     if not is_array(given) or given.dtype.kind in "UT":
-        given = list(each_id(given))
-        if str in map(type, given):
+        given, kinds = _listed(given)
+        if str in kinds:
             return _string_ids(list(map(str, given)))
     numbers = integers(given, "ids that are not strings", np.int64)
     if numbers.ndim != 1:
         raise InvalidError(f"ids must be one list, and have shape {numbers.shape}")
     return Ids(numbers, numbers)
+
+
+def _listed(given: IdList) -> tuple[list[Any], set[type]]:
+    """Return ids as a list, with their types. Plain ids need no call for each."""
+    if type(given) in (list, tuple, range, set, frozenset):
+        kinds = set(map(type, given))
+        if kinds <= {int, str, np.int64, np.int32}:
+            return list(given), kinds
+    listed = list(each_id(given))
+    return listed, set(map(type, listed))
 
 
 def _string_ids(names: list[str]) -> Ids:
