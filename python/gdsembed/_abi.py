@@ -28,7 +28,7 @@ class Buffer(Structure):
     _fields_ = [("data", c_void_p), ("bytes", c_int64)]
 
 
-# The next two spell out the structs within them, since ctypes is slow to nest those.
+# Ids and Vectors spell out the fields of their inner structs, since nesting is slow in ctypes.
 
 
 class Ids(Structure):

@@ -210,7 +210,7 @@ def _stacked(parts: list[Array], width: int, stored: bool) -> Array:
 
 
 def flatten(given: Iterable[Entry], width: int, stored: bool = False) -> Vectors:
-    """Join entries. `width` is that of the store's tokens, for entries without any."""
+    """Join entries. If none has tokens, the empty matrix gets the store's `width`."""
     given = list(given)
     vectors = [entry.cls[None] for entry in given if entry.cls is not None]
     matrices = [entry.tokens for entry in given if entry.tokens is not None]

@@ -53,7 +53,7 @@ def open(
     Args:
         device: "cpu", "cuda:N", a torch device, or "auto" for a GPU if there is one.
         model: raise WrongModelError unless the store records this model's name.
-        options: those of Go's `gds.Options`, with sizes in bytes and times in seconds.
+        options: the fields of Go's `gds.Options`, with sizes in bytes and times in seconds.
             `cache_bytes` keeps popular documents on the device, and `buffered` reads
             through the page cache. A write waits its turn behind other writers, for at
             most `write_wait` seconds if that is given. Each call sees every commit that

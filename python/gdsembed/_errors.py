@@ -1,4 +1,4 @@
-"""The exceptions. Most are also the built-in one that Python would raise."""
+"""The exceptions. Most also derive from the built-in exception that Python would raise."""
 
 from errno import ENOSPC
 
@@ -72,7 +72,7 @@ class OutOfMemoryError(Error, MemoryError):
 
 
 class ForkedError(Error, RuntimeError):
-    """The process was forked from one that had already used gdsembed."""
+    """The process was forked after its parent had used gdsembed."""
 
 
 class BusyError(Error, ConnectionError):

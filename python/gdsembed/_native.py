@@ -67,8 +67,8 @@ def call(
     """Call a function, and return what `result` copies out of its results.
 
     A call that can be interrupted runs on another thread, and the two wake-ups take about
-    0.1 ms. So a `brief` one, which takes milliseconds, runs to its end on this thread.
-    Beside other calls it does not, since Go switches between its own threads faster.
+    0.1 ms. So a `brief` call, which takes milliseconds, runs to its end on this thread.
+    While other calls are running it does not, since Go switches faster between its own threads.
     """
     library = _abi.library()
     state = _abi.Call(FOR_EVER if brief and not _in_use else POLL_MS)

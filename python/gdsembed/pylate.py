@@ -52,7 +52,7 @@ class Index(Base):  # type: ignore[misc]
         override: delete the store that is there. Other files in its folder are left, and the
             new store is then made in the subfolder `gdsembed-store`.
         nbits: bits for each value of a token: 1, 2, 4, 8 or 16, which loses nothing.
-        options: those of `gdsembed.open`. PLAID's other arguments are ignored.
+        options: passed to `gdsembed.open`. PLAID's other arguments are ignored.
 
     Attributes:
         engine: the `gdsembed.Engine`, or None while there is no store.
@@ -101,7 +101,7 @@ class Index(Base):  # type: ignore[misc]
     def add_documents(
         self, documents_ids: IdList, documents_embeddings: Embeddings, **_: Any
     ) -> Index:
-        """Insert or replace documents. An id that is given twice keeps its last one."""
+        """Insert or replace documents. If an id is given twice, its last document stays."""
         given = _documents.each(documents_ids, documents_embeddings, None, None)
         documents = {entry.id: entry.tokens for entry in given}
         ids, tokens = list(documents), list(documents.values())

@@ -27,7 +27,7 @@ QUERY_COLUMN, DOCUMENT_COLUMN = "query_embs", "doc_embs"  # as in pyterrier_colb
 class Indexer(pt.Indexer):  # type: ignore[misc]
     """Streams documents' `docno` and `column` into a new store.
 
-    The options are those of `gdsembed.create`, whose engine `index` returns.
+    `options` go to `gdsembed.create`, and `index` returns the new engine.
     """
 
     def __init__(
@@ -61,7 +61,7 @@ class _Stage(pt.Transformer):  # type: ignore[misc]
 class Retriever(_Stage):
     """Gives each query its best `num_results` documents.
 
-    `engine` may be a path. The options are those of `Engine.search`.
+    `engine` may be a path. `options` go to `Engine.search`.
     """
 
     def __init__(
@@ -99,8 +99,8 @@ class Retriever(_Stage):
 class Reranker(_Stage):
     """Scores an earlier stage's results, and keeps their other columns.
 
-    `engine` may be a path. The options are those of `Engine.rerank`, and a result that
-    they leave out is dropped.
+    `engine` may be a path. `options` go to `Engine.rerank`. With `top_k` or
+    `skip_missing`, the results that it leaves out are dropped from the frame.
     """
 
     def transform(self, inp: pd.DataFrame) -> pd.DataFrame:
