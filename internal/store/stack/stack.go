@@ -2,9 +2,11 @@
 package stack
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/gdsembed/gdsembed/internal/codec"
 	"github.com/gdsembed/gdsembed/internal/store/damage"
@@ -23,6 +25,11 @@ type Stack struct {
 	AllFiles segment.Files      // files, and then each segment's
 	codec    *codec.Codec
 
+	firstOrdinals   []int      // of each segment, and then the number of ordinals
+	livenessMu      sync.Mutex // held while the live entries are being found; taken before openMu
+	liveness        atomic.Pointer[liveness]
+	earlierLiveness *liveness // of the latest earlier commit that has any, or nil
+
 	openMu sync.RWMutex // keeps Close from unmapping a file that is being read
 	closed bool
 }
@@ -36,7 +43,10 @@ func Open(o segment.Opener, m manifest.Manifest, earlier *Stack) (_ *Stack, err 
 	if earlier == nil || earlier.closed {
 		earlier = &Stack{}
 	}
-	s := &Stack{Path: o.Folder.Path(""), Manifest: m, codec: earlier.codec}
+	s := &Stack{Path: o.Folder.Path(""), Manifest: m, codec: earlier.codec, firstOrdinals: []int{0}}
+	if m.DescendsFrom(earlier.Manifest) {
+		s.earlierLiveness = cmp.Or(earlier.liveness.Load(), earlier.earlierLiveness)
+	}
 	// The engine keeps a codec's tables on its device for as long as the codec stays the same one.
 	if earlier.Manifest.Shape != m.Shape || !earlier.Manifest.Encoding.SameCodec(m.Encoding) {
 		s.codec = m.Encoding.Codec(m.Shape)
@@ -51,6 +61,7 @@ func Open(o segment.Opener, m manifest.Manifest, earlier *Stack) (_ *Stack, err 
 			return nil, errors.Join(err, s.Close())
 		}
 		s.Segments, s.AllFiles = append(s.Segments, g), append(s.AllFiles, g.Files...)
+		s.firstOrdinals = append(s.firstOrdinals, s.firstOrdinals[len(s.firstOrdinals)-1]+int(meta.Entries))
 	}
 	return s, nil
 }
