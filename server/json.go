@@ -171,7 +171,18 @@ func rerankJSON(ctx context.Context, c base.Collection, body *jsonQuery) (any, e
 	return jsonHits(c.Query(ctx, request))
 }
 
+// jsonWrite has the fields that every write takes.
+type jsonWrite struct {
+	IdempotencyKey string  `json:"idempotency_key"`
+	Deadline       float64 `json:"deadline"`
+}
+
+func (w jsonWrite) mutation() *base.Mutation {
+	return &base.Mutation{IdempotencyKey: w.IdempotencyKey, Deadline: w.Deadline}
+}
+
 type jsonPut struct {
+	jsonWrite
 	Documents []struct {
 		ID docID `json:"id"`
 		embedding
@@ -182,7 +193,7 @@ func putJSON(ctx context.Context, c base.Collection, r *jsonPut) (any, error) {
 	if r.Documents == nil {
 		return nil, invalid.Errorf("documents is missing")
 	}
-	m, vectors := new(base.Mutation), new(pb.Vectors)
+	m, vectors := r.mutation(), new(pb.Vectors)
 	for i, doc := range r.Documents {
 		err := doc.addTo(vectors)
 		switch first := r.Documents[0]; {
@@ -210,6 +221,7 @@ func putJSON(ctx context.Context, c base.Collection, r *jsonPut) (any, error) {
 }
 
 type jsonDelete struct {
+	jsonWrite
 	IDs         docIDs `json:"ids"`
 	SkipMissing bool   `json:"skip_missing"`
 }
@@ -218,7 +230,9 @@ func deleteJSON(ctx context.Context, c base.Collection, r *jsonDelete) (any, err
 	if r.IDs == nil {
 		return nil, invalid.Errorf("ids is missing")
 	}
-	receipt, err := c.Apply(ctx, &base.Mutation{Deletes: r.IDs.keys(), SkipMissing: r.SkipMissing})
+	m := r.mutation()
+	m.Deletes, m.SkipMissing = r.IDs.keys(), r.SkipMissing
+	receipt, err := c.Apply(ctx, m)
 	if err != nil {
 		return nil, err
 	}

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"net/http"
+	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/gdsembed/gdsembed/internal/base"
@@ -119,6 +121,18 @@ func (c limited) Apply(ctx context.Context, m *base.Mutation) (*base.Receipt, er
 	if err != nil {
 		return nil, err
 	}
+	if m.Deadline != 0 {
+		left := m.Deadline - unixNow()
+		if !(left > 0) {
+			return nil, fmt.Errorf("the write's deadline passed %.3f s ago by the server's clock: %w", -left, context.DeadlineExceeded)
+		}
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, time.Duration(min(left, math.MaxInt32)*float64(time.Second)))
+		defer cancel()
+	}
 	receipt, err := c.Collection.Apply(ctx, m)
 	return receipt, explainNotFound("ids", err)
 }
+
+// unixNow returns the time in seconds since 1970, as deadlines give it.
+func unixNow() float64 { return float64(time.Now().UnixMicro()) / 1e6 }

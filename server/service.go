@@ -96,7 +96,7 @@ func (s service) Info(ctx context.Context, r *pb.InfoRequest) (_ *pb.InfoRespons
 	}
 	return &pb.InfoResponse{
 		Documents: d.Documents, Generation: d.Generation, ClsWidth: int32(d.Shape.CLS), BowWidth: int32(d.Shape.BOW),
-		StringIds: d.Named, InfoJson: string(d.Info), StatsJson: string(d.Stats), Token: token,
+		StringIds: d.Named, InfoJson: string(d.Info), StatsJson: string(d.Stats), Token: token, Time: unixNow(),
 	}, nil
 }
 

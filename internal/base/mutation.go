@@ -19,6 +19,11 @@ type Mutation struct {
 	// Deletes are the documents to remove. An unknown key fails the mutation unless SkipMissing is set.
 	Deletes     Keys
 	SkipMissing bool
+
+	// IdempotencyKey names the write. A cluster makes it only once, however often it is sent.
+	IdempotencyKey string
+	// Deadline, unless 0, is the Unix time in seconds after which a server must not make the write.
+	Deadline float64
 }
 
 // Receipt says what a mutation did.

@@ -69,9 +69,10 @@ type EngineClient interface {
 	Get(context.Context, *GetRequest) (*Vectors, error)
 	// Info describes the store and the engine.
 	Info(context.Context, *InfoRequest) (*InfoResponse, error)
-	// Put inserts or replaces documents, all or none. It answers once they are durable and visible.
+	// Put inserts or replaces documents, and answers once they are durable. A single server puts all of them
+	// or none. A cluster does so within each shard, but not across shards.
 	Put(context.Context, *PutRequest) (*PutResponse, error)
-	// Delete removes documents, as Put writes them.
+	// Delete removes documents, with the same guarantees as Put.
 	Delete(context.Context, *DeleteRequest) (*DeleteResponse, error)
 	// Compact reclaims the space of replaced and deleted documents, while reads and writes go on.
 	Compact(context.Context, *CompactRequest) (*CompactResponse, error)
@@ -253,9 +254,10 @@ type EngineHandler interface {
 	Get(context.Context, *GetRequest) (*Vectors, error)
 	// Info describes the store and the engine.
 	Info(context.Context, *InfoRequest) (*InfoResponse, error)
-	// Put inserts or replaces documents, all or none. It answers once they are durable and visible.
+	// Put inserts or replaces documents, and answers once they are durable. A single server puts all of them
+	// or none. A cluster does so within each shard, but not across shards.
 	Put(context.Context, *PutRequest) (*PutResponse, error)
-	// Delete removes documents, as Put writes them.
+	// Delete removes documents, with the same guarantees as Put.
 	Delete(context.Context, *DeleteRequest) (*DeleteResponse, error)
 	// Compact reclaims the space of replaced and deleted documents, while reads and writes go on.
 	Compact(context.Context, *CompactRequest) (*CompactResponse, error)

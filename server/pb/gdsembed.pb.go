@@ -778,7 +778,9 @@ type InfoResponse struct {
 	InfoJson  string `protobuf:"bytes,6,opt,name=info_json,json=infoJson,proto3" json:"info_json,omitempty"`
 	StatsJson string `protobuf:"bytes,7,opt,name=stats_json,json=statsJson,proto3" json:"stats_json,omitempty"`
 	// In a cluster, with refresh, the token of every write so far.
-	Token         string `protobuf:"bytes,8,opt,name=token,proto3" json:"token,omitempty"`
+	Token string `protobuf:"bytes,8,opt,name=token,proto3" json:"token,omitempty"`
+	// The server's clock, in seconds since 1970. A client whose own clock is wrong can take deadlines from it.
+	Time          float64 `protobuf:"fixed64,9,opt,name=time,proto3" json:"time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -869,10 +871,21 @@ func (x *InfoResponse) GetToken() string {
 	return ""
 }
 
+func (x *InfoResponse) GetTime() float64 {
+	if x != nil {
+		return x.Time
+	}
+	return 0
+}
+
 type PutRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Ids           *Ids                   `protobuf:"bytes,1,opt,name=ids,proto3" json:"ids,omitempty"`
-	Documents     *Vectors               `protobuf:"bytes,2,opt,name=documents,proto3" json:"documents,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Ids       *Ids                   `protobuf:"bytes,1,opt,name=ids,proto3" json:"ids,omitempty"`
+	Documents *Vectors               `protobuf:"bytes,2,opt,name=documents,proto3" json:"documents,omitempty"`
+	// Any text that is unique to this write. Send the same key with each repeat, and a cluster makes the write only once.
+	IdempotencyKey string `protobuf:"bytes,3,opt,name=idempotency_key,json=idempotencyKey,proto3" json:"idempotency_key,omitempty"`
+	// When the client will give up, in seconds since 1970. A write that arrives later has no effect.
+	Deadline      float64 `protobuf:"fixed64,4,opt,name=deadline,proto3" json:"deadline,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -919,6 +932,20 @@ func (x *PutRequest) GetDocuments() *Vectors {
 		return x.Documents
 	}
 	return nil
+}
+
+func (x *PutRequest) GetIdempotencyKey() string {
+	if x != nil {
+		return x.IdempotencyKey
+	}
+	return ""
+}
+
+func (x *PutRequest) GetDeadline() float64 {
+	if x != nil {
+		return x.Deadline
+	}
+	return 0
 }
 
 type PutResponse struct {
@@ -970,9 +997,12 @@ type DeleteRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Ids   *Ids                   `protobuf:"bytes,1,opt,name=ids,proto3" json:"ids,omitempty"`
 	// Ignore unknown ids instead of failing, which makes it safe to repeat.
-	SkipMissing   bool `protobuf:"varint,2,opt,name=skip_missing,json=skipMissing,proto3" json:"skip_missing,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	SkipMissing bool `protobuf:"varint,2,opt,name=skip_missing,json=skipMissing,proto3" json:"skip_missing,omitempty"`
+	// These two are as in PutRequest.
+	IdempotencyKey string  `protobuf:"bytes,3,opt,name=idempotency_key,json=idempotencyKey,proto3" json:"idempotency_key,omitempty"`
+	Deadline       float64 `protobuf:"fixed64,4,opt,name=deadline,proto3" json:"deadline,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *DeleteRequest) Reset() {
@@ -1017,6 +1047,20 @@ func (x *DeleteRequest) GetSkipMissing() bool {
 		return x.SkipMissing
 	}
 	return false
+}
+
+func (x *DeleteRequest) GetIdempotencyKey() string {
+	if x != nil {
+		return x.IdempotencyKey
+	}
+	return ""
+}
+
+func (x *DeleteRequest) GetDeadline() float64 {
+	if x != nil {
+		return x.Deadline
+	}
+	return 0
 }
 
 type DeleteResponse struct {
@@ -1369,7 +1413,7 @@ const file_gdsembed_proto_rawDesc = "" +
 	"\vInfoRequest\x12\x18\n" +
 	"\arefresh\x18\x01 \x01(\bR\arefresh\x12\x14\n" +
 	"\x05after\x18\x02 \x01(\tR\x05after\x12\x14\n" +
-	"\x05local\x18\x03 \x01(\bR\x05local\"\xf7\x01\n" +
+	"\x05local\x18\x03 \x01(\bR\x05local\"\x8b\x02\n" +
 	"\fInfoResponse\x12\x1c\n" +
 	"\tdocuments\x18\x01 \x01(\x03R\tdocuments\x12\x1e\n" +
 	"\n" +
@@ -1382,16 +1426,21 @@ const file_gdsembed_proto_rawDesc = "" +
 	"\tinfo_json\x18\x06 \x01(\tR\binfoJson\x12\x1d\n" +
 	"\n" +
 	"stats_json\x18\a \x01(\tR\tstatsJson\x12\x14\n" +
-	"\x05token\x18\b \x01(\tR\x05token\"d\n" +
+	"\x05token\x18\b \x01(\tR\x05token\x12\x12\n" +
+	"\x04time\x18\t \x01(\x01R\x04time\"\xa9\x01\n" +
 	"\n" +
 	"PutRequest\x12\"\n" +
 	"\x03ids\x18\x01 \x01(\v2\x10.gdsembed.v1.IdsR\x03ids\x122\n" +
-	"\tdocuments\x18\x02 \x01(\v2\x14.gdsembed.v1.VectorsR\tdocuments\"#\n" +
+	"\tdocuments\x18\x02 \x01(\v2\x14.gdsembed.v1.VectorsR\tdocuments\x12'\n" +
+	"\x0fidempotency_key\x18\x03 \x01(\tR\x0eidempotencyKey\x12\x1a\n" +
+	"\bdeadline\x18\x04 \x01(\x01R\bdeadline\"#\n" +
 	"\vPutResponse\x12\x14\n" +
-	"\x05token\x18\x01 \x01(\tR\x05token\"V\n" +
+	"\x05token\x18\x01 \x01(\tR\x05token\"\x9b\x01\n" +
 	"\rDeleteRequest\x12\"\n" +
 	"\x03ids\x18\x01 \x01(\v2\x10.gdsembed.v1.IdsR\x03ids\x12!\n" +
-	"\fskip_missing\x18\x02 \x01(\bR\vskipMissing\"@\n" +
+	"\fskip_missing\x18\x02 \x01(\bR\vskipMissing\x12'\n" +
+	"\x0fidempotency_key\x18\x03 \x01(\tR\x0eidempotencyKey\x12\x1a\n" +
+	"\bdeadline\x18\x04 \x01(\x01R\bdeadline\"@\n" +
 	"\x0eDeleteResponse\x12\x18\n" +
 	"\apresent\x18\x01 \x03(\bR\apresent\x12\x14\n" +
 	"\x05token\x18\x02 \x01(\tR\x05token\"*\n" +

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"reflect"
+	"slices"
 	"testing"
 
 	"github.com/gdsembed/gdsembed/internal/base"
@@ -16,6 +17,7 @@ import (
 func TestTheProtoFileAndTheStructsAgree(t *testing.T) {
 	// These messages must carry all of their value, apart from the options of the other kind of query.
 	otherKind := map[string]string{"SearchRequest": "rerank", "RerankRequest": "search", "GetRequest": "none", "Mutation": "none", "Hits": "none"}
+	carriedApart := []string{"candidates", "idempotency_key", "deadline"} // the last two are headers of a log's entry
 	converted := map[[2]reflect.Type]bool{
 		{reflect.TypeFor[*pb.Ids](), reflect.TypeFor[base.Keys]()}:        true,
 		{reflect.TypeFor[*pb.Ids](), reflect.TypeFor[*base.IDSet]()}:      true,
@@ -28,7 +30,7 @@ func TestTheProtoFileAndTheStructsAgree(t *testing.T) {
 			t.Errorf("%s.%s of gdsembed.proto has no field in package base", message, name)
 		}
 		for name, field := range p.onlyInValue {
-			if isWhole && field.Tag.Get("in") != other && name != "candidates" {
+			if isWhole && field.Tag.Get("in") != other && !slices.Contains(carriedApart, name) {
 				t.Errorf("add the field %s to %s in gdsembed.proto, and run make proto", name, message)
 			}
 		}
