@@ -14,7 +14,7 @@ import (
 // Most is the greatest number of shards.
 const Most = 1024
 
-// Of returns an id's shard among so many: the CRC-32 of its text, as zlib computes it, modulo the count.
+// Of returns the shard of id in a cluster of count shards: the CRC-32 of the id's text, as zlib computes it, modulo count.
 // The text of a numeric id is its decimal.
 func Of(id string, count int) int { return int(crc32.ChecksumIEEE([]byte(id)) % uint32(count)) }
 
