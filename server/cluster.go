@@ -19,9 +19,9 @@ import (
 
 // Cluster says how to reach a cluster.
 type Cluster struct {
-	// NATS is the URLs of its NATS servers, between commas. They may hold a user and a password, or a token.
+	// NATS has the URLs of its NATS servers, separated by commas. A URL may hold a user and a password, or a token.
 	NATS string
-	// Name tells it from other clusters on those servers.
+	// Name tells the cluster from other clusters on the same NATS servers.
 	Name string
 	// CredentialsFile has a NATS user's JWT and seed.
 	CredentialsFile string
@@ -58,14 +58,14 @@ type Replica struct {
 }
 
 // Join is [Open] for a replica of a cluster. It waits up to a minute for NATS to listen. If there is no
-// store in dir, it waits for a peer and copies that one's. The server takes any request at once, and is
+// store in dir, it waits for a peer and copies the peer's store. The server takes any request at once, and is
 // ready when it has caught up with the log.
 func Join(ctx context.Context, dir string, options Options, replica Replica) (_ *Server, err error) {
 	if options, err = options.withDefaults(); err != nil {
 		return nil, err
 	}
 	if replica.KeepLog < 0 || replica.LogCopies < 0 || replica.LogCopies > 5 {
-		return nil, invalid.Errorf("a log is kept on 1 to 5 servers, and for no negative time")
+		return nil, invalid.Errorf("--log-copies must be from 1 to 5, and --keep-log cannot be negative")
 	}
 	connection, err := cluster.Await(ctx, replica.NATS, replica.Name, options.Engine.Logger, replica.natsOptions()...)
 	if err != nil {
@@ -124,44 +124,26 @@ func (h host) Admit(ctx context.Context, size int64) (context.Context, func(), e
 	return context.WithValue(ctx, ticketKey{}, t), t.end, nil
 }
 
-// Status describes a cluster.
-type Status struct {
-	Shards   []ShardStatus `json:"shards"`
-	Warnings []string      `json:"warnings"`
-}
+// The types that describe a cluster.
+type (
+	// Status describes a cluster.
+	Status = cluster.Status
+	// ShardStatus describes a shard, and its replicas that answer.
+	ShardStatus = cluster.ShardStatus
+	// ReplicaStatus describes a server.
+	ReplicaStatus = cluster.ReplicaStatus
+)
 
-// ShardStatus describes a shard, and those of its replicas that answer.
-type ShardStatus struct {
-	Head     uint64          `json:"head"` // the sequence number of its log's latest entry
-	Replicas []ReplicaStatus `json:"replicas"`
-}
-
-// ReplicaStatus describes a server.
-type ReplicaStatus struct {
-	Address   string `json:"address"`
-	Ready     bool   `json:"ready"`
-	Cause     string `json:"cause,omitempty"` // why it is not
-	Documents int64  `json:"documents"`
-	Lag       uint64 `json:"lag"` // entries of the log that it has yet to apply
+func (c Cluster) connect() (*cluster.Cluster, error) {
+	return cluster.Connect(c.NATS, c.Name, slog.New(slog.DiscardHandler), c.natsOptions()...)
 }
 
 // Status asks the cluster's nodes how they are.
 func (c Cluster) Status(ctx context.Context) (Status, error) {
-	connection, err := cluster.Connect(c.NATS, c.Name, slog.New(slog.DiscardHandler), c.natsOptions()...)
+	connection, err := c.connect()
 	if err != nil {
 		return Status{}, err
 	}
 	defer connection.Close()
-	reports, heads, warnings, err := connection.Status(ctx)
-	status := Status{Warnings: append([]string{}, warnings...)}
-	for number, head := range heads {
-		s := ShardStatus{Head: head, Replicas: []ReplicaStatus{}}
-		for _, r := range reports {
-			if r.Shard == number {
-				s.Replicas = append(s.Replicas, ReplicaStatus{r.Address, r.Ready, r.Cause, r.Documents, head - min(r.Position, head)})
-			}
-		}
-		status.Shards = append(status.Shards, s)
-	}
-	return status, err
+	return connection.Status(ctx)
 }

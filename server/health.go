@@ -20,6 +20,9 @@ func (s *Server) live() error {
 	if err := s.store.health(); errors.Is(err, device.ErrFailed) {
 		return err
 	}
+	if s.node != nil {
+		return s.node.Live()
+	}
 	return nil
 }
 

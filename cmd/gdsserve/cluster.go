@@ -23,12 +23,12 @@ const natsVariable = "GDSEMBED_NATS"
 
 func clusterFlags(cmd *cobra.Command, c *server.Cluster) {
 	f := cmd.Flags()
-	f.StringVar(&c.NATS, "nats", "", "the URLs of a cluster's NATS servers, between commas; also from "+natsVariable)
+	f.StringVar(&c.NATS, "nats", "", "the URLs of a cluster's NATS servers, separated by commas; also read from "+natsVariable)
 	f.StringVar(&c.Name, "cluster", "", "the cluster's name")
 	f.StringVar(&c.CredentialsFile, "nats-creds", "", "a NATS credentials file")
 	f.StringVar(&c.CAFile, "nats-ca", "", "the certificates to trust for NATS")
 	f.StringVar(&c.CertificateFile, "nats-cert", "", "a client certificate for NATS")
-	f.StringVar(&c.KeyFile, "nats-key", "", "its private key")
+	f.StringVar(&c.KeyFile, "nats-key", "", "the private key of --nats-cert")
 	cmd.MarkFlagsRequiredTogether("nats-cert", "nats-key")
 }
 
@@ -40,7 +40,7 @@ func replicaFlags(cmd *cobra.Command, r *server.Replica) {
 		r.Shard, r.Shards = own.Number, own.Count
 		return err
 	})
-	f.IntVar(&r.LogCopies, "log-copies", 0, "the NATS servers that keep a new log (default: 3, or 1 on a lone server)")
+	f.IntVar(&r.LogCopies, "log-copies", 0, "how many NATS servers keep a new log (default: 3, or 1 on a lone server)")
 	f.DurationVar(&r.KeepLog, "keep-log", time.Hour, "the least time that a write stays in the log")
 	cmd.MarkFlagsRequiredTogether("cluster", "shard")
 }
@@ -64,7 +64,7 @@ func statusCommand() *cobra.Command {
 	var cluster server.Cluster
 	var asJSON bool
 	cmd := &cobra.Command{
-		Use: "status --nats URL --cluster NAME", Short: "Show a cluster's shards, replicas and lag; fail if a shard has no ready replica", Args: cobra.NoArgs,
+		Use: "status --nats URL --cluster NAME", Short: "Show a cluster's shards, replicas and lag; fail if a shard has no ready replica, or its replicas differ", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			cluster.NATS = cmp.Or(cluster.NATS, os.Getenv(natsVariable))
 			status, err := cluster.Status(cmd.Context())
@@ -76,7 +76,7 @@ func statusCommand() *cobra.Command {
 			} else {
 				err = printStatus(cmd.OutOrStdout(), status)
 			}
-			return cmp.Or(err, checkCovered(status))
+			return cmp.Or(err, checkShards(status))
 		},
 	}
 	clusterFlags(cmd, &cluster)
@@ -86,13 +86,13 @@ func statusCommand() *cobra.Command {
 
 func printStatus(out io.Writer, status server.Status) error {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "shard\tlog\treplica\tdocuments\tlag\tstate")
+	fmt.Fprintln(table, "shard\tlog\treplica\tdocuments\tlag\tdigest\tstate")
 	for number, s := range status.Shards {
 		if len(s.Replicas) == 0 {
-			fmt.Fprintf(table, "%d\t%d\tnone\t\t\t\n", number, s.Head)
+			fmt.Fprintf(table, "%d\t%d\tnone\t\t\t\t\n", number, s.Head)
 		}
 		for _, r := range s.Replicas {
-			fmt.Fprintf(table, "%d\t%d\t%s\t%d\t%d\t%s\n", number, s.Head, r.Address, r.Documents, r.Lag, cmp.Or(r.Cause, "ready"))
+			fmt.Fprintf(table, "%d\t%d\t%s\t%d\t%d\t%s\t%s\n", number, s.Head, r.Address, r.Documents, r.Lag, r.Digest, cmp.Or(r.Cause, "ready"))
 		}
 	}
 	for _, warning := range status.Warnings {
@@ -101,10 +101,13 @@ func printStatus(out io.Writer, status server.Status) error {
 	return table.Flush()
 }
 
-func checkCovered(status server.Status) error {
+func checkShards(status server.Status) error {
 	for number, s := range status.Shards {
 		if !slices.ContainsFunc(s.Replicas, func(r server.ReplicaStatus) bool { return r.Ready }) {
 			return fmt.Errorf("shard %d has no ready replica", number)
+		}
+		if s.Differs {
+			return fmt.Errorf("the replicas of shard %d have applied the same writes, but their documents differ; remove the wrong store, and its node copies a peer", number)
 		}
 	}
 	return nil

@@ -5,11 +5,9 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"slices"
 	"strings"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 
@@ -92,55 +90,6 @@ func (c *testCluster) logInfo() *jetstream.StreamInfo {
 	stream, err := c.jetStream().Stream(c.tb.Context(), "gdsembed_"+c.Name+"_0")
 	dt.Check(c.tb, err)
 	return stream.CachedInfo()
-}
-
-func TestABadWriteStopsNoReplica(t *testing.T) {
-	t.Parallel()
-	c := newCluster(t, 1, false).fill(shardStores(t, 1, index.WriteOptions{}, nil), 1)
-	client, notANumber := c.nodes[0].client(), zeros(1, testWidth)
-	notANumber.Bow.Values[1] = 0x7e
-	for _, documents := range []*pb.Vectors{zeros(1, testWidth+1), notANumber} {
-		if _, err := client.Put(t.Context(), &pb.PutRequest{Ids: numbers(1), Documents: documents}); connect.CodeOf(err) != connect.CodeInvalidArgument {
-			t.Errorf("a bad put gives %v", err)
-		}
-	}
-	if entries := c.logInfo().State.Msgs; entries > 0 {
-		t.Errorf("%d bad writes were logged", entries)
-	}
-	_, err := c.jetStream().PublishMsg(t.Context(), &nats.Msg{Subject: "gdsembed.test.log.0", Header: nats.Header{"Change": {"put"}}, Data: []byte("not from a router")})
-	dt.Check(t, err)
-	written, err := client.Put(t.Context(), &pb.PutRequest{Ids: numbers(2), Documents: testVectors(0, 2)})
-	dt.Check(t, err)
-	if info, err := client.Info(t.Context(), &pb.InfoRequest{After: written.Token}); info.GetDocuments() != 1 {
-		t.Errorf("%d documents, %v", info.GetDocuments(), err)
-	}
-}
-
-func TestAReplicaBehindTheLogOrWipedCopiesAPeer(t *testing.T) {
-	t.Parallel()
-	c := newCluster(t, 1, false).fill(shardStores(t, 1, index.WriteOptions{}, firstIDs(10)), 2, "--keep-log=200ms")
-	stays, leaves := c.nodes[0], c.nodes[1]
-	for round, comeBack := range []func(){
-		func() { dt.Check(t, leaves.Load().Process.Signal(syscall.SIGCONT)) },
-		func() { leaves.Load().kill(); leaves.start(t) },
-		func() { leaves.Load().kill(); dt.Check(t, os.RemoveAll(leaves.dir)); leaves.start(t) },
-	} {
-		dt.Check(t, leaves.Load().Process.Signal(syscall.SIGSTOP))
-		id := int64(10 + round)
-		_, err := stays.client().Put(t.Context(), &pb.PutRequest{Ids: numbers(id), Documents: testVectors(0, id)})
-		dt.Check(t, err)
-		eventually(t, func() error {
-			if entries := c.logInfo().State.Msgs; entries > 0 {
-				return fmt.Errorf("the log still has %d entries", entries)
-			}
-			return nil
-		})
-		comeBack()
-		c.awaitCaughtUp()
-		if info, err := leaves.client().Info(t.Context(), &pb.InfoRequest{Local: true}); info.GetDocuments() != id+1 {
-			t.Errorf("round %d: %d documents, %v", round, info.GetDocuments(), err)
-		}
-	}
 }
 
 func TestANodeWaitsForNATS(t *testing.T) {

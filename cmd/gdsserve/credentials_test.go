@@ -66,7 +66,7 @@ func TestNATSCredentialsAndMutualTLS(t *testing.T) {
 		}
 	}
 	written, err := start(t, slices.Concat(base, certificate, user)...).client.Put(t.Context(), &pb.PutRequest{Ids: numbers(1), Documents: testVectors(0, 1)})
-	if written.GetToken() != "0:1" {
+	if !strings.HasSuffix(written.GetToken(), ":1") {
 		t.Errorf("a put gives %v, %v", written, err)
 	}
 }

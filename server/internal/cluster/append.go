@@ -1,41 +1,195 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
+	"crypto/sha256"
+	"errors"
 	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
 
+	"github.com/gdsembed/gdsembed/index"
 	"github.com/gdsembed/gdsembed/internal/base"
+	"github.com/gdsembed/gdsembed/server/internal/failure"
 	"github.com/gdsembed/gdsembed/server/internal/wire"
 	"github.com/gdsembed/gdsembed/server/pb"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/nats-io/nuid"
 )
 
-// Apply appends a mutation to the shard's log.
+// Apply writes to the shard in three steps:
+//
+//  1. A ready replica confirms that the log has the history which the replica has applied.
+//  2. This node appends the mutation to the log, with the deadline of ctx.
+//  3. A replica applies the entry, and reports the outcome.
+//
+// So an acknowledged write is both in the log and in a store, and survives the loss of either.
 func (s *shardClient) Apply(ctx context.Context, m *base.Mutation) (*base.Receipt, error) {
-	receipt := new(base.Receipt)
-	if m.Deletes.Len() > 0 {
-		latest, err := s.sync(ctx)
-		if err != nil {
-			return nil, err
-		}
-		found, err := s.Get(ctx, &base.Lookup{Keys: m.Deletes, LengthsOnly: true, SkipMissing: true, After: latest.Token})
-		if err != nil {
-			return nil, err
-		}
-		for _, length := range found.Lengths {
-			receipt.Deleted = append(receipt.Deleted, length >= 0)
-		}
-	}
-	entry, err := wire.Marshal(new(pb.Mutation), m)
+	logged := *m
+	logged.IdempotencyKey, logged.Deadline = "", 0 // they travel in the entry's headers
+	data, err := wire.Marshal(new(pb.Mutation), &logged)
 	if err != nil {
 		return nil, err
 	}
-	sequence, err := s.node.appendEntry(ctx, s.number, mutationChange, entry)
-	receipt.Token = fmt.Sprintf("%d:%d", s.number, sequence)
-	return receipt, s.blame(err)
+	for id := entryID(m.IdempotencyKey, data); ; {
+		log, err := prepareCall.ask(ctx, s, &prepareRequest{Puts: m.Puts.Len() > 0})
+		if err != nil {
+			return nil, err
+		}
+		stored, err := s.appendEntry(ctx, log, id, data)
+		if err != nil {
+			return nil, s.blame(err)
+		}
+		token := tokenOf(log.Name, stored.Sequence)
+		result, err := outcomeCall.ask(ctx, s, &outcomeRequest{token, stored.Sequence, id, stored.Duplicate})
+		if err != nil {
+			return nil, fmt.Errorf("the write was logged, and may yet be made: %w", err)
+		}
+		if !result.Late {
+			if result.Receipt.Token = token; result.Receipt.Deleted == nil {
+				result.Receipt.Deleted = make([]bool, m.Deletes.Len())
+			}
+			return &result.Receipt, nil
+		}
+		// An earlier attempt has used up the id to no effect. All later attempts derive the same next id.
+		id += fmt.Sprint("+", stored.Sequence)
+	}
 }
 
-// sync returns the token of the log's latest entry.
+// entryID returns the id that JetStream stores only once. A key that is used again for other contents gets
+// another id, because dropping that write would lose it.
+func entryID(key string, data []byte) string {
+	if key == "" {
+		return nuid.Next()
+	}
+	contents := sha256.Sum256(data)
+	return fmt.Sprintf("%.16x", sha256.Sum256(append(contents[:], key...)))
+}
+
+type prepareRequest struct {
+	Puts bool // the write needs room on the replica's disk
+}
+
+// preparedLog is what a writer must know about a log.
+type preparedLog struct {
+	Name   string
+	Now    time.Time // by NATS's clock
+	Window time.Duration
+}
+
+var prepareCall = call[prepareRequest, preparedLog]{
+	"prepare", jsonCodec[prepareRequest](refuseUnknown), jsonCodec[preparedLog](ignoreUnknown), func(*prepareRequest) string { return "" },
+	func(ctx context.Context, n *Node, _ base.Collection, r *prepareRequest) (_ *preparedLog, refusal error) {
+		// A put that the replicas have no room for would hold up the deletes behind it in the log.
+		if space, _ := index.DiskSpace(n.Dir); space.Full && r.Puts {
+			return nil, fmt.Errorf("the disk of the replica at %s is nearly full: %w", n.Address, base.ErrDiskFull)
+		}
+		deadline, _ := ctx.Deadline()
+		ctx, cancel := context.WithTimeout(ctx, time.Until(deadline)*9/10) // so that the caller learns the cause
+		defer cancel()
+		var log *shardLog
+		err := retry(ctx, func(ctx context.Context) error {
+			if log, refusal = n.logAt(ctx, n.applied()); errors.Is(refusal, errInterrupted) {
+				return refusal
+			}
+			return nil
+		})
+		if err != nil || refusal != nil {
+			return nil, unavailable(refusal)
+		}
+		return &preparedLog{log.Name, log.now, log.window}, nil
+	},
+}
+
+func (s *shardClient) appendEntry(ctx context.Context, log *preparedLog, id string, data []byte) (*jetstream.PubAck, error) {
+	deadline, _ := ctx.Deadline()
+	patience := time.Until(deadline)
+	header := nats.Header{changeHeader: {mutationChange}}
+	if pieceBytes := s.node.bus.PieceBytes(); len(data) > pieceBytes {
+		patience = min(patience, log.Window) // after that, trimming may remove the first part
+		var parts []string
+		for part := range slices.Chunk(data, pieceBytes) {
+			stored, err := s.publish(ctx, nuid.Next(), nats.Header{}, part)
+			if err != nil {
+				return nil, err
+			}
+			parts = append(parts, strconv.FormatUint(stored.Sequence, 10))
+		}
+		header.Set(partsHeader, strings.Join(parts, " "))
+		data = nil
+	}
+	header.Set(deadlineHeader, strconv.FormatInt(log.Now.Add(patience).UnixNano(), 10))
+	return s.publish(ctx, id, header, data)
+}
+
+// noRoom has JetStream's codes for a message that exceeds the limit of its account, its server or its stream.
+var noRoom = []jetstream.ErrorCode{10002, 10023, 10047, 10077}
+
+func (s *shardClient) publish(ctx context.Context, id string, header nats.Header, data []byte) (stored *jetstream.PubAck, err error) {
+	header.Set(versionHeader, logVersion)
+	header.Set(jetstream.MsgIDHeader, id)
+	var full error
+	err = retry(ctx, func(ctx context.Context) (err error) {
+		stored, err = s.node.js.PublishMsg(ctx, &nats.Msg{Subject: s.node.logSubject(s.number), Header: header, Data: data})
+		if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && slices.Contains(noRoom, refusal.ErrorCode) {
+			full = fmt.Errorf("JetStream is full (%s); give NATS more disk, or lower --keep-log: %w", refusal.Description, base.ErrDiskFull)
+			return nil
+		}
+		return err
+	})
+	return stored, cmp.Or(full, err)
+}
+
+// outcome is what became of an entry.
+type outcome struct {
+	Late    bool
+	Receipt base.Receipt
+
+	id       string
+	sequence uint64
+	time     time.Time
+}
+
+type outcomeRequest struct {
+	Token    string
+	Sequence uint64
+	ID       string
+	// Repeated means that an earlier attempt has logged the entry, perhaps before the replica started.
+	Repeated bool
+}
+
+var outcomeCall = call[outcomeRequest, outcome]{
+	"outcome", jsonCodec[outcomeRequest](refuseUnknown), jsonCodec[outcome](ignoreUnknown), func(r *outcomeRequest) string { return r.Token },
+	func(ctx context.Context, n *Node, _ base.Collection, r *outcomeRequest) (*outcome, error) {
+		found, known := n.outcomeAt(r.Sequence)
+		if !known && r.Repeated {
+			log, err := n.logAt(ctx, n.applied())
+			if err != nil {
+				return nil, err
+			}
+			message, err := log.get(ctx, r.Sequence)
+			if err != nil {
+				return nil, err
+			}
+			found = outcomeOf(message)
+		}
+		if found.id != r.ID {
+			return nil, fmt.Errorf("%w: the replica has no record of the write at entry %d", failure.ErrUnavailable, r.Sequence)
+		}
+		return &found, nil
+	},
+}
+
+func outcomeOf(message *jetstream.RawStreamMsg) outcome {
+	return outcome{Late: isLate(message), id: message.Header.Get(jetstream.MsgIDHeader), sequence: message.Sequence, time: message.Time}
+}
+
+// sync appends an empty entry, which comes after every write that has been acknowledged. Asking for the
+// log's length would not do, because a NATS server that is cut off goes on answering for some seconds.
 func (s *shardClient) sync(ctx context.Context) (*base.Receipt, error) {
-	sequence, err := s.node.Cluster.head(ctx, s.number)
-	return &base.Receipt{Token: fmt.Sprintf("%d:%d", s.number, sequence)}, s.blame(err)
+	return s.Apply(ctx, new(base.Mutation))
 }

@@ -1,73 +1,81 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 
 	"github.com/gdsembed/gdsembed/index"
 	"github.com/gdsembed/gdsembed/internal/base"
-	"github.com/gdsembed/gdsembed/server/pb"
-	"google.golang.org/protobuf/proto"
+	"github.com/nats-io/nats.go/jetstream"
 )
 
-// batch is what some entries of a log come to. A commit can change a document only once, so it keeps
-// each one's last change.
+// batchBytes is the size of the entries at which a batch is committed.
+const batchBytes = 32 << 20
+
+// batch applies the entries of a log to the node's store, with as few commits as it can.
 type batch struct {
-	definition definition
-	last       map[string]*index.Document // by id; nil deletes it
-	bytes      int
+	node    *Node
+	decoder decoder
+	// stored is the store's position, and next is the position that the next commit records.
+	stored, next index.Position
+	// committed is called after each commit.
+	committed func(index.Position, []outcome)
+
+	mutations []*base.Mutation
+	outcomes  []outcome
+	footprint base.Footprint
+	bytes     int
 }
 
-func newBatch(d definition) *batch { return &batch{definition: d, last: map[string]*index.Document{}} }
+func (n *Node) newBatch(log *shardLog, at index.Position, committed func(index.Position, []outcome)) *batch {
+	return &batch{node: n, decoder: decoder{log: log, schema: n.definition.schema()}, stored: at, next: at, committed: committed}
+}
 
-// changes has the message for each value of changeHeader. The previous release logged its requests as they came.
-var changes = map[string]proto.Message{mutationChange: new(pb.Mutation), "put": new(pb.PutRequest), "delete": new(pb.DeleteRequest)}
-
-// add changes nothing if it fails.
-func (b *batch) add(change string, entry []byte) error {
-	kind, known := changes[change]
-	if !known {
-		return fmt.Errorf("%.40q is no change", change)
+// add takes the log's next message, after which the store will be at the given sequence number. It first
+// commits the earlier messages if they cannot share a commit with the new one.
+func (b *batch) add(ctx context.Context, message *jetstream.RawStreamMsg, sequence uint64) error {
+	m, size, err := b.decoder.decode(ctx, message)
+	if err != nil {
+		return err
 	}
-	m, err := protoCodec[base.Mutation](kind).unmarshal(entry, b.definition.Shape)
-	if err == nil {
-		err = m.Check(b.definition.schema())
-	}
-	if err == nil {
-		_, err = m.Write(context.Background(), b)
-	}
-	return err
-}
-
-// A batch is a base.Writer.
-
-func (b *batch) Shape() base.Shape { return b.definition.Shape }
-func (b *batch) Named() bool       { return b.definition.StringIDs }
-
-func (b *batch) Put(doc base.Document) error {
-	b.last[cmp.Or(doc.Name, fmt.Sprint(doc.ID))] = &doc
-	return nil
-}
-
-func (b *batch) DeleteName(name string) error {
-	b.last[name] = nil
-	return nil
-}
-
-func (b *batch) apply(w *index.Writer) (err error) {
-	for _, name := range slices.Sorted(maps.Keys(b.last)) {
-		if doc := b.last[name]; doc != nil {
-			err = w.Put(*doc)
-		} else if err = w.DeleteName(name); errors.Is(err, index.ErrNotFound) {
-			err = nil
-		}
-		if err != nil {
+	if b.bytes >= batchBytes || b.footprint.Overlaps(m) {
+		if err := b.commit(ctx); err != nil {
 			return err
 		}
 	}
+	b.footprint.Add(m)
+	b.mutations, b.outcomes, b.bytes = append(b.mutations, m), append(b.outcomes, outcomeOf(message)), b.bytes+size
+	b.next.Sequence, b.next.Time, b.next.Replica = sequence, message.Time.UnixNano(), true
+	return nil
+}
+
+// commit makes the waiting mutations, together with the position.
+func (b *batch) commit(ctx context.Context) error {
+	if b.next == b.stored {
+		return nil
+	}
+	e, done := b.node.host.Engine()
+	defer done()
+	err := e.Update(ctx, func(w *index.Writer) error {
+		if w.Position() != b.stored {
+			return errStoreMoved
+		}
+		for i, m := range b.mutations {
+			receipt, err := m.Write(ctx, w)
+			if err != nil {
+				return err
+			}
+			b.outcomes[i].Receipt = *receipt
+		}
+		return w.SetPosition(b.next)
+	})
+	if errors.Is(err, base.ErrCorrupt) {
+		return fmt.Errorf("%w: %w", errStuck, err)
+	} else if err != nil {
+		return fmt.Errorf("applying the log: %w", err)
+	}
+	b.committed(b.next, b.outcomes)
+	b.stored, b.mutations, b.outcomes, b.footprint, b.bytes = b.next, nil, nil, base.Footprint{}, 0
 	return nil
 }

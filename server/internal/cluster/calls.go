@@ -45,6 +45,7 @@ var (
 	answerers = map[string]func(context.Context, *Node, []byte) ([]byte, error){
 		searchCall.name: searchCall.answerPeer, rerankCall.name: rerankCall.answerPeer,
 		getCall.name: getCall.answerPeer, describeCall.name: describeCall.answerPeer,
+		prepareCall.name: prepareCall.answerPeer, outcomeCall.name: outcomeCall.answerPeer,
 	}
 )
 
@@ -98,7 +99,12 @@ func (c call[Request, Answer]) serveFrom(ctx context.Context, n *Node, store bas
 // peerCalls is the node as a bus.Handler.
 type peerCalls struct{ node *Node }
 
-func (p peerCalls) Admit(ctx context.Context, _ string, size int64) (context.Context, func(), error) {
+// Admit never refuses the calls of a write. They are tiny, the routers have limited them already, and a
+// client takes "busy" to mean that no shard has logged anything.
+func (p peerCalls) Admit(ctx context.Context, name string, size int64) (context.Context, func(), error) {
+	if name == prepareCall.name || name == outcomeCall.name {
+		return ctx, func() {}, nil
+	}
 	return p.node.host.Admit(ctx, size)
 }
 

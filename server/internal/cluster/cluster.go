@@ -10,8 +10,6 @@ import (
 	"regexp"
 	"time"
 
-	"github.com/gdsembed/gdsembed/index"
-	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/invalid"
 	"github.com/gdsembed/gdsembed/server/internal/bus"
 	"github.com/nats-io/nats.go"
@@ -31,7 +29,7 @@ var validName = regexp.MustCompile(`^[a-zA-Z0-9-]{1,64}$`)
 // Connect connects to NATS.
 func Connect(urls, name string, log *slog.Logger, options ...nats.Option) (_ *Cluster, err error) {
 	if urls == "" {
-		return nil, invalid.Errorf("no NATS server is named")
+		return nil, invalid.Errorf("no NATS server is named: give --nats, or set GDSEMBED_NATS")
 	}
 	if !validName.MatchString(name) {
 		return nil, invalid.Errorf("the cluster's name is %q: use up to 64 letters, digits and hyphens", name)
@@ -78,66 +76,11 @@ func (c *Cluster) subject(format string, args ...any) string {
 	return "gdsembed." + c.name + "." + fmt.Sprintf(format, args...)
 }
 
-// definition is what every node's store must have in common. The first node sets it.
-type definition struct {
-	Shards    int         `json:"shards"`
-	Shape     index.Shape `json:"shape"`
-	StringIDs bool        `json:"string_ids"`
-	Model     string      `json:"model"`
-}
+// natsPatience is how long one request to NATS may take. A server that has just died never answers.
+const natsPatience = 2 * time.Second
 
-func (d definition) String() string {
-	return fmt.Sprintf("%d shards, CLS width %d, BOW width %d, string ids %v and model %q", d.Shards, d.Shape.CLS, d.Shape.BOW, d.StringIDs, d.Model)
-}
-
-func (d definition) schema() base.Schema { return base.Schema{Shape: d.Shape, Named: d.StringIDs} }
-
-// The definition is the metadata of a stream without messages, since only one node can create a stream.
-func (c *Cluster) definitionStream() string { return "gdsembed_" + c.name }
-
-const metadataKey = "gdsembed"
-
-// readMetadata returns a stream's state, and decodes what the stream was created with.
-func (c *Cluster) readMetadata(ctx context.Context, name string, metadata any) (jetstream.StreamState, error) {
-	stream, err := c.js.Stream(ctx, name)
-	if err != nil {
-		return jetstream.StreamState{}, err
-	}
-	info := stream.CachedInfo()
-	if info.Cluster != nil && info.Cluster.Leader == "" {
-		return info.State, errors.New("the stream has no leader") // so the state may be old
-	}
-	return info.State, json.Unmarshal([]byte(info.Config.Metadata[metadataKey]), metadata)
-}
-
-// ensureStream creates a stream unless it exists, and replaces metadata by the stream's own.
-func (c *Cluster) ensureStream(ctx context.Context, name, subject string, copies int, metadata any) error {
-	wanted, err := json.Marshal(metadata)
-	if err != nil {
-		return err
-	}
-	if copies == 0 {
-		if copies = 3; c.bus.ConnectedClusterName() == "" {
-			copies = 1
-		}
-	}
-	return retry(ctx, func(ctx context.Context) error {
-		_, err := c.readMetadata(ctx, name, metadata)
-		if !errors.Is(err, jetstream.ErrStreamNotFound) {
-			return err
-		}
-		_, err = c.js.CreateStream(ctx, jetstream.StreamConfig{
-			Name: name, Subjects: []string{subject}, Storage: jetstream.FileStorage, Replicas: copies, Metadata: map[string]string{metadataKey: string(wanted)},
-		})
-		if err != nil {
-			return fmt.Errorf("creating the stream %s on %d servers: %w", name, copies, err)
-		}
-		return nil
-	})
-}
-
-// retry tries until it succeeds or ctx ends. Each try is short, since a request to a server that has just
-// died is never answered.
+// retry tries until it succeeds or ctx ends. The first tries are short, since a server that has just died
+// never answers.
 func retry(ctx context.Context, try func(context.Context) error) error {
 	const pause = 50 * time.Millisecond
 	for patience := time.Second; ; patience = min(patience+patience/8, 4*time.Second) {

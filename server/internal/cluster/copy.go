@@ -10,7 +10,6 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"time"
 
 	"github.com/gdsembed/gdsembed/index"
 	"github.com/gdsembed/gdsembed/internal/invalid"
@@ -19,11 +18,32 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// realDir returns the folder that a copy replaces. If the store's path is a symbolic link, that is the link's
+// target, which need not exist yet.
+func (n *Node) realDir() string {
+	const mostLinks = 40 // as in the kernel
+	dir := n.Dir
+	for range mostLinks {
+		target, err := os.Readlink(dir)
+		parent, parentErr := filepath.EvalSymlinks(filepath.Dir(dir))
+		if err != nil || parentErr != nil {
+			break
+		}
+		if dir = filepath.Clean(target); !filepath.IsAbs(target) {
+			dir = filepath.Join(parent, target)
+		}
+	}
+	return dir
+}
+
 // scratchDir holds copies of the store on their way in or out. It lies beside the store, so that a copy
 // can be renamed into place.
 func (n *Node) scratchDir() string {
-	return filepath.Join(filepath.Dir(n.Dir), "."+filepath.Base(n.Dir)+".copies")
+	dir := n.realDir()
+	return filepath.Join(filepath.Dir(dir), "."+filepath.Base(dir)+".copies")
 }
+
+func (c *Cluster) copySubject(node string) string { return c.subject("copy.%s", node) }
 
 func (n *Node) newScratch() (string, error) {
 	return filepath.Join(n.scratchDir(), nuid.Next()), os.MkdirAll(n.scratchDir(), 0o777)
@@ -66,11 +86,10 @@ func (n *Node) writeCopy(ctx context.Context, out io.Writer) error {
 	return cmp.Or(archive.AddFS(os.DirFS(dir)), archive.Close())
 }
 
-// copyFromPeer replaces the store, if any, by that of a ready peer which has reached a position. It waits
-// for there to be one.
-func (n *Node) copyFromPeer(ctx context.Context, least uint64) error {
+// awaitFirstCopy gives a node without a store the store of a ready peer. It waits until there is such a peer.
+func (n *Node) awaitFirstCopy(ctx context.Context) error {
 	for reported := ""; ; {
-		err := n.tryCopy(ctx, least)
+		err := n.copyFromPeer(ctx, index.Position{})
 		if err == nil || errors.Is(err, index.ErrInvalid) {
 			return err
 		}
@@ -84,21 +103,31 @@ func (n *Node) copyFromPeer(ctx context.Context, least uint64) error {
 	}
 }
 
-func (n *Node) tryCopy(ctx context.Context, least uint64) error {
+// replaceStore tries once to replace the store of a replica that is stuck.
+func (n *Node) replaceStore() {
+	if err := n.copyFromPeer(n.life, n.applied()); err != nil && !errors.Is(err, errNoPeer) {
+		n.log.Warn("copying a peer's store", "cause", err)
+	}
+}
+
+var errNoPeer = errors.New("the shard has no ready replica; its first replica needs a store of its own")
+
+// copyFromPeer replaces the store, if there is one, by the store of a ready peer that is past a position.
+func (n *Node) copyFromPeer(ctx context.Context, past index.Position) error {
 	replicas, err := n.survey()
 	if err != nil {
 		return err
 	}
-	rand.Shuffle(len(replicas), func(i, j int) { replicas[i], replicas[j] = replicas[j], replicas[i] }) // one may be damaged
+	rand.Shuffle(len(replicas), func(i, j int) { replicas[i], replicas[j] = replicas[j], replicas[i] }) // so that a damaged peer is not tried for ever
 	for _, peer := range replicas {
 		if peer.Shards != n.Shard.Count {
 			return invalid.Errorf("the cluster %s has %d shards, and this node has %d", n.name, peer.Shards, n.Shard.Count)
 		}
-		if peer.Shard == n.Shard.Number && peer.Ready && peer.Position >= least {
+		if peer.Shard == n.Shard.Number && peer.Ready && (peer.Position.Log != past.Log || peer.Position.Sequence > past.Sequence) {
 			return n.copyFrom(ctx, peer.Node)
 		}
 	}
-	return fmt.Errorf("shard %v has no ready replica; its first needs a store of its own", n.Shard)
+	return errNoPeer
 }
 
 func (n *Node) copyFrom(ctx context.Context, peer string) error {
@@ -108,7 +137,7 @@ func (n *Node) copyFrom(ctx context.Context, peer string) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	offer, err := n.bus.Request(n.subject("copy.%s", peer), nil, 2*time.Second)
+	offer, err := n.bus.Request(n.copySubject(peer), nil, natsPatience)
 	if err != nil {
 		return err
 	}
@@ -122,14 +151,15 @@ func (n *Node) copyFrom(ctx context.Context, peer string) error {
 		return err
 	}
 	// An exchange leaves the old store at dir, to be removed, and never leaves the path empty.
-	err = unix.Renameat2(unix.AT_FDCWD, dir, unix.AT_FDCWD, n.Dir, unix.RENAME_EXCHANGE)
+	target := n.realDir()
+	err = unix.Renameat2(unix.AT_FDCWD, dir, unix.AT_FDCWD, target, unix.RENAME_EXCHANGE)
 	if errors.Is(err, unix.ENOENT) {
-		err = os.Rename(dir, n.Dir)
+		err = os.Rename(dir, target)
 	}
 	if err != nil {
-		return fmt.Errorf("moving the copy to %s: %w", n.Dir, err)
+		return fmt.Errorf("moving the copy to %s: %w", target, err)
 	}
-	return syncDir(filepath.Dir(n.Dir))
+	return syncDir(filepath.Dir(target))
 }
 
 // unpack writes an archive's files durably into a new folder.

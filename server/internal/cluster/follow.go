@@ -1,11 +1,9 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/gdsembed/gdsembed/index"
@@ -14,38 +12,37 @@ import (
 
 const (
 	watchEvery = 500 * time.Millisecond
-	// A commit takes the entries that have arrived, up to so many bytes.
-	batchBytes = 32 << 20
-	// partsBytes bounds the parts that are kept for entries yet to come. Others are read again.
-	partsBytes = 128 << 20
-)
-
-var (
-	errTrimmed = errors.New("the log has been trimmed past this replica")
-	// errInterrupted is a hitch in NATS, which leaves the replica as good as it was.
-	errInterrupted = errors.New("reading the log was interrupted")
+	// stallLimit is how long a replica stays ready while it cannot read entries that it knows to exist.
+	stallLimit = 5 * time.Second
 )
 
 // follow applies the log for as long as the node lives. After any trouble it starts again from the position
 // in the store, which is the only state that counts.
 func (n *Node) follow() {
-	for reported := ""; sleep(n.life, 0) == nil; _ = sleep(n.life, watchEvery/4) {
-		err := (&follower{Node: n}).run()
+	for previous := error(nil); ; {
+		err := n.followFromStore()
 		if n.life.Err() != nil {
 			return
 		}
-		if !errors.Is(err, errInterrupted) {
-			n.update(func() { n.unready = err })
-		}
-		if err.Error() != reported {
+		if previous == nil || err.Error() != previous.Error() {
 			n.log.Warn("following the log", "cause", err)
 		}
-		reported = err.Error()
-		if errors.Is(err, errTrimmed) {
-			position, _ := n.Progress()
-			if err := errors.Join(n.copyFromPeer(n.life, position+1), n.host.Refresh()); err != nil {
-				n.log.Warn("copying a peer's store", "cause", err)
+		n.update(func() {
+			if !errors.Is(err, errInterrupted) || n.unready == nil && time.Since(n.caughtUp) > stallLimit && n.head > n.position.Sequence {
+				n.unready = err
 			}
+		})
+		switch {
+		case errors.Is(err, errStuck):
+			n.replaceStore()
+		case errors.Is(err, errDiverged) && errors.Is(previous, errDiverged): // once may be a deposed leader's old state
+			_ = n.bus.Publish(n.disputeSubject(), nil) // it is repeated in a moment
+		}
+		previous = err
+		select {
+		case work := <-n.whileStopped:
+			work()
+		case <-time.After(watchEvery / 4):
 		}
 	}
 }
@@ -53,45 +50,49 @@ func (n *Node) follow() {
 // follower reads the log through one consumer.
 type follower struct {
 	*Node
-	applied, received uint64
-	goal              uint64 // the log's length at the start, from which on the node is ready
-	parts             map[uint64][]byte
-	partsSize         int
+	shardLog *shardLog
+	batch    *batch
+	goal     uint64 // the node is ready once it has applied this entry
+	// The follower ends when the node's count of either changes. After a reconnection, NATS may have another history.
+	setbacks, reconnects uint64
 }
 
-func interrupted(err error) error { return fmt.Errorf("%w: %w", errInterrupted, err) }
-
-// run returns only with an error.
-func (f *follower) run() (err error) {
-	ctx, cancel := context.WithCancel(f.life)
+// followFromStore returns only with an error.
+func (n *Node) followFromStore() (err error) {
+	ctx, cancel := context.WithCancel(n.life)
 	defer cancel()
-	e, done := f.host.Engine()
-	position := e.Info().Store.Position
-	done()
-	if position.Log != f.logName {
-		return fmt.Errorf("the store has been replaced by one that does not follow %q", f.logName)
-	}
-	f.applied, f.received, f.parts = position.Sequence, position.Sequence, map[uint64][]byte{}
-	if f.goal, err = f.look(ctx); err != nil {
+	_ = n.host.Refresh() // the server reports a failure, and so does the next commit
+	position := n.stored()
+	f := &follower{Node: n, setbacks: n.restartAt(position), reconnects: n.bus.Stats().Reconnects}
+	if err := n.checkLogName(position.Log); err != nil {
 		return err
 	}
-	f.report()
-	messages, stop, err := f.consume(ctx)
+	if f.shardLog, err = n.logAt(ctx, position); errors.Is(err, errNewLog) {
+		return cmp.Or(n.moveToLog(ctx, f.shardLog, position), err)
+	} else if err != nil {
+		return err
+	}
+	f.goal, f.batch = f.shardLog.LastSeq, n.newBatch(f.shardLog, position, f.report)
+	n.update(func() { n.head = f.goal })
+	messages, stop, err := f.consume(ctx, position.Sequence+1)
 	if err != nil {
-		return interrupted(err)
+		return cmp.Or(f.shardLog.checkEntry(ctx, position), interrupted(err))
 	}
 	defer stop()
+	// The check comes after the consumer exists, since a log that goes back in time ends its consumers.
+	if err := f.shardLog.checkEntry(ctx, position); err != nil {
+		return err
+	}
+	f.report(position, nil)
 	for ticks, expected := time.Tick(watchEvery), uint64(0); err == nil; {
 		select {
 		case <-ctx.Done():
 			err = ctx.Err()
 		case first := <-messages:
-			err = f.applyBatch(ctx, first, messages)
-			expected = 0
+			expected, err = 0, f.apply(ctx, first, messages)
 		case <-ticks:
-			// A consumer dies in silence with its server.
-			if expected > f.received && len(messages) == 0 {
-				return interrupted(errors.New("no entries arrive"))
+			if expected > f.batch.next.Sequence && len(messages) == 0 { // a consumer dies in silence with its server
+				return f.explainMissing(ctx)
 			}
 			expected, err = f.look(ctx)
 		}
@@ -99,42 +100,49 @@ func (f *follower) run() (err error) {
 	return err
 }
 
-// look returns the log's length, once it has checked that the replica can go on from where it is.
+// look checks that the store and the log still agree, and returns the log's length.
 func (f *follower) look(ctx context.Context) (head uint64, err error) {
-	ctx, cancel := context.WithTimeout(ctx, time.Second)
-	defer cancel()
-	state, err := f.logState(ctx)
-	switch {
-	case errors.Is(err, errOtherLog):
+	if err := f.checkStore(f.setbacks); err != nil {
 		return 0, err
-	case err != nil:
-		return 0, interrupted(err)
 	}
-	f.update(func() { f.position, f.head = f.applied, state.LastSeq })
-	switch {
-	case state.FirstSeq > f.applied+1:
-		return 0, errTrimmed
-	case state.LastSeq < f.applied:
-		return 0, fmt.Errorf("the log ends at %d, and the store has applied %d: NATS has lost entries", state.LastSeq, f.applied)
+	log, err := f.logAt(ctx, f.batch.stored)
+	if err != nil {
+		return 0, err
 	}
-	return state.LastSeq, nil
+	f.update(func() { f.head = log.LastSeq })
+	f.report(f.batch.stored, nil)
+	return log.LastSeq, nil
 }
 
-func (f *follower) report() {
+// explainMissing returns why the next entry has not arrived: the log has a gap, or the consumer has failed.
+func (f *follower) explainMissing(ctx context.Context) error {
+	_, err := f.shardLog.get(ctx, f.batch.next.Sequence+1)
+	return cmp.Or(err, interrupted(errors.New("an entry did not arrive")))
+}
+
+// report tells the node how far the store is.
+func (f *follower) report(position index.Position, outcomes []outcome) {
 	f.update(func() {
-		f.position = f.applied
-		if f.applied >= f.goal && f.unready != nil {
+		if f.Node.setbacks != f.setbacks {
+			return
+		}
+		f.position = position
+		f.remember(outcomes, f.shardLog.window)
+		if len(outcomes) > 0 || position.Sequence >= f.head {
+			f.caughtUp = time.Now()
+		}
+		if position.Sequence >= f.goal && f.unready != nil {
 			f.unready = nil
-			f.log.Info("caught up", "position", f.applied)
+			f.log.Info("caught up", "position", position.Sequence)
 		}
 	})
 }
 
-func (f *follower) consume(ctx context.Context) (_ <-chan jetstream.Msg, stop func(), err error) {
-	brief, cancel := context.WithTimeout(ctx, 2*time.Second)
+func (f *follower) consume(ctx context.Context, first uint64) (_ <-chan jetstream.Msg, stop func(), err error) {
+	brief, cancel := context.WithTimeout(ctx, natsPatience)
 	defer cancel()
-	consumer, err := f.js.CreateConsumer(brief, f.logStream(f.Shard.Number), jetstream.ConsumerConfig{
-		DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: f.applied + 1, AckPolicy: jetstream.AckNonePolicy,
+	consumer, err := f.shardLog.stream.CreateConsumer(brief, jetstream.ConsumerConfig{
+		DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: first, AckPolicy: jetstream.AckNonePolicy,
 		Replicas: 1, MemoryStorage: true, InactiveThreshold: 30 * time.Second,
 	})
 	if err != nil {
@@ -153,87 +161,23 @@ func (f *follower) consume(ctx context.Context) (_ <-chan jetstream.Msg, stop fu
 	return messages, consuming.Stop, nil
 }
 
-// applyBatch commits a message and those behind it, together with the position.
-func (f *follower) applyBatch(ctx context.Context, m jetstream.Msg, more <-chan jetstream.Msg) error {
-	batch := newBatch(f.definition)
-	for {
-		if err := f.receive(ctx, m, batch); err != nil {
-			return err
-		}
-		if len(more) == 0 || batch.bytes >= batchBytes {
-			break
-		}
-		m = <-more
+// apply commits a message and the messages that wait behind it, up to the first that cannot be applied.
+func (f *follower) apply(ctx context.Context, first jetstream.Msg, more <-chan jetstream.Msg) error {
+	err := f.receive(ctx, first)
+	for err == nil && len(more) > 0 {
+		err = f.receive(ctx, <-more)
 	}
-	e, done := f.host.Engine()
-	defer done()
-	err := e.Update(ctx, func(w *index.Writer) error {
-		if w.Position() != (index.Position{Log: f.logName, Sequence: f.applied}) {
-			return errors.New("another process has moved the store's position")
-		}
-		return errors.Join(batch.apply(w), w.SetPosition(index.Position{Log: f.logName, Sequence: f.received}))
-	})
-	if err != nil {
-		return fmt.Errorf("applying the log: %w", err)
-	}
-	f.applied = f.received
-	f.report()
-	return nil
+	return cmp.Or(f.batch.commit(ctx), err)
 }
 
-func (f *follower) receive(ctx context.Context, m jetstream.Msg, into *batch) error {
+func (f *follower) receive(ctx context.Context, m jetstream.Msg) error {
+	if f.bus.Stats().Reconnects != f.reconnects {
+		return interrupted(errors.New("the connection to NATS is new"))
+	}
 	metadata, err := m.Metadata()
-	if err != nil || metadata.Sequence.Stream != f.received+1 {
-		return interrupted(errors.New("an entry went missing on its way"))
+	if err != nil || metadata.Sequence.Stream != f.batch.next.Sequence+1 {
+		return f.explainMissing(ctx)
 	}
-	f.received++
-	change, entry := m.Headers().Get(changeHeader), m.Data()
-	into.bytes += len(entry)
-	if change == "" {
-		if f.partsSize += len(entry); f.partsSize > partsBytes {
-			clear(f.parts)
-			f.partsSize = len(entry)
-		}
-		f.parts[f.received] = entry
-		return nil
-	}
-	for text := range strings.FieldsSeq(m.Headers().Get(partsHeader)) {
-		part, err := f.takePart(ctx, text)
-		if err != nil {
-			return err
-		}
-		entry = append(entry, part...)
-		into.bytes += len(part)
-	}
-	// A router checks an entry before it is logged. Every replica skips one that came some other way.
-	if err := into.add(change, entry); err != nil {
-		f.log.Error("skipped an entry of the log", "sequence", f.received, "cause", err)
-	}
-	return nil
-}
-
-func (f *follower) takePart(ctx context.Context, text string) ([]byte, error) {
-	sequence, err := strconv.ParseUint(text, 10, 64)
-	if err != nil || sequence == 0 || sequence >= f.received {
-		return nil, nil // no router writes that, and the entry then fails to decode
-	}
-	if part, kept := f.parts[sequence]; kept {
-		delete(f.parts, sequence)
-		f.partsSize -= len(part)
-		return part, nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
-	defer cancel()
-	stream, err := f.js.Stream(ctx, f.logStream(f.Shard.Number))
-	if err != nil {
-		return nil, interrupted(err)
-	}
-	if sequence < stream.CachedInfo().State.FirstSeq {
-		return nil, errTrimmed
-	}
-	part, err := stream.GetMsg(ctx, sequence)
-	if err != nil {
-		return nil, interrupted(err)
-	}
-	return part.Data, nil
+	message := &jetstream.RawStreamMsg{Sequence: metadata.Sequence.Stream, Time: metadata.Timestamp, Header: m.Headers(), Data: m.Data()}
+	return f.batch.add(ctx, message, message.Sequence)
 }

@@ -1,21 +1,17 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/gdsembed/gdsembed/index"
+	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/invalid"
 	"github.com/gdsembed/gdsembed/internal/shard"
-	"github.com/nats-io/nats.go/jetstream"
 	"github.com/nats-io/nuid"
 )
 
@@ -26,7 +22,7 @@ const joinPatience = time.Minute
 type Config struct {
 	Dir   string
 	Shard shard.Shard
-	// LogCopies is the number of NATS servers that a new stream is kept on. 0 is 3, or 1 on a lone server.
+	// LogCopies is the number of NATS servers that keep a new stream. 0 means 3, or 1 on a lone server.
 	LogCopies int
 	// KeepLog is the least time that an entry stays in the log.
 	KeepLog time.Duration
@@ -34,8 +30,8 @@ type Config struct {
 	Address string
 }
 
-// Join makes sure that the node has a store which belongs to its shard, copying a peer's if it has none.
-// Once that store is open, call Start.
+// Join makes sure that the node has a store which belongs to its shard, and copies a peer's store if it has
+// none. Once that store is open, call Start.
 func (c *Cluster) Join(ctx context.Context, config Config) (_ *Node, err error) {
 	if err := config.Shard.Check(); err != nil {
 		return nil, err
@@ -51,7 +47,7 @@ func (c *Cluster) Join(ctx context.Context, config Config) (_ *Node, err error) 
 		return nil, err
 	}
 	if entries, err := os.ReadDir(n.Dir); len(entries) == 0 && (err == nil || errors.Is(err, os.ErrNotExist)) {
-		if err := n.copyFromPeer(ctx, 0); err != nil {
+		if err := n.awaitFirstCopy(ctx); err != nil {
 			return nil, err
 		}
 	}
@@ -63,89 +59,100 @@ func (c *Cluster) Join(ctx context.Context, config Config) (_ *Node, err error) 
 	return n, n.enrol(ctx, store)
 }
 
-// enrol refuses a store that is not the shard's. One that has never followed a log gets its first position.
+// enrol refuses a store that is not the shard's, and marks any other as a replica. A store that has never
+// followed a log gets its first position.
 func (n *Node) enrol(ctx context.Context, store *index.Store) (err error) {
 	info := store.Info()
-	own := logMetadata{Name: fmt.Sprintf("%s %v %s", n.name, n.Shard, nuid.Next())}
-	if info.Position.Log == "" {
-		own.Base, err = fingerprint(ctx, store, n.Shard)
-	} else if !strings.HasPrefix(info.Position.Log, fmt.Sprintf("%s %v ", n.name, n.Shard)) {
-		err = invalid.Errorf("%s belongs to the cluster and shard %q, not to %s %v", n.Dir, info.Position.Log, n.name, n.Shard)
-	}
-	if err != nil {
-		return err
+	n.definition = definition{n.Shard.Count, info.Shape, info.Named, info.Model}
+	position, base := info.Position, ""
+	if position.Log == "" {
+		base, err = n.checkDocuments(ctx, store)
+	} else {
+		err = n.checkLogName(position.Log)
 	}
 	ctx, cancel := context.WithTimeout(ctx, joinPatience)
 	defer cancel()
-	wanted := definition{n.Shard.Count, info.Shape, info.Named, info.Model}
-	n.definition = wanted
-	if err := n.ensureStream(ctx, n.definitionStream(), n.subject("definition"), n.LogCopies, &n.definition); err != nil {
+	if err == nil {
+		err = n.ensureDefinition(ctx)
+	}
+	if err != nil || position.Replica {
 		return err
 	}
-	if n.definition != wanted {
-		return invalid.Errorf("the cluster %s has %v, and this node has %v", n.name, n.definition, wanted)
+	if position.Log == "" {
+		log, err := n.ensureLog(ctx, logMetadata{Name: n.newLogName(""), Base: base})
+		if err != nil {
+			return err
+		}
+		if position.Log = log.Name; log.Base != base {
+			return invalid.Errorf("%s has other documents than shard %v began with; remove it, and the node copies a peer's store", n.Dir, n.Shard)
+		}
 	}
-	if info.Position.Log != "" {
-		n.logName = info.Position.Log
-		return n.checkLog(ctx)
-	}
-	shared := own
-	if err := n.ensureStream(ctx, n.logStream(n.Shard.Number), n.logSubject(n.Shard.Number), n.LogCopies, &shared); err != nil {
-		return err
-	}
-	if shared.Base != own.Base {
-		return invalid.Errorf("%s has other documents than shard %v began with: remove it, and the node copies a peer's", n.Dir, n.Shard)
-	}
-	n.logName = shared.Name
 	w, err := index.BeginWith(ctx, n.Dir, index.BeginOptions{Wait: joinPatience})
 	if err != nil {
 		return err
 	}
 	defer func() { _ = w.Abort() }() // the first error is the one to report
-	if err := w.SetPosition(index.Position{Log: n.logName}); err != nil {
+	position.Replica = true
+	if err := w.SetPosition(position); err != nil {
 		return err
 	}
 	return w.Commit(ctx)
 }
 
-var errOtherLog = errors.New("NATS no longer has the log that the store follows: make a new cluster of its stores with gdsbench reshard")
-
-// logState returns the state of the shard's log, unless that is not the one that the store follows.
-func (n *Node) logState(ctx context.Context) (jetstream.StreamState, error) {
-	var metadata logMetadata
-	state, err := n.readMetadata(ctx, n.logStream(n.Shard.Number), &metadata)
-	if errors.Is(err, jetstream.ErrStreamNotFound) || err == nil && metadata.Name != n.logName {
-		err = errOtherLog
-	}
-	return state, err
-}
-
-func (n *Node) checkLog(ctx context.Context) error {
-	var refusal error
-	err := retry(ctx, func(ctx context.Context) error {
-		_, err := n.logState(ctx)
-		if errors.Is(err, errOtherLog) {
-			refusal, err = err, nil
+// checkDocuments fails unless every document belongs to the node's shard. It returns a logMetadata.Base.
+func (n *Node) checkDocuments(ctx context.Context, store *index.Store) (string, error) {
+	sum, err := digest(ctx, store, func(id string) error {
+		if n.Shard.Has(id) {
+			return nil
 		}
-		return err
+		return invalid.Errorf("the store is not shard %v: its document %q belongs to shard %d; see gdsbench pack --shard, or reshard", n.Shard, id, shard.Of(id, n.Shard.Count))
 	})
-	return cmp.Or(err, refusal)
+	return fmt.Sprintf("%d %016x", store.Info().Documents, sum), err
 }
 
-// fingerprint sums up a store's documents, in any order, and checks that each belongs to the shard.
-func fingerprint(ctx context.Context, store *index.Store, own shard.Shard) (string, error) {
-	var sum uint64
-	for id, err := range store.IDs() {
-		var at [1]index.Location
-		name, nameErr := store.Name(id)
-		if err := cmp.Or(err, nameErr, store.Locate([]int64{id}, at[:]), ctx.Err()); err != nil {
-			return "", err
-		}
-		if !own.Has(name) {
-			return "", invalid.Errorf("the store is not shard %v: its document %q belongs to shard %d; see gdsbench pack --shard, or reshard", own, name, shard.Of(name, own.Count))
-		}
-		hash := sha256.Sum256(binary.LittleEndian.AppendUint32([]byte(name), at[0].Checksum))
-		sum += binary.LittleEndian.Uint64(hash[:])
+// checkLogName fails unless a log belongs to the node's cluster and shard.
+func (n *Node) checkLogName(name string) error {
+	if name == "" {
+		return invalid.Errorf("%s has been detached or replaced, and follows no log; restart the node", n.Dir)
 	}
-	return fmt.Sprintf("%d %016x", store.Info().Documents, sum), nil
+	if log, ok := shard.ParseLog(name); !ok || log.Cluster != n.name || log.Shard != n.Shard {
+		return invalid.Errorf("%s belongs to the cluster and shard %q, not to %s %v; gdsbench detach takes a store out of its cluster", n.Dir, name, n.name, n.Shard)
+	}
+	return nil
+}
+
+// newLogName names a log that is born later than the previous log, whatever the node's clock says.
+func (n *Node) newLogName(previous string) string {
+	earlier, _ := shard.ParseLog(previous)
+	return shard.Log{Cluster: n.name, Shard: n.Shard, Word: nuid.Next(), Born: max(time.Now().UnixMilli(), earlier.Born+1)}.String()
+}
+
+func (n *Node) ensureLog(ctx context.Context, wanted logMetadata) (logMetadata, error) {
+	return ensureStream(ctx, n, n.logStream(n.Shard.Number), n.logSubject(n.Shard.Number), wanted)
+}
+
+// definition is what every node's store must have in common. The first node sets it.
+type definition struct {
+	Shards    int         `json:"shards"`
+	Shape     index.Shape `json:"shape"`
+	StringIDs bool        `json:"string_ids"`
+	Model     string      `json:"model"`
+}
+
+func (d definition) String() string {
+	return fmt.Sprintf("%d shards, CLS width %d, BOW width %d, string ids %v and model %q", d.Shards, d.Shape.CLS, d.Shape.BOW, d.StringIDs, d.Model)
+}
+
+func (d definition) schema() base.Schema { return base.Schema{Shape: d.Shape, Named: d.StringIDs} }
+
+// The definition is the metadata of a stream without messages, since only one node can create a stream.
+func (c *Cluster) definitionStream() string { return "gdsembed_" + c.name }
+
+// ensureDefinition makes the node's definition the cluster's, or fails if the cluster has another.
+func (n *Node) ensureDefinition(ctx context.Context) error {
+	shared, err := ensureStream(ctx, n, n.definitionStream(), n.subject("definition"), n.definition)
+	if err == nil && shared != n.definition {
+		return invalid.Errorf("the cluster %s has %v, and this node has %v", n.name, shared, n.definition)
+	}
+	return err
 }

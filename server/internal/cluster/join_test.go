@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/gdsembed/gdsembed/index"
 	"github.com/gdsembed/gdsembed/internal/base"
@@ -62,8 +61,8 @@ func TestANATSServerThatDoesNotSyncIsReported(t *testing.T) {
 			c := newCluster(t, settings)
 			c.addEmpty()
 			c.await(func() error {
-				if _, _, warnings, err := c.Status(c.ctx()); !strings.Contains(fmt.Sprint(warnings), want) {
-					return fmt.Errorf("the warnings are %q, %v", warnings, err)
+				if status, err := c.Status(c.ctx()); !strings.Contains(fmt.Sprint(status.Warnings), want) {
+					return fmt.Errorf("the warnings are %q, %v", status.Warnings, err)
 				}
 				return nil
 			})
@@ -76,14 +75,14 @@ func TestANATSServerThatDoesNotSyncIsReported(t *testing.T) {
 
 func TestAClusterWithoutNodesHasNoStatus(t *testing.T) {
 	c := newCluster(t, "")
-	_, _, _, err := c.Status(c.ctx())
+	_, err := c.Status(c.ctx())
 	wantError(t, err, "no node has joined a cluster named test")
 }
 
 func TestAReplicaBehindTheLogOrWipedCopiesAPeer(t *testing.T) {
 	c := newCluster(t, "")
-	c.keepLog = 100 * time.Millisecond
-	stays, leaves := c.addEmpty(), c.add("", whole)
+	stays := c.addTrimming()
+	leaves := c.add("", whole)
 	leaves.stop()
 	c.write(stays, put(1))
 	c.write(stays, put(2))

@@ -10,8 +10,10 @@ import (
 	"time"
 
 	"github.com/gdsembed/gdsembed/gds"
+	"github.com/gdsembed/gdsembed/index"
 	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/server/internal/bus"
+	"github.com/gdsembed/gdsembed/server/internal/failure"
 	"github.com/nats-io/nats.go"
 )
 
@@ -31,65 +33,111 @@ type Host interface {
 	ForPeers() base.Collection
 }
 
-// Node is one replica of one shard, and a router for the whole cluster.
+// Node is one replica of one shard.
 type Node struct {
 	*Cluster
 	Config
 	definition definition
-	logName    string
 
-	host    Host
-	replica *bus.Replica
-	copies  atomic.Int64 // of the store, that peers are taking
+	host Host
+	// replica takes the shard's calls while the node is ready, and control takes an operator's at any time.
+	replica, control *bus.Replica
+	copies           atomic.Int64 // the copies of the store that peers are taking
+	// whileStopped takes work that needs the store to itself, while the follower has failed.
+	whileStopped chan func()
+	digests      digestCache
 
-	stateMu        sync.Mutex
-	position, head uint64
-	advanced       chan struct{} // closed and replaced when the position changes
-	unready        error
-	draining       bool
+	stateMu  sync.Mutex
+	position index.Position // as far as the follower has applied the log
+	head     uint64         // the log's length when it was last seen
+	advanced chan struct{}  // closed and replaced when the position changes
+	outcomes []outcome      // of the latest entries, in order
+	setbacks uint64         // how often the store was found at another position than the follower left it at
+	caughtUp time.Time      // when the follower last had nothing to apply, or applied something
+	disputed time.Time      // when a peer last said that it has writes which the log lacks
+	unready  error          // from the follower
+	oldNode  error          // set while a node of the previous release runs
+	draining bool
 
 	life       context.Context
 	endLife    context.CancelFunc
 	background sync.WaitGroup
 }
 
-var errCatchingUp = errors.New("catching up with the log")
+// disputeLasts is how long a replica stays unready after a peer's dispute. The peer repeats it more often.
+const disputeLasts = 2 * time.Second
 
-// Start follows the log, and answers other nodes once it has caught up. It returns the router.
+var (
+	errCatchingUp = errors.New("catching up with the log")
+	errStoreMoved = errors.New("the store was replaced, and is catching up with the log")
+	errDisputed   = errors.New("another replica has writes that NATS has lost; run gdsserve recover")
+)
+
+// Start follows the log, and answers other nodes once it has caught up. It returns the whole cluster.
 func (n *Node) Start(host Host) (*Router, error) {
-	n.host, n.unready, n.advanced = host, errCatchingUp, make(chan struct{})
+	n.host, n.unready, n.advanced, n.whileStopped = host, errCatchingUp, make(chan struct{}), make(chan func())
+	n.position = n.stored()
 	n.replica = &bus.Replica{Bus: n.bus, Subject: n.callSubject(n.Shard.Number), Handler: peerCalls{n}}
+	n.control = &bus.Replica{Bus: n.bus, Subject: n.controlSubject(n.bus.Node), Handler: controlCalls{n}}
 	n.life, n.endLife = context.WithCancel(context.Background())
-	for subject, handler := range map[string]nats.MsgHandler{n.subject("status"): n.reportStatus, n.subject("copy.%s", n.bus.Node): n.offerCopy} {
+	for subject, handler := range map[string]nats.MsgHandler{
+		n.reportSubject(): n.sendReport, n.copySubject(n.bus.Node): n.offerCopy,
+		n.disputeSubject(): func(*nats.Msg) { n.update(func() { n.disputed = time.Now() }) },
+	} {
 		if _, err := n.bus.Subscribe(subject, handler); err != nil {
 			return nil, err
 		}
 	}
+	if err := n.control.Switch(true); err != nil {
+		return nil, err
+	}
+	n.watch()
 	n.background.Go(n.follow)
 	n.background.Go(n.trim)
 	n.background.Go(func() {
-		for sleep(n.life, watchEvery) == nil { // for the host's health
-			n.update(func() {})
+		for sleep(n.life, watchEvery) == nil {
+			n.watch()
 		}
 	})
 	return newRouter(n), nil
 }
 
 func (c *Cluster) callSubject(shard int) string { return c.subject("shard.%d", shard) }
+func (n *Node) disputeSubject() string          { return n.subject("dispute.%d", n.Shard.Number) }
 
-// update changes the state, and takes calls or not to suit it.
+// watch looks for nodes of the previous release, and notices changes in the host's health.
+func (n *Node) watch() {
+	old, err := n.oldNodes()
+	n.update(func() {
+		if len(old) > 0 {
+			n.oldNode = fmt.Errorf("the node at %s runs the previous release, which cannot share a cluster with this one; stop it", old[0])
+		} else if err == nil {
+			n.oldNode = nil
+		}
+	})
+}
+
+// update changes the state, and then takes calls or not to suit it.
 func (n *Node) update(change func()) {
 	n.stateMu.Lock()
 	defer n.stateMu.Unlock()
 	was := n.position
 	change()
-	if n.head = max(n.head, n.position); n.position != was {
+	if n.position != was || n.unready != nil {
 		close(n.advanced)
 		n.advanced = make(chan struct{})
 	}
-	if err := n.replica.Switch(n.unready == nil && !n.draining && n.host.Health() == nil); err != nil {
+	if err := n.replica.Switch(n.refusal() == nil && !n.draining); err != nil {
 		n.log.Error("subscribing", "cause", err)
 	}
+}
+
+// refusal returns why the replica must not answer, or nil. The caller holds stateMu.
+func (n *Node) refusal() error {
+	if err := cmp.Or(n.oldNode, n.unready, n.host.Health()); err != nil || time.Since(n.disputed) > disputeLasts {
+		return err
+	}
+	return errDisputed
 }
 
 // Ready fails while the node should get no requests.
@@ -99,42 +147,36 @@ func (n *Node) Ready() error {
 	}
 	n.stateMu.Lock()
 	defer n.stateMu.Unlock()
-	return cmp.Or(n.unready, n.host.Health())
+	return n.refusal()
 }
 
-// Progress returns how far the node has applied its log, and how long that was last seen to be.
+// Live fails if only a restart can help the node.
+func (n *Node) Live() error {
+	if n.bus.IsClosed() {
+		return fmt.Errorf("NATS has closed the connection for good: %w", cmp.Or(n.bus.LastError(), nats.ErrConnectionClosed))
+	}
+	return nil
+}
+
+// checkServing fails while the node must not even pass requests on to other nodes.
+func (n *Node) checkServing() error {
+	n.stateMu.Lock()
+	defer n.stateMu.Unlock()
+	return unavailable(n.oldNode)
+}
+
+func unavailable(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%w: %w", failure.ErrUnavailable, err)
+}
+
+// Progress returns how far the node has applied its log, and the log's length when it was last seen.
 func (n *Node) Progress() (position, head uint64) {
 	n.stateMu.Lock()
 	defer n.stateMu.Unlock()
-	return n.position, n.head
-}
-
-// hasApplied reports whether a read with the given token would not have to wait.
-func (n *Node) hasApplied(token string) bool {
-	after, err := parseToken(token, n.Shard.Count)
-	position, _ := n.Progress()
-	return err == nil && position >= after[n.Shard.Number]
-}
-
-// read calls answer once the store has the writes of a token.
-func (n *Node) read(ctx context.Context, token string, answer func() error) error {
-	after, err := parseToken(token, n.Shard.Count)
-	if err != nil {
-		return err
-	}
-	for sequence := after[n.Shard.Number]; ; {
-		n.stateMu.Lock()
-		position, advanced := n.position, n.advanced
-		n.stateMu.Unlock()
-		if position >= sequence {
-			return answer()
-		}
-		select {
-		case <-advanced:
-		case <-ctx.Done():
-			return fmt.Errorf("waiting for the write at %d, with the log applied to %d: %w", sequence, position, ctx.Err())
-		}
-	}
+	return n.position.Sequence, max(n.head, n.position.Sequence)
 }
 
 // Drain takes no more calls from other nodes.
@@ -147,7 +189,9 @@ func (n *Node) Close() {
 	n.stateMu.Lock() // offerCopy starts nothing after this
 	n.endLife()
 	n.stateMu.Unlock()
+	_ = n.control.Switch(false) // only switching on can fail
+	n.control.Wait()
 	n.background.Wait()
-	_ = n.bus.FlushTimeout(time.Second) // the last answers; their callers would ask another replica
+	_ = n.bus.FlushTimeout(time.Second) // if the last answers are lost, their callers ask another replica
 	n.Cluster.Close()
 }

@@ -220,6 +220,24 @@ func (c *testCluster) fill(count int, documents int64, options index.WriteOption
 // addEmpty starts the first replica of a cluster that has one shard and no documents.
 func (c *testCluster) addEmpty() *testNode { return c.fill(1, 0, index.WriteOptions{}).nodes[0] }
 
+// addTrimming is addEmpty for a log that keeps entries, and remembers keys, for only a second.
+func (c *testCluster) addTrimming() *testNode {
+	c.keepLog = 100 * time.Millisecond
+	dir := makeStore(c.t, whole, 0, index.WriteOptions{})
+	_, err := c.join(dir, whole) // creates the log
+	dt.Check(c.t, err)
+	c.configure(func(log *jetstream.StreamConfig) { log.Duplicates = time.Second })
+	return c.add(dir, whole)
+}
+
+// configure changes the settings of the log of shard 0.
+func (c *testCluster) configure(change func(*jetstream.StreamConfig)) {
+	config := c.stream().CachedInfo().Config
+	change(&config)
+	_, err := c.js.UpdateStream(c.ctx(), config)
+	dt.Check(c.t, err)
+}
+
 // await repeats a check until it passes.
 func (c *testCluster) await(check func() error) {
 	c.t.Helper()

@@ -89,6 +89,9 @@ func (r *Router) concerned(lists ...spread) (shards []*shardClient) {
 // scatter asks some shards at once, and returns their answers by shard number. With partial, a shard that
 // cannot answer is listed as missing instead of failing the call, as long as another shard answers.
 func scatter[Answer any](ctx context.Context, r *Router, shards []*shardClient, partial bool, ask func(context.Context, *shardClient) (Answer, error)) (answers []Answer, missing []int32, err error) {
+	if err := r.node.checkServing(); err != nil {
+		return nil, nil, err
+	}
 	if deadline, ok := ctx.Deadline(); ok && partial { // a slow shard must leave time to send the others' answers
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, time.Until(deadline)*3/4)

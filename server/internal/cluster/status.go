@@ -6,43 +6,49 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
+	"sync"
 	"time"
 
+	"github.com/gdsembed/gdsembed/index"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 )
 
-// surveyTime is how long nodes get to answer a question to all.
+// surveyTime is how long nodes get to answer a question to all of them.
 const surveyTime = 300 * time.Millisecond
 
-// Report is what a node says of itself.
+// Report is what a node says about itself.
 type Report struct {
 	Node, Address string
 	Shard, Shards int
 	Ready         bool
 	Cause         string // why it is not ready
-	Position      uint64
-	Documents     int64
-	Copying       bool // a peer is copying its store
+	// Diverged and Stuck mean that the cause is errDiverged or errStuck.
+	Diverged, Stuck bool
+	Position        index.Position
+	Documents       int64
+	Copying         bool // a peer is copying its store
 }
 
-func (n *Node) reportStatus(request *nats.Msg) {
+func (c *Cluster) reportSubject() string { return c.subject("report") }
+
+func (n *Node) sendReport(request *nats.Msg) {
 	r := Report{Node: n.bus.Node, Address: n.Address, Shard: n.Shard.Number, Shards: n.Shard.Count, Ready: true, Copying: n.copies.Load() > 0}
 	if err := n.Ready(); err != nil {
-		r.Ready, r.Cause = false, err.Error()
+		r.Ready, r.Cause, r.Diverged, r.Stuck = false, err.Error(), errors.Is(err, errDiverged), errors.Is(err, errStuck)
 	}
-	r.Position, _ = n.Progress()
 	e, done := n.host.Engine()
-	r.Documents = e.Info().Store.Documents
+	store := e.Info().Store
 	done()
+	r.Position, r.Documents = store.Position, store.Documents
 	answer, _ := json.Marshal(r) // it has only numbers and strings
-	_ = request.Respond(answer)  // a survey takes what comes
+	_ = request.Respond(answer)  // a survey takes the answers that arrive
 }
 
+// survey returns the reports of the nodes that answer.
 func (c *Cluster) survey() ([]Report, error) {
-	answers, err := c.bus.Survey(c.subject("status"), surveyTime)
+	answers, err := c.bus.Survey(c.reportSubject(), surveyTime)
 	reports := make([]Report, len(answers))
 	for i, answer := range answers {
 		err = cmp.Or(err, json.Unmarshal(answer, &reports[i]))
@@ -51,63 +57,99 @@ func (c *Cluster) survey() ([]Report, error) {
 	return reports, err
 }
 
-// Status returns the reports of the nodes that answer, each shard's latest entry, and warnings.
-func (c *Cluster) Status(ctx context.Context) (reports []Report, heads []uint64, warnings []string, err error) {
+// oldNodes returns the addresses of the nodes that run the previous release. Those nodes ignore deadlines,
+// skip entries that they cannot read and drop unknown fields. Only they answer on the subject "status".
+func (c *Cluster) oldNodes() (addresses []string, err error) {
+	answers, err := c.bus.Survey(c.subject("status"), surveyTime)
+	for _, answer := range answers {
+		var node struct{ Address string }
+		_ = json.Unmarshal(answer, &node) // the address is only for messages
+		addresses = append(addresses, node.Address)
+	}
+	return addresses, err
+}
+
+// Status describes a cluster.
+type Status struct {
+	Shards   []ShardStatus `json:"shards"`
+	Warnings []string      `json:"warnings"`
+}
+
+// ShardStatus describes a shard, and its replicas that answer.
+type ShardStatus struct {
+	Head     uint64          `json:"head"` // the sequence number of its log's latest entry
+	Replicas []ReplicaStatus `json:"replicas"`
+	// Differs means that two replicas have applied the same writes, but do not have the same documents.
+	Differs bool `json:"differs"`
+}
+
+// ReplicaStatus describes a server.
+type ReplicaStatus struct {
+	Address   string `json:"address"`
+	Ready     bool   `json:"ready"`
+	Cause     string `json:"cause,omitempty"` // why it is not ready
+	Documents int64  `json:"documents"`
+	Lag       uint64 `json:"lag"`    // the entries of the log that it has yet to apply
+	Digest    string `json:"digest"` // of its documents
+}
+
+// Status asks NATS about the logs, and the nodes about themselves.
+func (c *Cluster) Status(ctx context.Context) (Status, error) {
 	var d definition
-	_, err = c.readMetadata(ctx, c.definitionStream(), &d)
-	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		return nil, nil, nil, fmt.Errorf("no node has joined a cluster named %s", c.name)
-	}
-	if err != nil {
-		return nil, nil, nil, fmt.Errorf("the cluster %s: %w", c.name, err)
-	}
-	heads, warnings = make([]uint64, d.Shards), c.syncWarnings()
-	for shard := range heads {
-		state, err := c.readMetadata(ctx, c.logStream(shard), new(logMetadata))
-		if heads[shard] = state.LastSeq; err != nil {
-			warnings = append(warnings, fmt.Sprintf("the log of shard %d: %v", shard, err))
-		}
-	}
-	reports, err = c.survey()
-	return reports, heads, warnings, err
-}
-
-// trim removes the entries that every replica which answers had applied a whole KeepLog ago. An entry that
-// none has applied is never removed.
-func (n *Node) trim() {
-	var applied uint64
-	for sleep(n.life, n.KeepLog) == nil {
-		reports, err := n.survey()
-		least := uint64(math.MaxUint64)
-		for _, r := range reports {
-			if r.Shard == n.Shard.Number && r.Copying { // the copy needs the log from where it was taken
-				least = 0
-			} else if r.Shard == n.Shard.Number {
-				least = min(least, r.Position)
-			}
-		}
-		if err != nil || least == math.MaxUint64 {
-			continue
-		}
-		if through := min(applied, least); through > 0 {
-			if err := n.purge(through); err != nil && n.life.Err() == nil {
-				n.log.Warn("trimming the log", "cause", err)
-			}
-		}
-		applied = least
-	}
-}
-
-func (n *Node) purge(through uint64) error {
-	ctx, cancel := context.WithTimeout(n.life, 10*time.Second)
+	brief, cancel := context.WithTimeout(ctx, 2*natsPatience)
 	defer cancel()
-	state, err := n.logState(ctx)
-	if err != nil || state.FirstSeq > through {
-		return err
+	_, err := c.readMetadata(brief, c.definitionStream(), &d)
+	status := Status{Warnings: append([]string{}, c.syncWarnings()...)}
+	old, _ := c.oldNodes() // the survey below reports a failure
+	for _, address := range old {
+		status.Warnings = append(status.Warnings, fmt.Sprintf("the node at %s runs the previous release", address))
 	}
-	stream, err := n.js.Stream(ctx, n.logStream(n.Shard.Number))
-	if err != nil {
-		return err
+	reports, surveyErr := c.survey()
+	switch {
+	case err != nil && len(reports) > 0:
+		d.Shards = reports[0].Shards
+	case errors.Is(err, jetstream.ErrStreamNotFound):
+		return Status{}, fmt.Errorf("no node has joined a cluster named %s", c.name)
+	case err != nil:
+		return Status{}, fmt.Errorf("the cluster %s: %w", c.name, err)
 	}
-	return stream.Purge(ctx, jetstream.WithPurgeSequence(through+1))
+	digests, failures := c.digestsOf(ctx, reports)
+	for shard := range d.Shards {
+		s, log := ShardStatus{Replicas: []ReplicaStatus{}}, new(shardLog)
+		if found, err := c.readLog(ctx, shard); err != nil {
+			status.Warnings = append(status.Warnings, fmt.Sprintf("the log of shard %d: %v", shard, err))
+		} else {
+			log, s.Head = found, found.LastSeq
+		}
+		digestAt := map[index.Position]string{}
+		for i, r := range reports {
+			if r.Shard != shard {
+				continue
+			}
+			lag, own := s.Head, digests[i]
+			if failures[i] != nil {
+				status.Warnings = append(status.Warnings, fmt.Sprintf("the digest of %s: %v", r.Address, failures[i]))
+				own.Position = r.Position
+			} else {
+				s.Differs = s.Differs || cmp.Or(digestAt[own.Position], own.Digest) != own.Digest
+				digestAt[own.Position] = own.Digest
+			}
+			if own.Position.Log == log.Name {
+				lag -= min(own.Position.Sequence, lag)
+			}
+			s.Replicas = append(s.Replicas, ReplicaStatus{r.Address, r.Ready, r.Cause, r.Documents, lag, own.Digest})
+		}
+		status.Shards = append(status.Shards, s)
+	}
+	return status, surveyErr
+}
+
+func (c *Cluster) digestsOf(ctx context.Context, reports []Report) (digests []storeDigest, failures []error) {
+	digests, failures = make([]storeDigest, len(reports)), make([]error, len(reports))
+	var calls sync.WaitGroup
+	for i, r := range reports {
+		calls.Go(func() { failures[i] = c.control(ctx, r.Node, "digest", struct{}{}, &digests[i]) })
+	}
+	calls.Wait()
+	return digests, failures
 }

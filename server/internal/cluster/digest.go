@@ -1,0 +1,63 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"fmt"
+	"sync"
+
+	"github.com/gdsembed/gdsembed/index"
+)
+
+// digest sums up a store's ids and the checksums of their records. It does not depend on the order of the
+// records or on how they are divided into segments. visit sees each id, and may fail.
+//
+// Logs record the digest of the store that they began with, so the digest of a store must never change.
+func digest(ctx context.Context, store *index.Store, visit func(id string) error) (sum uint64, err error) {
+	for id, err := range store.IDs() {
+		var at [1]index.Location
+		name, nameErr := store.Name(id)
+		if err := cmp.Or(err, nameErr, store.Locate([]int64{id}, at[:]), ctx.Err()); err != nil {
+			return 0, err
+		}
+		if err := visit(name); err != nil {
+			return 0, err
+		}
+		hash := sha256.Sum256(binary.LittleEndian.AppendUint32([]byte(name), at[0].Checksum))
+		sum += binary.LittleEndian.Uint64(hash[:])
+	}
+	return sum, nil
+}
+
+// storeDigest is the digest of a store at a position.
+type storeDigest struct {
+	Position index.Position
+	Digest   string
+}
+
+// digestCache keeps the digest of the latest commit, since computing it reads all of the store's tables.
+type digestCache struct {
+	mu     sync.Mutex
+	commit index.Info
+	digest storeDigest
+}
+
+func (c *digestCache) of(ctx context.Context, dir string) (storeDigest, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	store, err := index.Open(dir)
+	if err != nil {
+		return storeDigest{}, err
+	}
+	defer store.Close()
+	if commit := store.Info(); commit != c.commit {
+		sum, err := digest(ctx, store, func(string) error { return nil })
+		if err != nil {
+			return storeDigest{}, err
+		}
+		c.commit, c.digest = commit, storeDigest{commit.Position, fmt.Sprintf("%016x", sum)}
+	}
+	return c.digest, nil
+}

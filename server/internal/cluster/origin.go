@@ -1,0 +1,34 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/gdsembed/gdsembed/index"
+)
+
+// origin says which store a recovery has started a log from.
+type origin struct {
+	Position index.Position `json:"position"`
+	// The store lacks any writes that were logged between these two times.
+	GapFrom int64 `json:"gap_from"`
+	GapTo   int64 `json:"gap_to"`
+}
+
+// relate returns what must happen to a store whose position is in another log. The origin may be nil.
+func (o *origin) relate(p index.Position) error {
+	switch {
+	case o != nil && p == o.Position:
+		return errNewLog
+	case o != nil && p.Time <= o.Position.Time && (p.Time <= o.GapFrom || p.Time >= o.GapTo):
+		return fmt.Errorf("%w: a recovery has replaced the store's log", errStuck)
+	}
+	return fmt.Errorf("%w: NATS has another log than the store follows", errDiverged)
+}
+
+// moveToLog puts a store at the start of a log that has the store as its origin.
+func (n *Node) moveToLog(ctx context.Context, log *shardLog, from index.Position) error {
+	b := n.newBatch(log, from, func(index.Position, []outcome) {})
+	b.next = index.Position{Log: log.Name, Time: from.Time, Replica: true}
+	return b.commit(ctx)
+}
