@@ -132,6 +132,8 @@ type (
 	ShardStatus = cluster.ShardStatus
 	// ReplicaStatus describes a server.
 	ReplicaStatus = cluster.ReplicaStatus
+	// Recovery says what [Cluster.Recover] did for one shard.
+	Recovery = cluster.Recovery
 )
 
 func (c Cluster) connect() (*cluster.Cluster, error) {
@@ -146,4 +148,15 @@ func (c Cluster) Status(ctx context.Context) (Status, error) {
 	}
 	defer connection.Close()
 	return connection.Status(ctx)
+}
+
+// Recover gives a new log to each shard whose log NATS has lost or damaged. The shard continues from its most
+// advanced replica. Unless acceptLoss is set, Recover refuses a shard if writes may be missing from the result.
+func (c Cluster) Recover(ctx context.Context, acceptLoss bool) ([]Recovery, error) {
+	connection, err := c.connect()
+	if err != nil {
+		return nil, err
+	}
+	defer connection.Close()
+	return connection.Recover(ctx, acceptLoss)
 }

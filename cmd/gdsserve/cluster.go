@@ -112,3 +112,25 @@ func checkShards(status server.Status) error {
 	}
 	return nil
 }
+
+func recoverCommand() *cobra.Command {
+	var cluster server.Cluster
+	var acceptLoss bool
+	cmd := &cobra.Command{
+		Use: "recover --nats URL --cluster NAME", Short: "After NATS has lost or damaged a log, continue each such shard from its most advanced replica", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			cluster.NATS = cmp.Or(cluster.NATS, os.Getenv(natsVariable))
+			recoveries, err := cluster.Recover(cmd.Context(), acceptLoss)
+			for _, r := range recoveries {
+				fmt.Fprintf(cmd.OutOrStdout(), "shard %d continues from %s, with %d later entries of the old log; %d entries were lost\n", r.Shard, r.From, r.Carried, r.Lost)
+			}
+			if err == nil && len(recoveries) == 0 {
+				fmt.Fprintln(cmd.OutOrStdout(), "no shard needs a recovery")
+			}
+			return err
+		},
+	}
+	clusterFlags(cmd, &cluster)
+	cmd.Flags().BoolVar(&acceptLoss, "accept-loss", false, "go on even if some writes are neither in a running replica nor in the log")
+	return cmd
+}

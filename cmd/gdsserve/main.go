@@ -66,7 +66,7 @@ func rootCommand() *cobra.Command {
 	f.StringVar(&s.Engine.Model, "model", "", "refuse a store that does not record this model's name")
 	cli.EngineFlags(f, &s.Engine)
 	replicaFlags(cmd, &s.replica)
-	cmd.AddCommand(statusCommand())
+	cmd.AddCommand(statusCommand(), recoverCommand())
 	return cmd
 }
 

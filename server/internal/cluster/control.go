@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/server/internal/bus"
 	"github.com/gdsembed/gdsembed/server/internal/wire"
 )
@@ -44,6 +45,11 @@ func (c controlCalls) Answer(ctx context.Context, method string, body []byte) (_
 	switch method {
 	case "digest":
 		answer, err = c.node.digests.of(ctx, c.node.Dir)
+	case "recover":
+		var request *recoveryRequest
+		if request, err = jsonCodec[recoveryRequest](refuseUnknown).unmarshal(body, base.Shape{}); err == nil {
+			answer, err = c.node.recoverWhileStopped(ctx, request)
+		}
 	default:
 		err = fmt.Errorf("the call %.40q is unknown: %w", method, wire.ErrNewer)
 	}
