@@ -131,7 +131,7 @@ func BenchmarkFourShardsAgainstOne(b *testing.B) {
 
 // BenchmarkAReplicaIsKilledUnderLoad searches exactly, through a node of the other shard.
 func BenchmarkAReplicaIsKilledUnderLoad(b *testing.B) {
-	c := newCluster(b, 3, false).fill(shardStores(b, 2, index.WriteOptions{}, firstIDs(10_000)), 2)
+	c := newCluster(b, 3, false).fill(shardStores(b, 2, firstIDs(10_000)), 2)
 	var queries, failed atomic.Int64
 	var slowest time.Duration
 	var slowestMu sync.Mutex
@@ -163,7 +163,7 @@ func BenchmarkAReplicaIsKilledUnderLoad(b *testing.B) {
 }
 
 func BenchmarkTheLeaderIsKilled(b *testing.B) {
-	c := newCluster(b, 3, false).fill(shardStores(b, 1, index.WriteOptions{}, nil), 2)
+	c := newCluster(b, 3, false).fill(shardStores(b, 1, nil), 2)
 	put := func() error {
 		ctx, cancel := context.WithTimeout(b.Context(), time.Minute)
 		defer cancel()
@@ -173,7 +173,7 @@ func BenchmarkTheLeaderIsKilled(b *testing.B) {
 	var pauses []float64
 	for range 2 * rounds {
 		dt.Check(b, put())
-		number, err := strconv.Atoi(strings.TrimPrefix(c.logInfo().Cluster.Leader, "nats"))
+		number, err := strconv.Atoi(strings.TrimPrefix(c.log(0).CachedInfo().Cluster.Leader, "nats"))
 		dt.Check(b, err)
 		start := time.Now()
 		c.servers[number].kill()
@@ -182,7 +182,7 @@ func BenchmarkTheLeaderIsKilled(b *testing.B) {
 		c.servers[number].start(b)
 		c.awaitCaughtUp()
 		eventually(b, func() error {
-			for _, copy := range c.logInfo().Cluster.Replicas {
+			for _, copy := range c.log(0).CachedInfo().Cluster.Replicas {
 				if !copy.Current {
 					return fmt.Errorf("%s has not caught up", copy.Name)
 				}

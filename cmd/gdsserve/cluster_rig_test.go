@@ -1,11 +1,14 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net"
+	"net/http"
+	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -17,12 +20,15 @@ import (
 	"testing"
 	"time"
 
+	"connectrpc.com/connect"
 	"github.com/gdsembed/gdsembed/index"
 	dt "github.com/gdsembed/gdsembed/internal/devicetest"
 	"github.com/gdsembed/gdsembed/internal/shard"
 	"github.com/gdsembed/gdsembed/internal/view"
 	"github.com/gdsembed/gdsembed/server"
 	"github.com/gdsembed/gdsembed/server/pb"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 )
 
 var natsBinary = sync.OnceValues(func() (string, error) {
@@ -51,6 +57,8 @@ func init() { lastPort.Store(rand.Uint32N(20_000)) }
 type link struct {
 	address string
 	cut     atomic.Bool
+	// cutAtWrite makes the link cut itself just before it would pass on an entry for a log.
+	cutAtWrite atomic.Bool
 }
 
 func newLink(tb testing.TB, to string) *link {
@@ -80,6 +88,9 @@ func (l *link) forward(to, from net.Conn) {
 	defer to.Close()
 	for buffer := make([]byte, 64<<10); ; {
 		n, err := from.Read(buffer)
+		if l.cutAtWrite.Load() && bytes.Contains(buffer[:n], []byte("HPUB gdsembed.test.log.")) {
+			l.cut.Store(true)
+		}
 		for l.cut.Load() {
 			time.Sleep(10 * time.Millisecond)
 		}
@@ -92,16 +103,16 @@ func (l *link) forward(to, from net.Conn) {
 // natsServer can be killed and started again.
 type natsServer struct {
 	process
-	address   string
-	arguments []string
-	links     []*link // all that lead to or from it
+	address, dir, password string
+	arguments              []string
+	links                  []*link // all that lead to or from it
 }
 
 func (s *natsServer) start(tb testing.TB) {
 	binary, err := natsBinary()
 	dt.Check(tb, err)
 	s.Cmd = exec.Command(binary, s.arguments...)
-	s.Env = append(os.Environ(), "NATS_PASSWORD=secret")
+	s.Env = append(os.Environ(), "NATS_PASSWORD="+s.password)
 	dt.Check(tb, s.Start())
 	eventually(tb, func() error {
 		connection, err := net.Dial("tcp", s.address)
@@ -121,12 +132,23 @@ func (s *natsServer) restartWith(tb testing.TB, settingsFile string) {
 // node is a replica that can be killed and started again.
 type node struct {
 	atomic.Pointer[process]
-	dir       string
-	arguments []string
-	links     []*link
+	program, dir string
+	arguments    []string
+	links        []*link
 }
 
-func (n *node) start(tb testing.TB) { n.Store(start(tb, n.arguments...)) }
+func (n *node) start(tb testing.TB) { n.Store(startProgram(tb, n.program, n.arguments...)) }
+
+func (n *node) ready() error {
+	response, err := http.Get(n.Load().url + "/readyz")
+	if err != nil {
+		return err
+	}
+	if response.Body.Close(); response.StatusCode != http.StatusOK {
+		return errors.New(response.Status)
+	}
+	return nil
+}
 
 func (n *node) client() pb.EngineClient { return n.Load().client }
 
@@ -138,18 +160,21 @@ type testCluster struct {
 	nodes   []*node
 	// cuttable puts a link into every connection.
 	cuttable bool
+	// program is the gdsserve that new nodes run.
+	program string
+	js      jetstream.JetStream
 }
 
 func newCluster(tb testing.TB, servers int, cuttable bool) *testCluster {
 	if testing.Short() {
 		tb.Skip("starts NATS and the nodes as processes; server/internal/cluster has the fast tests")
 	}
-	c := &testCluster{tb: tb, cuttable: cuttable}
+	c := &testCluster{tb: tb, cuttable: cuttable, program: os.Args[0]}
 	var routes, urls []string
 	for i := range servers {
-		s := &natsServer{address: freeAddress()}
+		s := &natsServer{address: freeAddress(), dir: filepath.Join(tb.TempDir(), "nats"), password: natsPassword}
 		_, port, _ := net.SplitHostPort(s.address)
-		s.arguments = []string{"--config=../../deploy/nats.conf", "--addr=127.0.0.1", "--port=" + port, "--store_dir=" + tb.TempDir(), fmt.Sprint("--name=nats", i)}
+		s.arguments = []string{"--config=../../deploy/nats.conf", "--addr=127.0.0.1", "--port=" + port, "--store_dir=" + s.dir, fmt.Sprint("--name=nats", i)}
 		c.servers, routes, urls = append(c.servers, s), append(routes, freeAddress()), append(urls, natsURL(s.address))
 	}
 	c.Cluster = server.Cluster{NATS: strings.Join(urls, ","), Name: "test"}
@@ -172,7 +197,11 @@ func newCluster(tb testing.TB, servers int, cuttable bool) *testCluster {
 	return c
 }
 
-func natsURL(address string) string { return "nats://gdsembed:secret@" + address }
+const natsPassword = "se/cret"
+
+func natsURL(address string) string {
+	return "nats://gdsembed:" + url.PathEscape(natsPassword) + "@" + address
+}
 
 // connect returns the way to an address, and gives both ends its link, if it has one.
 func (c *testCluster) connect(address string, near, far *[]*link) string {
@@ -190,12 +219,16 @@ func (c *testCluster) arguments(dir string, own shard.Shard, flags ...string) []
 
 // add starts a node. With no dir, it has no store of its own.
 func (c *testCluster) add(dir string, own shard.Shard, flags ...string) *node {
+	return c.addWithServers(dir, own, c.servers, flags...)
+}
+
+func (c *testCluster) addWithServers(dir string, own shard.Shard, servers []*natsServer, flags ...string) *node {
 	if dir == "" {
 		dir = filepath.Join(c.tb.TempDir(), "store")
 	}
-	n := &node{dir: dir}
+	n := &node{program: c.program, dir: dir}
 	var urls []string
-	for _, s := range c.servers {
+	for _, s := range servers {
 		urls = append(urls, natsURL(c.connect(s.address, &n.links, &s.links)))
 	}
 	n.arguments = append(c.arguments(dir, own, flags...), "--nats="+strings.Join(urls, ","))
@@ -220,29 +253,93 @@ func (c *testCluster) fill(stores []string, replicas int, flags ...string) *test
 func (c *testCluster) awaitCaughtUp() {
 	c.tb.Helper()
 	var first server.Status
-	eventually(c.tb, func() error {
-		ctx, cancel := context.WithTimeout(c.tb.Context(), 3*time.Second)
-		defer cancel()
-		status, err := c.Status(ctx)
-		if err != nil || len(status.Warnings) > 0 {
-			return fmt.Errorf("%v: %w", status.Warnings, err)
+	eventually(c.tb, func() error { return c.checkCaughtUp(&first) })
+}
+
+// checkCaughtUp compares the nodes with the logs' lengths in first, which it sets if that is empty.
+func (c *testCluster) checkCaughtUp(first *server.Status) error {
+	ctx, cancel := context.WithTimeout(c.tb.Context(), 5*time.Second)
+	defer cancel()
+	status, err := c.Status(ctx)
+	if err != nil || len(status.Warnings) > 0 {
+		return fmt.Errorf("%v: %w", status.Warnings, err)
+	}
+	if first.Shards == nil {
+		*first = status
+	}
+	ready := 0
+	for number, s := range status.Shards {
+		if s.Differs {
+			c.tb.Errorf("the replicas differ: %+v", s)
 		}
-		if first.Shards == nil {
-			first = status
-		}
-		ready := 0
-		for number, s := range status.Shards {
-			for _, r := range s.Replicas {
-				if r.Ready && s.Head-r.Lag >= first.Shards[number].Head {
-					ready++
-				}
+		for _, r := range s.Replicas {
+			if r.Ready && s.Head-r.Lag >= first.Shards[number].Head {
+				ready++
 			}
 		}
-		if ready != len(c.nodes) {
-			return fmt.Errorf("not all have caught up: %+v", status)
+	}
+	if ready != len(c.nodes) {
+		return fmt.Errorf("not all have caught up: %+v", status)
+	}
+	return nil
+}
+
+// awaitSameDigests waits until an idle cluster's replicas have applied their whole logs, and have the same documents.
+func (c *testCluster) awaitSameDigests() {
+	c.tb.Helper()
+	c.awaitCaughtUp()
+	status, err := c.Status(c.tb.Context())
+	dt.Check(c.tb, err)
+	for _, s := range status.Shards {
+		if slices.ContainsFunc(s.Replicas, func(r server.ReplicaStatus) bool { return r.Digest != s.Replicas[0].Digest || r.Digest == "" }) {
+			c.tb.Errorf("the replicas differ: %+v", s)
+		}
+	}
+}
+
+// awaitRefusal waits until a node answers a search with UNAVAILABLE, and with an error that has the given text.
+func (c *testCluster) awaitRefusal(n *node, want string) {
+	c.tb.Helper()
+	eventually(c.tb, func() error {
+		_, err := n.client().Search(c.tb.Context(), &pb.SearchRequest{Queries: testVectors(0, -1)})
+		if connect.CodeOf(err) != connect.CodeUnavailable || !strings.Contains(err.Error(), want) {
+			return fmt.Errorf("a search gives: %w", err)
 		}
 		return nil
 	})
+}
+
+// command runs one of gdsserve's commands for operators, and returns what it prints.
+func (c *testCluster) command(arguments ...string) (string, error) {
+	var output strings.Builder
+	cmd := rootCommand()
+	cmd.SetArgs(append(arguments, "--nats", c.NATS, "--cluster", c.Name))
+	cmd.SetOut(&output)
+	err := cmd.Execute()
+	return output.String(), err
+}
+
+func (c *testCluster) jetStream() jetstream.JetStream {
+	if c.js == nil {
+		connection, err := nats.Connect(c.NATS, nats.MaxReconnects(-1), nats.ReconnectWait(100*time.Millisecond), nats.IgnoreAuthErrorAbort())
+		dt.Check(c.tb, err)
+		c.tb.Cleanup(connection.Close)
+		c.js, err = jetstream.New(connection, jetstream.WithDefaultTimeout(2*time.Second))
+		dt.Check(c.tb, err)
+	}
+	return c.js
+}
+
+// log returns a shard's log, once that has a leader.
+func (c *testCluster) log(shard int) (stream jetstream.Stream) {
+	eventually(c.tb, func() (err error) {
+		stream, err = c.jetStream().Stream(c.tb.Context(), fmt.Sprintf("gdsembed_%s_%d", c.Name, shard))
+		if err == nil && stream.CachedInfo().Cluster != nil && stream.CachedInfo().Cluster.Leader == "" {
+			return errors.New("the log has no leader")
+		}
+		return err
+	})
+	return stream
 }
 
 func eventually(tb testing.TB, check func() error) {
@@ -298,17 +395,14 @@ func firstIDs(count int64) (ids []int64) {
 }
 
 // shardStores makes a store for each shard, with version 0 of its part of some documents.
-func shardStores(tb testing.TB, shards int, options index.WriteOptions, ids []int64) (dirs []string) {
+func shardStores(tb testing.TB, shards int, ids []int64) (dirs []string) {
 	for number := range shards {
 		dir := filepath.Join(tb.TempDir(), "store")
-		w, err := index.Create(dir, index.Shape{BOW: testWidth}, options)
+		w, err := index.Create(dir, index.Shape{BOW: testWidth}, index.WriteOptions{})
 		dt.Check(tb, err)
 		others := func(id int64) bool { return shard.Of(strconv.FormatInt(id, 10), shards) != number }
 		for _, id := range slices.DeleteFunc(slices.Clone(ids), others) {
 			doc := index.Document{ID: id}
-			if options.Named {
-				doc.Name = strconv.FormatInt(id, 10)
-			}
 			doc.BOW, err = index.Halves(nil, testTokens(id, 0))
 			dt.Check(tb, errors.Join(err, w.Put(doc)))
 		}

@@ -5,36 +5,19 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
-	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
-	"connectrpc.com/connect"
 	"github.com/gdsembed/gdsembed/index"
 	dt "github.com/gdsembed/gdsembed/internal/devicetest"
 	"github.com/gdsembed/gdsembed/internal/shard"
+	"github.com/gdsembed/gdsembed/server"
 	"github.com/gdsembed/gdsembed/server/pb"
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
-	"google.golang.org/protobuf/proto"
 )
-
-// sameAnswer makes a call of a cluster and of one store, and returns the cluster's answer.
-func sameAnswer[Request, Response proto.Message](t *testing.T, cluster, single pb.EngineClient, call func(pb.EngineClient, context.Context, Request) (Response, error), request Request) Response {
-	t.Helper()
-	got, err := call(cluster, t.Context(), request)
-	want, wantErr := call(single, t.Context(), request)
-	compared := proto.Clone(got).ProtoReflect()
-	if token := compared.Descriptor().Fields().ByName("token"); token != nil && err == nil {
-		compared.Clear(token)
-	}
-	if (err == nil) != (wantErr == nil) || connect.CodeOf(err) != connect.CodeOf(wantErr) || !proto.Equal(compared.Interface(), want) {
-		t.Fatalf("%T %.300v:\nthe cluster gives %.600v, %v\nand one store %.600v, %v", request, request, got, err, want, wantErr)
-	}
-	return got
-}
 
 func TestTheLargestDocumentGoesThroughTheLogAndBack(t *testing.T) {
 	t.Parallel()
@@ -54,56 +37,86 @@ func TestTheLargestDocumentGoesThroughTheLogAndBack(t *testing.T) {
 	}
 }
 
-func TestAMissingShardIsNamed(t *testing.T) {
+func TestAKilledShardIsNamed(t *testing.T) {
 	t.Parallel()
-	c := newCluster(t, 1, false).fill(shardStores(t, 2, index.WriteOptions{}, firstIDs(20)), 1)
-	c.nodes[1].Load().kill()
-	client, request := c.nodes[0].client(), &pb.SearchRequest{Queries: testVectors(0, -1), TopK: 20}
-	if _, err := client.Search(t.Context(), request); connect.CodeOf(err) != connect.CodeUnavailable || !strings.Contains(err.Error(), "shard 1") {
-		t.Errorf("a search gives %v", err)
+	c := newCluster(t, 1, false).fill(shardStores(t, 2, firstIDs(20)), 1)
+	c.kill(c.nodes[1])
+	c.awaitRefusal(c.nodes[0], "shard 1")
+	if table, err := c.command("status"); !strings.Contains(fmt.Sprint(err), "shard 1 has no ready replica") || strings.Count(table, "ready") != 1 {
+		t.Errorf("the status is %s, %v", table, err)
 	}
-	request.AllowPartial = true
-	hits, err := client.Search(t.Context(), request)
-	if !slices.Equal(hits.GetMissingShards(), []int32{1}) || len(hits.Scores) == 0 || len(hits.Scores) == 20 {
-		t.Errorf("a partial search gives %v, %v", hits, err)
-	}
-	var table bytes.Buffer
-	status := rootCommand()
-	status.SetArgs([]string{"status", "--nats", c.NATS, "--cluster", c.Name})
-	status.SetOut(&table)
-	if err := status.Execute(); !strings.Contains(fmt.Sprint(err), "shard 1 has no ready replica") || strings.Count(table.String(), "ready") != 1 {
+}
+
+func TestStatusFailsWhenReplicasDiffer(t *testing.T) {
+	status := server.Status{Shards: []server.ShardStatus{{Head: 7, Differs: true, Replicas: []server.ReplicaStatus{
+		{Address: "a", Ready: true, Documents: 2, Digest: "12"}, {Address: "b", Cause: "shutting down", Documents: 2, Digest: "34"},
+	}}}}
+	var table strings.Builder
+	dt.Check(t, printStatus(&table, status))
+	const want = "shard log replica documents lag digest state 0 7 a 2 0 12 ready 0 7 b 2 0 34 shutting down"
+	if err := checkShards(status); !strings.Contains(fmt.Sprint(err), "documents differ") || strings.Join(strings.Fields(table.String()), " ") != want {
 		t.Errorf("the status is %s, %v", &table, err)
 	}
 }
 
-func (c *testCluster) jetStream() jetstream.JetStream {
-	connection, err := nats.Connect(c.NATS)
-	dt.Check(c.tb, err)
-	c.tb.Cleanup(connection.Close)
-	js, err := jetstream.New(connection)
-	dt.Check(c.tb, err)
-	return js
+func TestAPausedReplicaThatFallsBehindTheLogCatchesUp(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 1, false).fill(shardStores(t, 1, firstIDs(10)), 2, "--keep-log=200ms")
+	stays, leaves := c.nodes[0], c.nodes[1]
+	c.configureLog(0, func(log *jetstream.StreamConfig) { log.Duplicates = time.Second })
+	c.kill(stays)() // so that it trims by the new window
+	c.awaitCaughtUp()
+	resume := c.pause(leaves.Load())
+	for _, id := range []int64{10, 11} {
+		_, err := stays.client().Put(t.Context(), &pb.PutRequest{Ids: numbers(id), Documents: testVectors(0, id)})
+		dt.Check(t, err)
+	}
+	eventually(t, func() error {
+		if entries := c.log(0).CachedInfo().State.Msgs; entries > 1 {
+			return fmt.Errorf("the log still has %d entries", entries)
+		}
+		return nil
+	})
+	resume()
+	c.awaitCaughtUp()
+	if info, err := leaves.client().Info(t.Context(), &pb.InfoRequest{Local: true}); info.GetDocuments() != 12 {
+		t.Errorf("%d documents, %v", info.GetDocuments(), err)
+	}
 }
 
-// logInfo describes the log of shard 0.
-func (c *testCluster) logInfo() *jetstream.StreamInfo {
-	stream, err := c.jetStream().Stream(c.tb.Context(), "gdsembed_"+c.Name+"_0")
-	dt.Check(c.tb, err)
-	return stream.CachedInfo()
+// A leader that is cut off from the other servers takes some seconds to notice, and meanwhile reports the
+// length that its own copy of the log has.
+func TestARefreshAtACutOffLeaderMissesNoWrite(t *testing.T) {
+	c := newCluster(t, 3, true)
+	for i, dir := range []string{shardStores(t, 1, nil)[0], "", ""} {
+		n := c.addWithServers(dir, shard.Shard{Count: 1}, c.servers[i:i+1])
+		eventually(t, n.ready)
+	}
+	leader, err := strconv.Atoi(strings.TrimPrefix(c.log(0).CachedInfo().Cluster.Leader, "nats"))
+	dt.Check(t, err)
+	defer cut(c.routesOf(c.servers[leader]))()
+	eventually(t, func() error {
+		ctx, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
+		defer cancel()
+		_, err := c.nodes[(leader+1)%3].client().Put(ctx, &pb.PutRequest{Ids: numbers(1), Documents: testVectors(0, 1)})
+		return err
+	})
+	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
+	defer cancel()
+	if info, err := c.nodes[leader].client().Info(ctx, &pb.InfoRequest{Refresh: true}); err == nil && info.Documents != 1 {
+		t.Errorf("a refresh gives the token %q, and misses the put", info.Token)
+	}
 }
 
 func TestANodeWaitsForNATS(t *testing.T) {
 	c := newCluster(t, 1, false)
-	if _, err := c.Status(t.Context()); err == nil || !strings.Contains(err.Error(), "no node has joined a cluster named test") {
-		t.Errorf("before any node, the status is %v", err)
-	}
-	dir := shardStores(t, 1, index.WriteOptions{}, nil)[0]
-	c.servers[0].kill()
+	dir := shardStores(t, 1, nil)[0]
+	startNATS := c.killNATS(c.servers...)
 	var restart sync.WaitGroup
 	defer restart.Wait()
 	restart.Go(func() {
 		time.Sleep(2 * time.Second)
-		c.servers[0].start(t)
+		startNATS()
 	})
 	early := c.add(dir, shard.Shard{Count: 1})
 	c.awaitCaughtUp()

@@ -10,7 +10,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/gdsembed/gdsembed/index"
 	dt "github.com/gdsembed/gdsembed/internal/devicetest"
 	"github.com/gdsembed/gdsembed/internal/shard"
 	"github.com/gdsembed/gdsembed/server/pb"
@@ -58,7 +57,7 @@ func TestNATSCredentialsAndMutualTLS(t *testing.T) {
 	c := newCluster(t, 1, false)
 	c.servers[0].restartWith(t, path("settings"))
 	c.NATS = "tls://" + c.servers[0].address
-	base := c.arguments(shardStores(t, 1, index.WriteOptions{}, nil)[0], shard.Shard{Count: 1}, "--nats-ca="+path("cert"))
+	base := c.arguments(shardStores(t, 1, nil)[0], shard.Shard{Count: 1}, "--nats-ca="+path("cert"))
 	certificate, user := []string{"--nats-cert=" + path("cert"), "--nats-key=" + path("key")}, []string{"--nats-creds=" + path("creds")}
 	for _, half := range [][]string{certificate, user} {
 		if got := refusal(t, slices.Concat(base, half)...); !strings.Contains(got, "connecting to NATS") {

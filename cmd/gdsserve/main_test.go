@@ -53,7 +53,11 @@ func (p *process) logged() string {
 }
 
 func start(tb testing.TB, arguments ...string) *process {
-	p := &process{Cmd: exec.Command(os.Args[0], append([]string{"--listen=127.0.0.1:0"}, arguments...)...)}
+	return startProgram(tb, os.Args[0], arguments...)
+}
+
+func startProgram(tb testing.TB, program string, arguments ...string) *process {
+	p := &process{Cmd: exec.Command(program, append([]string{"--listen=127.0.0.1:0"}, arguments...)...)}
 	p.Env = append(os.Environ(), "BE_THE_SERVER=1")
 	log, err := p.StderrPipe()
 	dt.Check(tb, errors.Join(err, p.Start()))
@@ -91,7 +95,7 @@ func emptyStore(tb testing.TB, shape index.Shape) string {
 	return dir
 }
 
-// zeros is one query or document of so many tokens.
+// zeros is one query or document with the given number of tokens.
 func zeros(tokens, width int) *pb.Vectors {
 	return &pb.Vectors{Bow: &pb.Matrix{Values: make([]byte, 2*tokens*width), Width: int32(width), Half: true}}
 }
