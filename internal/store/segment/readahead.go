@@ -75,6 +75,7 @@ func (r *ReadAhead) start(n int64) {
 	})
 }
 
+// Close waits for the reads in flight, and frees the windows. r may be nil.
 func (r *ReadAhead) Close() {
 	if r == nil {
 		return
