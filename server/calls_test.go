@@ -187,3 +187,11 @@ func FuzzRequests(f *testing.F) {
 		}
 	})
 }
+
+func TestAWriteAfterItsDeadlineIsNotMade(t *testing.T) {
+	r := newRig(t, Options{})
+	r.expect("POST /delete", `{"ids": ["d9"], "idempotency_key": "a", "deadline": 1700000000}`, 504, "by the server's clock")
+	r.expect("POST /put", `{"documents": [{"id": "late", "bow": [[99, 0]]}], "deadline": 1700000000.5}`, 504, "deadline")
+	r.expect("POST /search", topQuery, 200, "d9")
+	r.expect("POST /delete", `{"ids": ["d9"], "idempotency_key": "b", "deadline": 1e300}`, 200, "true")
+}

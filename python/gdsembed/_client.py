@@ -9,6 +9,7 @@ import socket
 import ssl
 import threading
 import time
+import uuid
 from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
@@ -19,7 +20,14 @@ from google.protobuf.descriptor_pb2 import FileDescriptorSet
 from google.protobuf.message_factory import GetMessages
 
 from . import _native
-from ._errors import ClosedError, Error, InvalidError, TimedOutError, exception
+from ._errors import (
+    ClosedError,
+    Error,
+    InvalidError,
+    TimedOutError,
+    VersionError,
+    exception,
+)
 
 # "make proto" compiles gdsembed.proto into this file. Unlike a generated module, it loads
 # in every version of protobuf, and cannot clash with a module that the user has generated.
@@ -72,6 +80,7 @@ class Client:
         self._url, self._name = url, parts.netloc.rpartition("@")[2]
         self._path = parts.path.rstrip("/") + "/gdsembed.v1.Engine/"
         self._timeout, self._closed = timeout, False
+        self._clock_error = 0.0  # the server's time less this machine's
         self._headers = {"Content-Type": CONTENT_TYPE}
         if token:
             self._headers["Authorization"] = f"Bearer {token.strip()}"
@@ -91,7 +100,13 @@ class Client:
         self, method: str, attempts: Attempts | None = None, /, **fields: Any
     ) -> Any:
         """Make a call whose request has these fields, and return the answer's message."""
-        body, attempts = _encode(method, fields), attempts or self.begin()
+        attempts = attempts or self.begin()
+        if "idempotency_key" in _METHODS[method].input_type.fields_by_name:
+            # With these, a write is made at most once, and never after its timeout.
+            left = attempts.deadline - time.monotonic()
+            fields["deadline"] = time.time() + self._clock_error + left
+            fields["idempotency_key"] = uuid.uuid4().hex
+        body = _encode(method, fields)
         try:
             answer = self._repeat(method, body, attempts)
         except Error as error:
@@ -101,7 +116,18 @@ class Client:
             if method in WRITES and attempts.lost_answer and refused:
                 raise attempts.lost_answer from error
             raise
-        return _MESSAGES[_METHODS[method].output_type.full_name].FromString(answer)
+        message = _MESSAGES[_METHODS[method].output_type.full_name].FromString(answer)
+        if method == "Info":
+            self._learn_clock(message.time)
+        return message
+
+    def _learn_clock(self, server_time: float) -> None:
+        if not server_time:
+            raise VersionError(
+                f"{self._name} runs an earlier release of gdsserve, which would ignore"
+                " parts of this client's requests; upgrade the server"
+            )
+        self._clock_error = server_time - time.time()
 
     def close(self) -> None:
         self._closed = True

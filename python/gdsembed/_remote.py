@@ -77,7 +77,8 @@ class RemoteEngine(BaseEngine):
         return str(self._client.call("Snapshot").name)
 
     def refresh(self) -> None:
-        self._written.add(self._client.call("Info", refresh=True).token)
+        covered = self._written.token
+        self._written.add(self._client.call("Info", refresh=True).token, covered)
 
     def info(self) -> dict[str, Any]:
         return dict(json.loads(self._ask("Info").info_json))
@@ -166,15 +167,22 @@ class Written:
         self._sequences: dict[int, int] = {}
         self._lock = threading.Lock()
 
-    def add(self, token: str) -> None:
-        """Take in a token such as "0:17,1:4". A server outside a cluster gives an empty one."""
-        if not token:
-            return
+    def add(self, token: str, replaces: str = "") -> None:
+        """Take in a token such as "0:17,1:4". A server outside a cluster gives an empty one.
+
+        Args:
+            replaces: an earlier token to forget, since it may name logs that are gone.
+        """
         with self._lock:
-            for part in token.split(","):
-                log, sequence = map(int, part.split(":"))
-                self._sequences[log] = max(sequence, self._sequences.get(log, 0))
+            kept = self._sequences.items() - _parse(replaces)
+            # After sorting, the greatest sequence number of each log comes last.
+            self._sequences = dict(sorted(kept | _parse(token)))
             self.token = ",".join(f"{log}:{n}" for log, n in self._sequences.items())
+
+
+def _parse(token: str) -> set[tuple[int, int]]:
+    parts = (part.split(":") for part in token.split(",") if part)
+    return {(int(log), int(sequence)) for log, sequence in parts}
 
 
 def _ids(ids: Ids) -> dict[str, Any]:

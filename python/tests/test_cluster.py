@@ -45,6 +45,8 @@ def test_a_client_sees_its_writes_and_the_missing_shards(tmp_path, nats, serve):
         writer.put([id], [documents[id]])
         assert_same(writer.read([id]).documents(), [documents[id]])
     writer.delete([0])
+    assert not writer.delete([0], skip_missing=True).any()
+    other._written.add(f"{2**60}:1")  # from a cluster that was made later
     other.refresh()
     assert len(other) == len(writer) == 39
     assert other.search(documents[0]).missing_shards == ()

@@ -12,6 +12,7 @@ import gdsembed
 import numpy as np
 import pytest
 from conftest import LONG, assert_same
+from gdsembed._client import _MESSAGES
 
 HTML = {"Content-Type": "text/html"}
 JSON = {"Content-Type": "application/json"}
@@ -28,6 +29,7 @@ class Forward(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
+        self.server.bodies.append(body)
         faults = self.server.faults.get(self.path.rpartition("/")[2])
         fault = faults.pop(0) if faults else None
         answer = self.forward(body) if fault in (None, LOSE_ANSWER) else fault
@@ -65,6 +67,7 @@ def proxy(tmp_path, documents, serve):
     with ThreadingHTTPServer(("127.0.0.1", 0), Forward) as server:
         url = serve(store, f"--snapshot-dir={tmp_path}/copies")
         server.upstream, server.faults = url.removeprefix("http://"), {}
+        server.bodies = []
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.05]).start()
         yield server
@@ -188,3 +191,24 @@ def test_a_restart_fails_no_call(tmp_path, proxy, serve, documents, direct):
         for worker in workers:
             worker.result()
         assert len(remote) == 60
+
+
+@pytest.mark.parametrize("clock_error", [-3600, 3600])
+def test_a_write_keeps_its_key_and_deadline(proxy, documents, monkeypatch, clock_error):
+    right_time = time.time
+    monkeypatch.setattr(time, "time", lambda: right_time() + clock_error)
+    with gdsembed.connect(proxy.url, timeout=100) as remote:
+        proxy.faults["Put"], proxy.bodies = [LOSE_ANSWER], []
+        remote.put([100], documents[:1])
+        remote.put([100], documents[:1])
+    decode = _MESSAGES["gdsembed.v1.PutRequest"].FromString
+    first, repeat, second = map(decode, proxy.bodies)
+    assert first == repeat
+    assert "" != first.idempotency_key != second.idempotency_key
+    assert right_time() < first.deadline < right_time() + 100
+
+
+def test_a_server_that_ignores_unknown_fields_is_refused(proxy):
+    proxy.faults["Info"] = [(200, {"Content-Type": "application/proto"}, b"")]
+    with pytest.raises(gdsembed.VersionError, match="upgrade the server"):
+        gdsembed.connect(proxy.url)
