@@ -151,7 +151,7 @@ func (c *testCluster) recover(flags ...string) {
 		output, err := c.command(append([]string{"recover"}, flags...)...)
 		c.tb.Logf("recover: %s%v", output, err)
 		time.Sleep(3 * time.Second) // a replica stays unready for a moment after a peer's dispute
-		return c.checkCaughtUp(new(server.Status))
+		return c.checkCaughtUp(&server.Status{Shards: make([]server.ShardStatus, chaosShards)})
 	})
 	c.shortenLogs()
 }

@@ -113,33 +113,35 @@ func (c *Cluster) Status(ctx context.Context) (Status, error) {
 	case err != nil:
 		return Status{}, fmt.Errorf("the cluster %s: %w", c.name, err)
 	}
-	digests, failures := c.digestsOf(ctx, reports)
-	for shard := range d.Shards {
-		s, log := ShardStatus{Replicas: []ReplicaStatus{}}, new(shardLog)
-		if found, err := c.readLog(ctx, shard); err != nil {
+	logs := make([]shardLog, d.Shards)
+	for shard := range logs {
+		if log, err := c.readLog(ctx, shard); err != nil {
 			status.Warnings = append(status.Warnings, fmt.Sprintf("the log of shard %d: %v", shard, err))
 		} else {
-			log, s.Head = found, found.LastSeq
+			logs[shard] = *log
 		}
-		digestAt := map[index.Position]string{}
-		for i, r := range reports {
-			if r.Shard != shard {
-				continue
-			}
-			lag, own := s.Head, digests[i]
-			if failures[i] != nil {
-				status.Warnings = append(status.Warnings, fmt.Sprintf("the digest of %s: %v", r.Address, failures[i]))
-				own.Position = r.Position
-			} else {
-				s.Differs = s.Differs || cmp.Or(digestAt[own.Position], own.Digest) != own.Digest
-				digestAt[own.Position] = own.Digest
-			}
-			if own.Position.Log == log.Name {
-				lag -= min(own.Position.Sequence, lag)
-			}
-			s.Replicas = append(s.Replicas, ReplicaStatus{r.Address, r.Ready, r.Cause, r.Documents, lag, own.Digest})
+		status.Shards = append(status.Shards, ShardStatus{Head: logs[shard].LastSeq, Replicas: []ReplicaStatus{}})
+	}
+	digests, failures := c.digestsOf(ctx, reports)
+	digestAt := map[index.Position]string{}
+	for i, r := range reports {
+		if r.Shard >= d.Shards {
+			continue
 		}
-		status.Shards = append(status.Shards, s)
+		s, own := &status.Shards[r.Shard], digests[i]
+		if failures[i] != nil {
+			status.Warnings = append(status.Warnings, fmt.Sprintf("the digest of %s: %v", r.Address, failures[i]))
+			own.Position = r.Position
+		} else if other, seen := digestAt[own.Position]; !seen {
+			digestAt[own.Position] = own.Digest
+		} else if other != own.Digest && own.Position.Log != "" {
+			s.Differs = true
+		}
+		lag := s.Head
+		if own.Position.Log == logs[r.Shard].Name {
+			lag -= min(own.Position.Sequence, lag)
+		}
+		s.Replicas = append(s.Replicas, ReplicaStatus{r.Address, r.Ready, r.Cause, r.Documents, lag, own.Digest})
 	}
 	return status, surveyErr
 }
