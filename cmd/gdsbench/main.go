@@ -22,7 +22,7 @@ func rootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w: see %s --help", err, cmd.CommandPath())
 	})
-	root.AddCommand(genCommand(), packCommand(), adoptCommand(), putCommand(), deleteCommand(), compactCommand(), snapshotCommand(), labelCommand(), reshardCommand(),
+	root.AddCommand(genCommand(), packCommand(), adoptCommand(), putCommand(), deleteCommand(), compactCommand(), snapshotCommand(), labelCommand(), reshardCommand(), detachCommand(),
 		sketchCommand(), searchCommand(), runCommand(), getCommand(), rerankCommand(), inspectCommand(), verifyCommand(), doctorCommand())
 	return root
 }

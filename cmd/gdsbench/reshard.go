@@ -69,6 +69,28 @@ func (r *resharding) open(dirs []string) error {
 		r.total += info.Documents
 		r.sketched = r.sketched || info.Sketch != index.SketchInfo{}
 	}
+	return r.checkClustersAreWhole(dirs)
+}
+
+// checkClustersAreWhole fails unless each cluster that a store belongs to has exactly one store for each shard.
+func (r *resharding) checkClustersAreWhole(dirs []string) error {
+	given := map[shard.Log]string{} // by the cluster and the shard alone
+	for i, store := range r.stores {
+		log, inCluster := shard.ParseLog(store.Info().Position.Log)
+		place := shard.Log{Cluster: log.Cluster, Shard: log.Shard}
+		if other, twice := given[place]; twice {
+			return fmt.Errorf("%s and %s are both shard %v of the cluster %s: give one replica of each shard", other, dirs[i], log.Shard, log.Cluster)
+		} else if inCluster {
+			given[place] = dirs[i]
+		}
+	}
+	for place := range given {
+		for number := range place.Shard.Count {
+			if place.Shard.Number = number; given[place] == "" {
+				return fmt.Errorf("shard %v of the cluster %s is missing: give one replica of each shard, or run gdsbench detach on the stores to go on without it", place.Shard, place.Cluster)
+			}
+		}
+	}
 	return nil
 }
 
