@@ -47,6 +47,9 @@ func (c *Cluster) Recover(ctx context.Context, acceptLoss bool) (recoveries []Re
 			err = errors.Join(err, fmt.Errorf("shard %d has no replica that answers", shard))
 		}
 		if !needed {
+			if _, failed := c.readLog(ctx, shard); failed != nil { // so the replicas may not know yet what is wrong
+				err = errors.Join(err, fmt.Errorf("the log of shard %d: %w; try again in a moment", shard, failed))
+			}
 			continue
 		}
 		recovery := Recovery{}
