@@ -1,5 +1,5 @@
 # Three NATS servers, and two shards of two replicas:  kubectl apply -k deploy
-# docs/deployment.md has the secret that they need.
+# docs/cluster.md has the secret that they need.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [nats.yaml, service.yaml, shard0, shard1]

@@ -45,7 +45,8 @@ spec:
       volumes: [{name: config, configMap: {name: nats}}]
   volumeClaimTemplates:
     - metadata: {name: data}
-      spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 50Gi}}}
+      # JetStream uses up to three quarters of this. docs/cluster.md sizes the log at 280 GB.
+      spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 400Gi}}}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -1,4 +1,4 @@
-# One shard's replicas. Each shard's own folder gives them its label and the end of their names.
+# One shard's replicas. The folders shard0 and shard1 add each shard's label, and a suffix to the names.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata: {name: gdsserve}
