@@ -321,7 +321,8 @@ func (c *testCluster) command(arguments ...string) (string, error) {
 
 func (c *testCluster) jetStream() jetstream.JetStream {
 	if c.js == nil {
-		connection, err := nats.Connect(c.NATS, nats.MaxReconnects(-1), nats.ReconnectWait(100*time.Millisecond), nats.IgnoreAuthErrorAbort())
+		connection, err := nats.Connect(c.NATS, nats.MaxReconnects(-1), nats.ReconnectWait(100*time.Millisecond), nats.IgnoreAuthErrorAbort(),
+			nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
 		dt.Check(c.tb, err)
 		c.tb.Cleanup(connection.Close)
 		c.js, err = jetstream.New(connection, jetstream.WithDefaultTimeout(2*time.Second))
