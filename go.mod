@@ -12,6 +12,7 @@ require (
 	github.com/apache/thrift v0.25.0
 	github.com/bits-and-blooms/bitset v1.24.4
 	github.com/dustin/go-humanize v1.1.0
+	github.com/go-json-experiment/json v1.27.2
 	github.com/google/flatbuffers v25.12.19+incompatible
 	github.com/google/uuid v1.6.0
 	github.com/klauspost/compress v1.20.4

@@ -1,0 +1,148 @@
+package metadata
+
+import (
+	"encoding/json"
+	"slices"
+	"strings"
+
+	"github.com/gdsembed/gdsembed/internal/invalid"
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// MaxFields is the most fields that a call may ask for by name.
+const MaxFields = 1024
+
+// keysOf splits a field's name at its dots. A backslash makes a following dot, dollar sign or
+// backslash part of the key.
+func keysOf(name string) (keys []string) {
+	var key []byte
+	for i := 0; i < len(name); i++ {
+		switch {
+		case name[i] == '.':
+			keys, key = append(keys, string(key)), key[:0]
+			continue
+		case name[i] == '\\' && i+1 < len(name) && strings.IndexByte(`.$\`, name[i+1]) >= 0:
+			i++
+		}
+		key = append(key, name[i])
+	}
+	return append(keys, string(key))
+}
+
+func pathOf(name string) (p path) {
+	for _, key := range keysOf(name) {
+		p = p.child([]byte(key))
+	}
+	return p
+}
+
+// GroupSpans returns the terms of a field that put a document into a group, and the terms that keep it
+// out of every group. Only a single string, number or boolean makes a group.
+func GroupSpans(field string) (values, compound Span) {
+	p := pathOf(field)
+	return p.types(boolType, endOfTypes), p.types(compoundType, boolType)
+}
+
+// Group returns the group of a stored object, and the field's value as JSON. Equal values give equal
+// groups. The group is "" if the document belongs to none.
+func (o Object) Group(field string) (group string, value json.RawMessage) {
+	values, compound := GroupSpans(field)
+	single := true
+	new(Walker).Terms([]byte(o), func(term []byte, given jsontext.Value) {
+		if single = single && string(term) != compound.From; string(term) >= values.From && string(term) < values.To {
+			group, value = string(term), json.RawMessage(given.Clone())
+		}
+	})
+	if !single {
+		return "", nil
+	}
+	return group, value
+}
+
+// Fields says which metadata a call returns: the fields in Names if that is not nil, and otherwise
+// all or none. In JSON it is true, false or a list of names. A nil pointer asks for none.
+type Fields struct {
+	All   bool
+	Names []string
+}
+
+// Wanted reports whether the call returns metadata.
+func (f *Fields) Wanted() bool { return f != nil && (f.All || f.Names != nil) }
+
+// Check refuses a list of names that is too long.
+func (f *Fields) Check() error {
+	if f != nil && len(f.Names) > MaxFields {
+		return invalid.Errorf("metadata names %d fields, and the limit is %d", len(f.Names), MaxFields)
+	}
+	return nil
+}
+
+// MarshalJSON implements json.Marshaler.
+func (f *Fields) MarshalJSON() ([]byte, error) {
+	if f.Names != nil {
+		return json.Marshal(f.Names)
+	}
+	return json.Marshal(f.All)
+}
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (f *Fields) UnmarshalJSON(text []byte) error {
+	if *f = (Fields{}); json.Unmarshal(text, &f.All) != nil && json.Unmarshal(text, &f.Names) != nil {
+		return invalid.Errorf("metadata is %.40s, and must be true, false or a list of field names", text)
+	}
+	return nil
+}
+
+// Select cuts each stored object down to the named fields, if there are names.
+func (f *Fields) Select(objects []Object) {
+	if f == nil || f.Names == nil {
+		return
+	}
+	var paths [][]string
+	for _, name := range f.Names {
+		paths = append(paths, keysOf(name), []string{name}) // showing a key with a dot in it needs no backslash
+	}
+	for i, object := range objects {
+		if object != "" {
+			objects[i] = Object(project(jsontext.Value(object), paths))
+		}
+	}
+}
+
+// project returns the parts of a value that lie on some paths, or nil if it is no object or list.
+func project(value jsontext.Value, paths [][]string) []byte {
+	var items [][]byte
+	switch value.Kind() {
+	case '[':
+		for element := range elements(value) {
+			if kept := project(element, paths); kept != nil {
+				items = append(items, kept)
+			}
+		}
+		return enclose('[', items, ']')
+	case '{':
+		for field := range members(value) {
+			if kept := projectField(field, paths); kept != nil {
+				items = append(items, field.with(kept))
+			}
+		}
+		return enclose('{', items, '}')
+	}
+	return nil
+}
+
+func projectField(field member, paths [][]string) []byte {
+	var inside [][]string
+	for _, keys := range paths {
+		if keys[0] == field.name {
+			inside = append(inside, keys[1:])
+		}
+	}
+	switch {
+	case inside == nil:
+		return nil
+	case slices.ContainsFunc(inside, func(keys []string) bool { return len(keys) == 0 }):
+		return field.value
+	}
+	return project(field.value, inside)
+}
