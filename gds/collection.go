@@ -8,7 +8,6 @@ import (
 
 	"github.com/gdsembed/gdsembed/device"
 	"github.com/gdsembed/gdsembed/gds/internal/fetch"
-	"github.com/gdsembed/gdsembed/gds/internal/search"
 	"github.com/gdsembed/gdsembed/index"
 	"github.com/gdsembed/gdsembed/internal/base"
 )
@@ -60,7 +59,7 @@ func (e *Engine) Query(ctx context.Context, request *Request) (*Result, error) {
 // query takes the numbers in a request for the store's own numbers, and returns those numbers too. With
 // named, it also returns the hits' names.
 func (e *Engine) query(ctx context.Context, request *Request, named bool) (result *Result, err error) {
-	job, err := search.NewJob(ctx, e.shape, request)
+	job, err := e.newJob(ctx, request)
 	if err != nil {
 		return nil, err
 	}

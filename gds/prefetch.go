@@ -71,7 +71,7 @@ func (e *Engine) PrefetchRequest(ctx context.Context, request *Request) (*Prefet
 	}
 	own := Request{Options: request.Options, Candidates: make([]Keys, 1)}
 	own.Queries.Append(request.Queries) // a copy, since the prefetch outlives this call
-	job, err := search.NewJob(ctx, e.shape, &own)
+	job, err := e.newJob(ctx, &own)
 	if err != nil {
 		return nil, err
 	}

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/gdsembed/gdsembed/gds/internal/fetch"
-	"github.com/gdsembed/gdsembed/gds/internal/search"
 	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/invalid"
 )
@@ -60,7 +59,7 @@ func (e *Engine) Score(ctx context.Context, query Query, batch *Batch, options R
 		return nil, err
 	}
 	request.Candidates = []Keys{{Numbers: batch.IDs}}
-	job, err := search.NewJob(ctx, e.shape, request)
+	job, err := e.newJob(ctx, request)
 	if err != nil {
 		return nil, err
 	}

@@ -133,7 +133,8 @@ type jsonHit struct {
 	Doc   string  `json:"doc"`
 	Score float32 `json:"score"`
 	// Scored is false for a hit beyond depth. It is left out if every hit was scored.
-	Scored *bool `json:"scored,omitempty"`
+	Scored   *bool         `json:"scored,omitempty"`
+	Metadata base.Metadata `json:"metadata,omitempty"`
 }
 
 func jsonHits(found *base.Result, err error) (any, error) {
@@ -143,6 +144,9 @@ func jsonHits(found *base.Result, err error) (any, error) {
 	hits, allScored := []jsonHit{}, !slices.Contains(found.Scored, false)
 	for i, name := range found.Keys.Strings() {
 		hits = append(hits, jsonHit{Doc: name, Score: found.Scores[i]})
+		if found.Metadata != nil {
+			hits[i].Metadata = found.Metadata[i]
+		}
 		if !allScored {
 			hits[i].Scored = &found.Scored[i]
 		}

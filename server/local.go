@@ -34,6 +34,18 @@ func (c localCollection) Get(ctx context.Context, lookup *base.Lookup) (base.Vec
 	return e.Get(ctx, lookup)
 }
 
+func (c localCollection) GetMetadata(ctx context.Context, lookup *base.MetadataLookup) ([]base.Metadata, error) {
+	e := c.store.use()
+	defer e.done()
+	return e.GetMetadata(ctx, lookup)
+}
+
+func (c localCollection) List(ctx context.Context, listing *base.Listing) (*base.Page, error) {
+	e := c.store.use()
+	defer e.done()
+	return e.List(ctx, listing)
+}
+
 func (c localCollection) Apply(ctx context.Context, m *base.Mutation) (*base.Receipt, error) {
 	return c.commits.commit(ctx, m)
 }

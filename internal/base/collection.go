@@ -15,13 +15,18 @@ type Collection interface {
 	Query(context.Context, *Request) (*Result, error)
 	// Get returns documents in fp16, in the order of the keys.
 	Get(context.Context, *Lookup) (Vectors, error)
+	// GetMetadata returns documents' metadata, in the order of the keys. A document without any has "{}".
+	GetMetadata(context.Context, *MetadataLookup) ([]Metadata, error)
+	// List lists or counts the documents that match a filter.
+	List(context.Context, *Listing) (*Page, error)
 	// Apply returns once the mutation is durable and visible.
 	Apply(context.Context, *Mutation) (*Receipt, error)
 	// Describe reports the collection's state.
 	Describe(context.Context) (*Description, error)
 }
 
-// Schema is what all the documents of a collection have in common.
+// Schema is what all the documents of a collection have in common. It is zero for a store that was created
+// empty, until the first put fixes it.
 type Schema struct {
 	Shape Shape
 	Named bool // the ids are strings

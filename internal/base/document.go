@@ -34,6 +34,9 @@ type Document struct {
 	// TokenWidth, if not 0, is the width of the rows in BOW. Put refuses the document unless that is
 	// the store's width. Without it, Put can tell only whether BOW divides into whole rows.
 	TokenWidth int
+	// Metadata is a JSON object. If it is empty, a document that is replaced keeps its metadata, and
+	// "{}" removes that. Reading a document's vectors leaves this field empty.
+	Metadata Metadata
 }
 
 // Validate returns ErrInvalid unless a store can have this shape.

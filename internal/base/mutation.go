@@ -15,9 +15,20 @@ type Mutation struct {
 	// Puts are the keys of the Documents to insert or replace.
 	Puts      Keys
 	Documents Vectors
+	// Metadata is empty, or has an object for each put. Without an object, a document keeps the one it has.
+	Metadata []Metadata
 
-	// Deletes are the documents to remove. An unknown key fails the mutation unless SkipMissing is set.
-	Deletes     Keys
+	// Updates are the documents whose metadata changes. Changes has one object for each of them, or one
+	// for all. Each of its top-level fields is set, or removed if the value is null.
+	Updates Keys
+	Changes []Metadata
+
+	// Deletes are the documents to remove.
+	Deletes Keys
+	// DeleteWhere removes the documents that match before the commit, except those that the mutation
+	// names. Together with Puts, it replaces the matches.
+	DeleteWhere *Filter
+	// SkipMissing ignores unknown keys among the Updates and Deletes, which otherwise fail the mutation.
 	SkipMissing bool
 
 	// IdempotencyKey names the write. A cluster makes it only once, however often it is sent.
@@ -30,6 +41,10 @@ type Mutation struct {
 type Receipt struct {
 	// Deleted says, for each of the mutation's Deletes, whether the document was there.
 	Deleted []bool
+	// Updated says the same for each of its Updates.
+	Updated []bool
+	// Count is the number of documents that DeleteWhere removed.
+	Count int64
 	// Token names the write in a cluster. Give it as After to a later read.
 	Token string
 }
@@ -46,6 +61,9 @@ type Writer interface {
 // among the Deletes. It is for callers that log a mutation, or that share a commit among several.
 func (m *Mutation) Check(schema Schema) error {
 	seen := make(map[string]bool, m.Puts.Len())
+	if err := m.checkFilterAndCounts(); err != nil {
+		return err
+	}
 	err := m.EachDocument(schema, func(i int, doc Document) error {
 		key := m.Puts.At(i).String()
 		switch {
@@ -68,8 +86,23 @@ func (m *Mutation) Check(schema Schema) error {
 	return err
 }
 
+func (m *Mutation) checkFilterAndCounts() error {
+	switch {
+	case len(m.Metadata) > 0 && len(m.Metadata) != m.Puts.Len():
+		return invalid.Errorf("%d objects of metadata for %d documents", len(m.Metadata), m.Puts.Len())
+	case len(m.Changes) != 1 && len(m.Changes) != m.Updates.Len():
+		return invalid.Errorf("%d objects of changes for %d ids; give one for each id, or one for all", len(m.Changes), m.Updates.Len())
+	case m.DeleteWhere != nil:
+		return m.DeleteWhere.CheckForDelete()
+	}
+	return nil
+}
+
 // Write makes the changes in a transaction. After an error the caller must abort the transaction.
 func (m *Mutation) Write(ctx context.Context, w Writer) (*Receipt, error) {
+	if len(m.Metadata)+m.Updates.Len() > 0 || m.DeleteWhere != nil {
+		return nil, invalid.Errorf("this store does not keep metadata yet")
+	}
 	err := m.EachDocument(Schema{w.Shape(), w.Named()}, func(_ int, doc Document) error { return cmp.Or(ctx.Err(), w.Put(doc)) })
 	if err != nil {
 		return nil, err

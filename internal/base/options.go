@@ -2,6 +2,7 @@ package base
 
 import (
 	"cmp"
+	"math"
 
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 	"github.com/gdsembed/gdsembed/internal/invalid"
@@ -35,6 +36,19 @@ type Options struct {
 	// TopK are read. A search defaults to AutoShortlist. A re-rank reads all of its candidates by
 	// default, and needs a TopK to take a Shortlist.
 	Shortlist int `json:"shortlist,omitzero" flag:"shortlist" help:"the number of documents to read for each query, or auto"`
+
+	// Where leaves out the documents whose metadata does not match. It applies before any list is cut.
+	Where *Filter `json:"where,omitzero" flag:"where" help:"a filter on the documents' metadata"`
+	// MinScore leaves out the hits with a lower score, and the candidates that Depth leaves unscored.
+	MinScore *float32 `json:"min_score,omitzero" flag:"min-score" help:"leave out hits with a lower score"`
+	// GroupBy names a field of the metadata. TopK then counts groups of documents that have the same
+	// value in that field. The groups come in the order of their best hits, each with its hits together.
+	// A document without a single string, number or boolean in the field is a group of its own.
+	GroupBy string `json:"group_by,omitzero" flag:"group-by" help:"find the best groups of documents that have the same value in this metadata field"`
+	// GroupSize is the most hits of each group: 1 if 0.
+	GroupSize int `json:"group_size,omitzero" flag:"group-size" help:"the most hits of each group (default 1)"`
+	// Metadata asks for each hit's metadata.
+	Metadata *Fields `json:"metadata,omitzero"`
 
 	// Exact makes a search read and score every document, as it does in a store without a sketch.
 	Exact bool `json:"exact,omitzero" in:"search" flag:"exact" help:"read and score the whole store"`
@@ -111,6 +125,12 @@ func (o *Options) check(rerank bool) error {
 		return invalid.Errorf("top_k is %d, and cannot be negative", o.TopK)
 	case o.Depth < 0:
 		return invalid.Errorf("depth is %d, and cannot be negative", o.Depth)
+	case o.GroupSize < 0 || o.GroupSize > MaxIDs:
+		return invalid.Errorf("group_size is %d, outside 1 to %d", o.GroupSize, MaxIDs)
+	case o.GroupSize > 0 && o.GroupBy == "":
+		return invalid.Errorf("group_size needs group_by")
+	case o.MinScore != nil && math.IsNaN(float64(*o.MinScore)):
+		return invalid.Errorf("min_score is NaN")
 	case o.CLSWeight != nil && !(*o.CLSWeight >= 0 && *o.CLSWeight <= 1):
 		return invalid.Errorf("cls_weight is %v, outside 0 to 1", *o.CLSWeight)
 	case o.Shortlist < AutoShortlist || o.Shortlist > MaxIDs:
@@ -124,5 +144,5 @@ func (o *Options) check(rerank bool) error {
 	case !rerank && (o.Depth != 0 || o.SkipMissing):
 		return invalid.Errorf("depth and skip_missing are options of a re-rank, and this is a search")
 	}
-	return cmp.Or(CheckCount(o.Only.listed()), CheckCount(o.Except.listed()))
+	return cmp.Or(CheckCount(o.Only.listed()), CheckCount(o.Except.listed()), o.Metadata.Check())
 }

@@ -31,7 +31,7 @@ type Request struct {
 // IsRerank reports whether the request brings its own candidates.
 func (r *Request) IsRerank() bool { return r.Candidates != nil }
 
-// Top returns the most hits that each query gets.
+// Top returns the most hits that each query gets, or with GroupBy, the most groups.
 func (r *Request) Top() int {
 	if r.IsRerank() {
 		return min(cmp.Or(r.TopK, MaxIDs), MaxDocuments)
@@ -42,7 +42,7 @@ func (r *Request) Top() int {
 // Check returns ErrInvalid, naming the field, unless a store of the given shape can answer the request.
 // It leaves out the values of the vectors, which are checked as they are converted to fp16.
 func (r *Request) Check(shape Shape) error {
-	if err := cmp.Or(r.check(r.IsRerank()), r.Queries.Check()); err != nil {
+	if err := cmp.Or(r.check(r.IsRerank()), r.Queries.Check(), r.Where.CheckBatch(r.Queries.Len())); err != nil {
 		return err
 	}
 	if r.IsRerank() && len(r.Candidates) != r.Queries.Len() {
@@ -52,7 +52,7 @@ func (r *Request) Check(shape Shape) error {
 	for _, list := range r.Candidates {
 		candidates += list.Len()
 	}
-	if err := CheckCount(candidates); err != nil || r.Queries.Len() == 0 {
+	if err := CheckCount(candidates); err != nil || r.Queries.Len() == 0 || shape == (Shape{}) {
 		return err
 	}
 	return cmp.Or(r.checkWidths(shape), r.checkTokenCounts(shape))
@@ -101,6 +101,8 @@ type Result struct {
 	Scores []float32
 	// Scored is false for a candidate beyond Options.Depth. Its score is then [ScoreBelow] the hit above.
 	Scored []bool
+	// Metadata has an object for each hit if Options.Metadata asked for that.
+	Metadata []Metadata
 	// MissingShards are the shards that a cluster left out, with Request.AllowPartial.
 	MissingShards []int32
 }

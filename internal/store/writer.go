@@ -135,6 +135,9 @@ func (w *Writer) put(doc base.Document) (_ int64, err error) {
 	if err := w.Shape().Check(doc); err != nil {
 		return 0, err
 	}
+	if doc.Metadata != "" {
+		return 0, fmt.Errorf("%w: this store does not keep metadata yet", base.ErrInvalid)
+	}
 	if !w.growing {
 		if err := w.tx.Dir.StartGrowing(); err != nil {
 			return 0, err

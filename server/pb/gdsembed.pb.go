@@ -11,12 +11,11 @@
 package pb
 
 import (
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
-
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 )
 
 const (
@@ -222,7 +221,17 @@ type SearchRequest struct {
 	// In a cluster, a write's token. The answer then includes that write.
 	After string `protobuf:"bytes,8,opt,name=after,proto3" json:"after,omitempty"`
 	// In a cluster, answer without the shards that cannot, instead of failing.
-	AllowPartial  bool `protobuf:"varint,9,opt,name=allow_partial,json=allowPartial,proto3" json:"allow_partial,omitempty"`
+	AllowPartial bool `protobuf:"varint,9,opt,name=allow_partial,json=allowPartial,proto3" json:"allow_partial,omitempty"`
+	// A filter on metadata, as JSON. A list gives one filter for each query.
+	Where string `protobuf:"bytes,20,opt,name=where,proto3" json:"where,omitempty"`
+	// Leave out hits with a lower score.
+	MinScore *float32 `protobuf:"fixed32,21,opt,name=min_score,json=minScore,proto3,oneof" json:"min_score,omitempty"`
+	// A field of the metadata. top_k then counts groups of documents that have the same value in it.
+	GroupBy string `protobuf:"bytes,22,opt,name=group_by,json=groupBy,proto3" json:"group_by,omitempty"`
+	// The most hits of each group: 1 by default.
+	GroupSize int64 `protobuf:"varint,23,opt,name=group_size,json=groupSize,proto3" json:"group_size,omitempty"`
+	// Which metadata the hits get, as JSON: true, or a list of fields.
+	Metadata      string `protobuf:"bytes,24,opt,name=metadata,proto3" json:"metadata,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -320,6 +329,41 @@ func (x *SearchRequest) GetAllowPartial() bool {
 	return false
 }
 
+func (x *SearchRequest) GetWhere() string {
+	if x != nil {
+		return x.Where
+	}
+	return ""
+}
+
+func (x *SearchRequest) GetMinScore() float32 {
+	if x != nil && x.MinScore != nil {
+		return *x.MinScore
+	}
+	return 0
+}
+
+func (x *SearchRequest) GetGroupBy() string {
+	if x != nil {
+		return x.GroupBy
+	}
+	return ""
+}
+
+func (x *SearchRequest) GetGroupSize() int64 {
+	if x != nil {
+		return x.GroupSize
+	}
+	return 0
+}
+
+func (x *SearchRequest) GetMetadata() string {
+	if x != nil {
+		return x.Metadata
+	}
+	return ""
+}
+
 type RerankRequest struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Queries *Vectors               `protobuf:"bytes,1,opt,name=queries,proto3" json:"queries,omitempty"`
@@ -334,9 +378,15 @@ type RerankRequest struct {
 	SkipMissing bool `protobuf:"varint,6,opt,name=skip_missing,json=skipMissing,proto3" json:"skip_missing,omitempty"`
 	Candidates  *Ids `protobuf:"bytes,7,opt,name=candidates,proto3" json:"candidates,omitempty"`
 	// How many of the candidates each query has. It may be left out if there is only one query.
-	Lengths       []int32 `protobuf:"fixed32,8,rep,packed,name=lengths,proto3" json:"lengths,omitempty"`
-	After         string  `protobuf:"bytes,9,opt,name=after,proto3" json:"after,omitempty"`
-	AllowPartial  bool    `protobuf:"varint,10,opt,name=allow_partial,json=allowPartial,proto3" json:"allow_partial,omitempty"`
+	Lengths      []int32 `protobuf:"fixed32,8,rep,packed,name=lengths,proto3" json:"lengths,omitempty"`
+	After        string  `protobuf:"bytes,9,opt,name=after,proto3" json:"after,omitempty"`
+	AllowPartial bool    `protobuf:"varint,10,opt,name=allow_partial,json=allowPartial,proto3" json:"allow_partial,omitempty"`
+	// These five are as in SearchRequest.
+	Where         string   `protobuf:"bytes,20,opt,name=where,proto3" json:"where,omitempty"`
+	MinScore      *float32 `protobuf:"fixed32,21,opt,name=min_score,json=minScore,proto3,oneof" json:"min_score,omitempty"`
+	GroupBy       string   `protobuf:"bytes,22,opt,name=group_by,json=groupBy,proto3" json:"group_by,omitempty"`
+	GroupSize     int64    `protobuf:"varint,23,opt,name=group_size,json=groupSize,proto3" json:"group_size,omitempty"`
+	Metadata      string   `protobuf:"bytes,24,opt,name=metadata,proto3" json:"metadata,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -441,6 +491,41 @@ func (x *RerankRequest) GetAllowPartial() bool {
 	return false
 }
 
+func (x *RerankRequest) GetWhere() string {
+	if x != nil {
+		return x.Where
+	}
+	return ""
+}
+
+func (x *RerankRequest) GetMinScore() float32 {
+	if x != nil && x.MinScore != nil {
+		return *x.MinScore
+	}
+	return 0
+}
+
+func (x *RerankRequest) GetGroupBy() string {
+	if x != nil {
+		return x.GroupBy
+	}
+	return ""
+}
+
+func (x *RerankRequest) GetGroupSize() int64 {
+	if x != nil {
+		return x.GroupSize
+	}
+	return 0
+}
+
+func (x *RerankRequest) GetMetadata() string {
+	if x != nil {
+		return x.Metadata
+	}
+	return ""
+}
+
 // Hits has each query's hits, best first, one query's after another's.
 type Hits struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -452,6 +537,8 @@ type Hits struct {
 	Scored []bool `protobuf:"varint,4,rep,packed,name=scored,proto3" json:"scored,omitempty"`
 	// With allow_partial, the shards whose documents are left out.
 	MissingShards []int32 `protobuf:"fixed32,5,rep,packed,name=missing_shards,json=missingShards,proto3" json:"missing_shards,omitempty"`
+	// A JSON object for each hit, if the request asked for metadata.
+	Metadata      []string `protobuf:"bytes,6,rep,name=metadata,proto3" json:"metadata,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -517,6 +604,13 @@ func (x *Hits) GetScored() []bool {
 func (x *Hits) GetMissingShards() []int32 {
 	if x != nil {
 		return x.MissingShards
+	}
+	return nil
+}
+
+func (x *Hits) GetMetadata() []string {
+	if x != nil {
+		return x.Metadata
 	}
 	return nil
 }
@@ -1285,6 +1379,10 @@ type Mutation struct {
 	Documents     *Vectors               `protobuf:"bytes,2,opt,name=documents,proto3" json:"documents,omitempty"`
 	Deletes       *Ids                   `protobuf:"bytes,3,opt,name=deletes,proto3" json:"deletes,omitempty"`
 	SkipMissing   bool                   `protobuf:"varint,4,opt,name=skip_missing,json=skipMissing,proto3" json:"skip_missing,omitempty"`
+	Metadata      []string               `protobuf:"bytes,5,rep,name=metadata,proto3" json:"metadata,omitempty"`
+	Updates       *Ids                   `protobuf:"bytes,6,opt,name=updates,proto3" json:"updates,omitempty"`
+	Changes       []string               `protobuf:"bytes,7,rep,name=changes,proto3" json:"changes,omitempty"`
+	DeleteWhere   string                 `protobuf:"bytes,8,opt,name=delete_where,json=deleteWhere,proto3" json:"delete_where,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1347,6 +1445,34 @@ func (x *Mutation) GetSkipMissing() bool {
 	return false
 }
 
+func (x *Mutation) GetMetadata() []string {
+	if x != nil {
+		return x.Metadata
+	}
+	return nil
+}
+
+func (x *Mutation) GetUpdates() *Ids {
+	if x != nil {
+		return x.Updates
+	}
+	return nil
+}
+
+func (x *Mutation) GetChanges() []string {
+	if x != nil {
+		return x.Changes
+	}
+	return nil
+}
+
+func (x *Mutation) GetDeleteWhere() string {
+	if x != nil {
+		return x.DeleteWhere
+	}
+	return ""
+}
+
 var File_gdsembed_proto protoreflect.FileDescriptor
 
 const file_gdsembed_proto_rawDesc = "" +
@@ -1362,7 +1488,7 @@ const file_gdsembed_proto_rawDesc = "" +
 	"\aVectors\x12%\n" +
 	"\x03cls\x18\x01 \x01(\v2\x13.gdsembed.v1.MatrixR\x03cls\x12%\n" +
 	"\x03bow\x18\x02 \x01(\v2\x13.gdsembed.v1.MatrixR\x03bow\x12\x18\n" +
-	"\alengths\x18\x03 \x03(\x0fR\alengths\"\xc8\x02\n" +
+	"\alengths\x18\x03 \x03(\x0fR\alengths\"\xe4\x03\n" +
 	"\rSearchRequest\x12.\n" +
 	"\aqueries\x18\x01 \x01(\v2\x14.gdsembed.v1.VectorsR\aqueries\x12\x13\n" +
 	"\x05top_k\x18\x02 \x01(\x03R\x04topK\x12\"\n" +
@@ -1373,8 +1499,16 @@ const file_gdsembed_proto_rawDesc = "" +
 	"\x04only\x18\x06 \x01(\v2\x10.gdsembed.v1.IdsR\x04only\x12*\n" +
 	"\aexclude\x18\a \x01(\v2\x10.gdsembed.v1.IdsR\aexclude\x12\x14\n" +
 	"\x05after\x18\b \x01(\tR\x05after\x12#\n" +
-	"\rallow_partial\x18\t \x01(\bR\fallowPartialB\r\n" +
-	"\v_cls_weight\"\xe5\x02\n" +
+	"\rallow_partial\x18\t \x01(\bR\fallowPartial\x12\x14\n" +
+	"\x05where\x18\x14 \x01(\tR\x05where\x12 \n" +
+	"\tmin_score\x18\x15 \x01(\x02H\x01R\bminScore\x88\x01\x01\x12\x19\n" +
+	"\bgroup_by\x18\x16 \x01(\tR\agroupBy\x12\x1d\n" +
+	"\n" +
+	"group_size\x18\x17 \x01(\x03R\tgroupSize\x12\x1a\n" +
+	"\bmetadata\x18\x18 \x01(\tR\bmetadataB\r\n" +
+	"\v_cls_weightB\f\n" +
+	"\n" +
+	"_min_score\"\x81\x04\n" +
 	"\rRerankRequest\x12.\n" +
 	"\aqueries\x18\x01 \x01(\v2\x14.gdsembed.v1.VectorsR\aqueries\x12\x13\n" +
 	"\x05top_k\x18\x02 \x01(\x03R\x04topK\x12\"\n" +
@@ -1389,14 +1523,23 @@ const file_gdsembed_proto_rawDesc = "" +
 	"\alengths\x18\b \x03(\x0fR\alengths\x12\x14\n" +
 	"\x05after\x18\t \x01(\tR\x05after\x12#\n" +
 	"\rallow_partial\x18\n" +
-	" \x01(\bR\fallowPartialB\r\n" +
-	"\v_cls_weight\"\x9b\x01\n" +
+	" \x01(\bR\fallowPartial\x12\x14\n" +
+	"\x05where\x18\x14 \x01(\tR\x05where\x12 \n" +
+	"\tmin_score\x18\x15 \x01(\x02H\x01R\bminScore\x88\x01\x01\x12\x19\n" +
+	"\bgroup_by\x18\x16 \x01(\tR\agroupBy\x12\x1d\n" +
+	"\n" +
+	"group_size\x18\x17 \x01(\x03R\tgroupSize\x12\x1a\n" +
+	"\bmetadata\x18\x18 \x01(\tR\bmetadataB\r\n" +
+	"\v_cls_weightB\f\n" +
+	"\n" +
+	"_min_score\"\xb7\x01\n" +
 	"\x04Hits\x12\"\n" +
 	"\x03ids\x18\x01 \x01(\v2\x10.gdsembed.v1.IdsR\x03ids\x12\x16\n" +
 	"\x06scores\x18\x02 \x03(\x02R\x06scores\x12\x18\n" +
 	"\alengths\x18\x03 \x03(\x0fR\alengths\x12\x16\n" +
 	"\x06scored\x18\x04 \x03(\bR\x06scored\x12%\n" +
-	"\x0emissing_shards\x18\x05 \x03(\x0fR\rmissingShards\"t\n" +
+	"\x0emissing_shards\x18\x05 \x03(\x0fR\rmissingShards\x12\x1a\n" +
+	"\bmetadata\x18\x06 \x03(\tR\bmetadata\"t\n" +
 	"\x0eExplainRequest\x12*\n" +
 	"\x05query\x18\x01 \x01(\v2\x14.gdsembed.v1.VectorsR\x05query\x12 \n" +
 	"\x02id\x18\x02 \x01(\v2\x10.gdsembed.v1.IdsR\x02id\x12\x14\n" +
@@ -1449,12 +1592,16 @@ const file_gdsembed_proto_rawDesc = "" +
 	"\x0fCompactResponse\"\x11\n" +
 	"\x0fSnapshotRequest\"&\n" +
 	"\x10SnapshotResponse\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"\xb3\x01\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"\xb8\x02\n" +
 	"\bMutation\x12$\n" +
 	"\x04puts\x18\x01 \x01(\v2\x10.gdsembed.v1.IdsR\x04puts\x122\n" +
 	"\tdocuments\x18\x02 \x01(\v2\x14.gdsembed.v1.VectorsR\tdocuments\x12*\n" +
 	"\adeletes\x18\x03 \x01(\v2\x10.gdsembed.v1.IdsR\adeletes\x12!\n" +
-	"\fskip_missing\x18\x04 \x01(\bR\vskipMissing2\xbf\x04\n" +
+	"\fskip_missing\x18\x04 \x01(\bR\vskipMissing\x12\x1a\n" +
+	"\bmetadata\x18\x05 \x03(\tR\bmetadata\x12*\n" +
+	"\aupdates\x18\x06 \x01(\v2\x10.gdsembed.v1.IdsR\aupdates\x12\x18\n" +
+	"\achanges\x18\a \x03(\tR\achanges\x12!\n" +
+	"\fdelete_where\x18\b \x01(\tR\vdeleteWhere2\xbf\x04\n" +
 	"\x06Engine\x127\n" +
 	"\x06Search\x12\x1a.gdsembed.v1.SearchRequest\x1a\x11.gdsembed.v1.Hits\x127\n" +
 	"\x06Rerank\x12\x1a.gdsembed.v1.RerankRequest\x1a\x11.gdsembed.v1.Hits\x12D\n" +
@@ -1519,29 +1666,30 @@ var file_gdsembed_proto_depIdxs = []int32{
 	0,  // 14: gdsembed.v1.Mutation.puts:type_name -> gdsembed.v1.Ids
 	2,  // 15: gdsembed.v1.Mutation.documents:type_name -> gdsembed.v1.Vectors
 	0,  // 16: gdsembed.v1.Mutation.deletes:type_name -> gdsembed.v1.Ids
-	3,  // 17: gdsembed.v1.Engine.Search:input_type -> gdsembed.v1.SearchRequest
-	4,  // 18: gdsembed.v1.Engine.Rerank:input_type -> gdsembed.v1.RerankRequest
-	6,  // 19: gdsembed.v1.Engine.Explain:input_type -> gdsembed.v1.ExplainRequest
-	8,  // 20: gdsembed.v1.Engine.Get:input_type -> gdsembed.v1.GetRequest
-	9,  // 21: gdsembed.v1.Engine.Info:input_type -> gdsembed.v1.InfoRequest
-	11, // 22: gdsembed.v1.Engine.Put:input_type -> gdsembed.v1.PutRequest
-	13, // 23: gdsembed.v1.Engine.Delete:input_type -> gdsembed.v1.DeleteRequest
-	15, // 24: gdsembed.v1.Engine.Compact:input_type -> gdsembed.v1.CompactRequest
-	17, // 25: gdsembed.v1.Engine.Snapshot:input_type -> gdsembed.v1.SnapshotRequest
-	5,  // 26: gdsembed.v1.Engine.Search:output_type -> gdsembed.v1.Hits
-	5,  // 27: gdsembed.v1.Engine.Rerank:output_type -> gdsembed.v1.Hits
-	7,  // 28: gdsembed.v1.Engine.Explain:output_type -> gdsembed.v1.ExplainResponse
-	2,  // 29: gdsembed.v1.Engine.Get:output_type -> gdsembed.v1.Vectors
-	10, // 30: gdsembed.v1.Engine.Info:output_type -> gdsembed.v1.InfoResponse
-	12, // 31: gdsembed.v1.Engine.Put:output_type -> gdsembed.v1.PutResponse
-	14, // 32: gdsembed.v1.Engine.Delete:output_type -> gdsembed.v1.DeleteResponse
-	16, // 33: gdsembed.v1.Engine.Compact:output_type -> gdsembed.v1.CompactResponse
-	18, // 34: gdsembed.v1.Engine.Snapshot:output_type -> gdsembed.v1.SnapshotResponse
-	26, // [26:35] is the sub-list for method output_type
-	17, // [17:26] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	0,  // 17: gdsembed.v1.Mutation.updates:type_name -> gdsembed.v1.Ids
+	3,  // 18: gdsembed.v1.Engine.Search:input_type -> gdsembed.v1.SearchRequest
+	4,  // 19: gdsembed.v1.Engine.Rerank:input_type -> gdsembed.v1.RerankRequest
+	6,  // 20: gdsembed.v1.Engine.Explain:input_type -> gdsembed.v1.ExplainRequest
+	8,  // 21: gdsembed.v1.Engine.Get:input_type -> gdsembed.v1.GetRequest
+	9,  // 22: gdsembed.v1.Engine.Info:input_type -> gdsembed.v1.InfoRequest
+	11, // 23: gdsembed.v1.Engine.Put:input_type -> gdsembed.v1.PutRequest
+	13, // 24: gdsembed.v1.Engine.Delete:input_type -> gdsembed.v1.DeleteRequest
+	15, // 25: gdsembed.v1.Engine.Compact:input_type -> gdsembed.v1.CompactRequest
+	17, // 26: gdsembed.v1.Engine.Snapshot:input_type -> gdsembed.v1.SnapshotRequest
+	5,  // 27: gdsembed.v1.Engine.Search:output_type -> gdsembed.v1.Hits
+	5,  // 28: gdsembed.v1.Engine.Rerank:output_type -> gdsembed.v1.Hits
+	7,  // 29: gdsembed.v1.Engine.Explain:output_type -> gdsembed.v1.ExplainResponse
+	2,  // 30: gdsembed.v1.Engine.Get:output_type -> gdsembed.v1.Vectors
+	10, // 31: gdsembed.v1.Engine.Info:output_type -> gdsembed.v1.InfoResponse
+	12, // 32: gdsembed.v1.Engine.Put:output_type -> gdsembed.v1.PutResponse
+	14, // 33: gdsembed.v1.Engine.Delete:output_type -> gdsembed.v1.DeleteResponse
+	16, // 34: gdsembed.v1.Engine.Compact:output_type -> gdsembed.v1.CompactResponse
+	18, // 35: gdsembed.v1.Engine.Snapshot:output_type -> gdsembed.v1.SnapshotResponse
+	27, // [27:36] is the sub-list for method output_type
+	18, // [18:27] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_gdsembed_proto_init() }

@@ -15,6 +15,9 @@ func (r *Router) Query(ctx context.Context, request *base.Request) (*base.Result
 	if err := request.Check(r.Schema().Shape); err != nil {
 		return nil, err
 	}
+	if request.Where != nil || request.MinScore != nil || request.GroupBy != "" || request.Metadata.Wanted() {
+		return nil, errNoMetadataYet
+	}
 	if request.IsRerank() {
 		return r.rerank(ctx, request)
 	}

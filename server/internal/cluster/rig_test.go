@@ -97,6 +97,14 @@ func (h *testHost) Get(ctx context.Context, l *base.Lookup) (base.Vectors, error
 	return h.engine.Load().Get(ctx, l)
 }
 
+func (h *testHost) GetMetadata(ctx context.Context, l *base.MetadataLookup) ([]base.Metadata, error) {
+	return h.engine.Load().GetMetadata(ctx, l)
+}
+
+func (h *testHost) List(ctx context.Context, l *base.Listing) (*base.Page, error) {
+	return h.engine.Load().List(ctx, l)
+}
+
 func (h *testHost) Apply(ctx context.Context, m *base.Mutation) (*base.Receipt, error) {
 	return h.engine.Load().Apply(ctx, m)
 }

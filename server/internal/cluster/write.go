@@ -10,6 +10,9 @@ import (
 
 // Apply sends each shard its part of a mutation. The mutation is atomic within each shard, but not across shards.
 func (r *Router) Apply(ctx context.Context, m *base.Mutation) (*base.Receipt, error) {
+	if len(m.Metadata)+m.Updates.Len() > 0 || m.DeleteWhere != nil {
+		return nil, errNoMetadataYet
+	}
 	if err := m.Check(r.Schema()); err != nil || m.Puts.Len()+m.Deletes.Len() == 0 {
 		return new(base.Receipt), err
 	}

@@ -109,6 +109,13 @@ func convert(to, from reflect.Value, shape base.Shape) (err error) {
 	switch given := from.Interface().(type) {
 	case base.Keys:
 		converted = encodeKeys(given)
+	case []base.Metadata:
+		converted = convertStrings[string](given)
+	case []string:
+		if _, isMetadata := to.Interface().([]base.Metadata); !isMetadata {
+			return convertPlain(to, from)
+		}
+		converted = convertStrings[base.Metadata](given)
 	case base.Vectors:
 		if converted = new(pb.Vectors); given.Len() > 0 { // a bow without lengths would mean one item
 			converted = EncodeVectors(given)
@@ -133,6 +140,13 @@ func convert(to, from reflect.Value, shape base.Shape) (err error) {
 		to.Set(reflect.ValueOf(converted))
 	}
 	return err
+}
+
+func convertStrings[To, From ~string](from []From) (to []To) {
+	for _, text := range from {
+		to = append(to, To(text))
+	}
+	return to
 }
 
 // convertPlain handles numbers, strings, and lists of them. A value of any other type travels in a string, as JSON.

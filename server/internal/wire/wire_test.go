@@ -21,6 +21,7 @@ func TestTheProtoFileAndTheStructsAgree(t *testing.T) {
 	converted := map[[2]reflect.Type]bool{
 		{reflect.TypeFor[*pb.Ids](), reflect.TypeFor[base.Keys]()}:        true,
 		{reflect.TypeFor[*pb.Ids](), reflect.TypeFor[*base.IDSet]()}:      true,
+		{reflect.TypeFor[[]string](), reflect.TypeFor[[]base.Metadata]()}: true,
 		{reflect.TypeFor[*pb.Vectors](), reflect.TypeFor[base.Vectors]()}: true,
 	}
 	for messageType, p := range pairings {
