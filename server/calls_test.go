@@ -10,10 +10,12 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"connectrpc.com/connect"
 	"connectrpc.com/grpcreflect"
 	"github.com/gdsembed/gdsembed/index"
+	"github.com/gdsembed/gdsembed/internal/base"
 	dt "github.com/gdsembed/gdsembed/internal/devicetest"
 	"github.com/gdsembed/gdsembed/server/pb"
 	"google.golang.org/protobuf/encoding/protowire"
@@ -194,4 +196,24 @@ func TestAWriteAfterItsDeadlineIsNotMade(t *testing.T) {
 	r.expect("POST /put", `{"documents": [{"id": "late", "bow": [[99, 0]]}], "deadline": 1700000000.5}`, 504, "deadline")
 	r.expect("POST /search", topQuery, 200, "d9")
 	r.expect("POST /delete", `{"ids": ["d9"], "idempotency_key": "b", "deadline": 1e300}`, 200, "true")
+}
+
+func TestARepeatedWriteGetsTheFirstAnswerAndIsNotMadeAgain(t *testing.T) {
+	r := newRig(t, Options{})
+	put := `{"documents": [{"id": "new", "bow": [[%d, 0]]}], "idempotency_key": "a"}`
+	for range 2 {
+		r.expect("POST /put", fmt.Sprintf(put, 50), 200, "")
+		r.expect("POST /delete", `{"ids": ["new"], "idempotency_key": "b"}`, 200, "[true]")
+	}
+	r.expect("POST /put", fmt.Sprintf(put, 50), 200, "")
+	r.expect("POST /search", topQuery, 200, "d9")
+	r.expect("POST /put", fmt.Sprintf(put, 60), 200, "") // other contents are another write
+	r.expect("POST /search", topQuery, 200, `"score":60`)
+
+	made, now := receipts{byID: map[string]*base.Receipt{}}, time.Now()
+	made.add("old", new(base.Receipt), now)
+	made.add("recent", new(base.Receipt), now.Add(time.Minute))
+	if made.add("", nil, now.Add(3*time.Minute)); len(made.byID) != 1 || made.byID["recent"] == nil {
+		t.Errorf("after three minutes it remembers %v", made.byID)
+	}
 }

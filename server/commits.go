@@ -11,6 +11,7 @@ import (
 	"github.com/gdsembed/gdsembed/gds"
 	"github.com/gdsembed/gdsembed/index"
 	"github.com/gdsembed/gdsembed/internal/base"
+	"github.com/gdsembed/gdsembed/server/internal/wire"
 )
 
 // swapPause is how long a write waits before it tries again, while stores are being swapped.
@@ -24,7 +25,9 @@ type write struct {
 	ctx      context.Context
 	engine   *servedEngine // the store that the request was checked against
 	mutation *base.Mutation
+	id       string // from wire.MarshalWrite
 	apply    change
+	receipt  *base.Receipt // is set before a result of nil
 	result   chan error
 }
 
@@ -33,12 +36,14 @@ type committer struct {
 	store *followedStore
 	queue chan *write
 	count atomic.Int64
+	made  receipts
 	// update makes one commit. A test replaces it to fill the disk.
 	update func(*gds.Engine, context.Context, func(*index.Writer) error) error
 }
 
 func newCommitter(store *followedStore, o Options) *committer {
-	return &committer{store: store, queue: make(chan *write, writesEach*o.MaxRequests), update: (*gds.Engine).Update}
+	return &committer{store: store, queue: make(chan *write, writesEach*o.MaxRequests), update: (*gds.Engine).Update,
+		made: receipts{byID: map[string]*base.Receipt{}}}
 }
 
 // commit returns once a mutation is durable and visible. If ctx ends first, the mutation may still be made.
@@ -61,15 +66,20 @@ func (c *committer) commit(ctx context.Context, m *base.Mutation) (*base.Receipt
 
 var errSwapping = errors.New("the store has left its path")
 
-func (c *committer) attempt(ctx context.Context, m *base.Mutation) (*base.Receipt, error) {
-	var receipt *base.Receipt
-	w := &write{ctx: ctx, engine: c.store.use(), mutation: m, result: make(chan error, 1), apply: func(w *index.Writer) (err error) {
-		receipt, err = m.Write(ctx, w)
+func (c *committer) attempt(ctx context.Context, m *base.Mutation) (_ *base.Receipt, err error) {
+	w := &write{ctx: ctx, engine: c.store.use(), mutation: m, result: make(chan error, 1)}
+	w.apply = func(writer *index.Writer) (err error) {
+		w.receipt, err = m.Write(ctx, writer)
 		return err
-	}}
+	}
 	defer w.engine.done()
 	if err := m.Check(w.engine.Schema()); err != nil { // so that a bad document cannot fail the commit of other writes
 		return nil, err
+	}
+	if m.IdempotencyKey != "" {
+		if _, w.id, err = wire.MarshalWrite(m); err != nil {
+			return nil, err
+		}
 	}
 	select {
 	case c.queue <- w:
@@ -81,7 +91,7 @@ func (c *committer) attempt(ctx context.Context, m *base.Mutation) (*base.Receip
 		if err != nil {
 			return nil, err
 		}
-		return receipt, nil
+		return w.receipt, nil
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
@@ -100,8 +110,17 @@ func (c *committer) run(ctx context.Context) {
 		}
 		var group []*write
 		group, waiting = nextGroup(waiting)
-		c.commitGroup(ctx, group)
+		c.commitGroup(ctx, slices.DeleteFunc(group, c.answerRepeat))
 	}
+}
+
+// answerRepeat answers a write if it has been made already. A write and its repeat change the same
+// documents, so they are never in the same group.
+func (c *committer) answerRepeat(w *write) (answered bool) {
+	if w.receipt, answered = c.made.byID[w.id]; answered {
+		w.result <- nil
+	}
+	return answered
 }
 
 // nextGroup takes the writes that can share a commit. A commit cannot change a document twice, so a later
@@ -161,6 +180,9 @@ func (c *committer) answer(group []*write, err error) {
 		err = errors.Join(errSwapping, err)
 	}
 	for _, w := range group {
+		if err == nil {
+			c.made.add(w.id, w.receipt, time.Now())
+		}
 		w.result <- err
 	}
 }

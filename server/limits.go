@@ -111,8 +111,10 @@ func (c limited) Get(ctx context.Context, lookup *base.Lookup) (base.Vectors, er
 
 func (c limited) Apply(ctx context.Context, m *base.Mutation) (*base.Receipt, error) {
 	bytes := idBytes * (m.Puts.Len() + m.Deletes.Len())
-	if c.shards > 0 {
-		bytes += logCopies * (len(m.Documents.CLS.Values) + len(m.Documents.BOW.Values))
+	if vectors := len(m.Documents.CLS.Values) + len(m.Documents.BOW.Values); c.shards > 0 {
+		bytes += logCopies * vectors
+	} else if m.IdempotencyKey != "" {
+		bytes += vectors // the write is encoded, to tell it from others with the same key
 	}
 	err := cmp.Or(atMost("the number of documents", max(m.Puts.Len(), m.Documents.Len()), maxDocuments), atMost("the number of ids", m.Deletes.Len(), maxIDs))
 	if err == nil {

@@ -31,7 +31,7 @@ type Mutation struct {
 	// SkipMissing ignores unknown keys among the Updates and Deletes, which otherwise fail the mutation.
 	SkipMissing bool
 
-	// IdempotencyKey names the write. A cluster makes it only once, however often it is sent.
+	// IdempotencyKey names the write. A server makes it only once, however often it is sent.
 	IdempotencyKey string
 	// Deadline, unless 0, is the Unix time in seconds after which a server must not make the write.
 	Deadline float64

@@ -92,26 +92,19 @@ class Client:
             self._pool_options.update(ssl_context=tls, assert_hostname=parts.hostname)
         self._pool()  # fails now if the URL's port is bad
 
-    def begin(self) -> Attempts:
-        """Start the timeout of a call."""
-        return Attempts(time.monotonic() + self._timeout)
-
-    def call(
-        self, method: str, attempts: Attempts | None = None, /, **fields: Any
-    ) -> Any:
+    def call(self, method: str, /, **fields: Any) -> Any:
         """Make a call whose request has these fields, and return the answer's message."""
-        attempts = attempts or self.begin()
+        attempts = Attempts(time.monotonic() + self._timeout)
         if "idempotency_key" in _METHODS[method].input_type.fields_by_name:
             # With these, a write is made at most once, and never after its timeout.
-            left = attempts.deadline - time.monotonic()
-            fields["deadline"] = time.time() + self._clock_error + left
+            fields["deadline"] = time.time() + self._clock_error + self._timeout
             fields["idempotency_key"] = uuid.uuid4().hex
         body = _encode(method, fields)
         try:
             answer = self._repeat(method, body, attempts)
         except Error as error:
-            # The server's refusal of a repeat says nothing about the earlier attempt.
-            # Unknown ids are an exception, which RemoteEngine._delete deals with.
+            # If the server refuses a repeat for its own reasons, as for a full disk,
+            # that says nothing about the earlier attempt.
             refused = not isinstance(error, KeyError | ValueError | TimeoutError)
             if method in WRITES and attempts.lost_answer and refused:
                 raise attempts.lost_answer from error

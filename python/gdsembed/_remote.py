@@ -5,15 +5,12 @@ from __future__ import annotations
 import json
 import os
 import threading
-from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from . import _results
 from ._base import BaseEngine
-from ._errors import NotFoundError
 from ._inputs import Array, Ids, Vectors
 from ._native import Path
 from ._request import Request
@@ -89,9 +86,9 @@ class RemoteEngine(BaseEngine):
     def close(self) -> None:
         self._client.close()
 
-    def _ask(self, method: str, *attempts: Any, **fields: Any) -> Any:
+    def _ask(self, method: str, **fields: Any) -> Any:
         """Make a call that reads, and that sees this object's writes."""
-        return self._client.call(method, *attempts, after=self._written.token, **fields)
+        return self._client.call(method, after=self._written.token, **fields)
 
     def _query(self, request: Request) -> list[Hits]:
         fields = request.options.by_name | {"queries": _vectors(request.queries)}
@@ -137,26 +134,9 @@ class RemoteEngine(BaseEngine):
         self._written.add(answer.token)
 
     def _delete(self, ids: Ids, skip_missing: bool) -> Array:
-        # If an attempt is carried out but its answer is lost, the next attempt finds the
-        # documents gone. So learn first which of them are there.
-        attempts, wire_ids = self._client.begin(), _ids(ids)
-        lookup = replace(
-            attempts
-        )  # the same deadline, but a failed lookup casts no doubt
-        sizes = self._ask(
-            "Get", lookup, ids=wire_ids, lengths_only=True, skip_missing=True
-        )
-        before = _array(sizes.lengths, np.int32) >= 0
-        delete = partial(self._client.call, "Delete", attempts, ids=wire_ids)
-        try:
-            answer = delete(skip_missing=skip_missing)
-        except NotFoundError:
-            if not (attempts.in_doubt and before.all()):
-                raise
-            answer = delete(skip_missing=True)
+        answer = self._client.call("Delete", ids=_ids(ids), skip_missing=skip_missing)
         self._written.add(answer.token)
-        present = _array(answer.present, bool)
-        return present | before if attempts.in_doubt else present
+        return _array(answer.present, bool)
 
 
 class Written:

@@ -976,7 +976,7 @@ type PutRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Ids       *Ids                   `protobuf:"bytes,1,opt,name=ids,proto3" json:"ids,omitempty"`
 	Documents *Vectors               `protobuf:"bytes,2,opt,name=documents,proto3" json:"documents,omitempty"`
-	// Any text that is unique to this write. Send the same key with each repeat, and a cluster makes the write only once.
+	// Any text that is unique to this write. Send the same key with each repeat, and the write is made only once.
 	IdempotencyKey string `protobuf:"bytes,3,opt,name=idempotency_key,json=idempotencyKey,proto3" json:"idempotency_key,omitempty"`
 	// When the client will give up, in seconds since 1970. A write that arrives later has no effect.
 	Deadline      float64 `protobuf:"fixed64,4,opt,name=deadline,proto3" json:"deadline,omitempty"`

@@ -3,7 +3,6 @@ package cluster
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"slices"
@@ -15,7 +14,6 @@ import (
 	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/server/internal/failure"
 	"github.com/gdsembed/gdsembed/server/internal/wire"
-	"github.com/gdsembed/gdsembed/server/pb"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/nats-io/nuid"
@@ -29,13 +27,11 @@ import (
 //
 // So an acknowledged write is both in the log and in a store, and survives the loss of either.
 func (s *shardClient) Apply(ctx context.Context, m *base.Mutation) (*base.Receipt, error) {
-	logged := *m
-	logged.IdempotencyKey, logged.Deadline = "", 0 // they travel in the entry's headers
-	data, err := wire.Marshal(new(pb.Mutation), &logged)
+	data, id, err := wire.MarshalWrite(m)
 	if err != nil {
 		return nil, err
 	}
-	for id := entryID(m.IdempotencyKey, data); ; {
+	for id = cmp.Or(id, nuid.Next()); ; {
 		log, err := prepareCall.ask(ctx, s, &prepareRequest{Puts: m.Puts.Len() > 0})
 		if err != nil {
 			return nil, err
@@ -60,14 +56,27 @@ func (s *shardClient) Apply(ctx context.Context, m *base.Mutation) (*base.Receip
 	}
 }
 
-// entryID returns the id that JetStream stores only once. A key that is used again for other contents gets
-// another id, because dropping that write would lose it.
-func entryID(key string, data []byte) string {
-	if key == "" {
-		return nuid.Next()
+// hasMade reports whether the shard has lately made a mutation that has a key.
+func (s *shardClient) hasMade(ctx context.Context, m *base.Mutation) (bool, error) {
+	_, id, err := wire.MarshalWrite(m)
+	if err != nil || id == "" {
+		return false, err
 	}
-	contents := sha256.Sum256(data)
-	return fmt.Sprintf("%.16x", sha256.Sum256(append(contents[:], key...)))
+	latest, err := s.sync(ctx)
+	if err != nil {
+		return false, err
+	}
+	made, err := madeCall.ask(ctx, s, &outcomeRequest{Token: latest.Token, ID: id})
+	return err == nil && *made, err
+}
+
+var madeCall = call[outcomeRequest, bool]{
+	"made", jsonCodec[outcomeRequest](refuseUnknown), jsonCodec[bool](ignoreUnknown), func(r *outcomeRequest) string { return r.Token },
+	func(_ context.Context, n *Node, _ base.Collection, r *outcomeRequest) (*bool, error) {
+		n.stateMu.Lock()
+		defer n.stateMu.Unlock()
+		return new(slices.ContainsFunc(n.outcomes, func(o outcome) bool { return !o.Late && strings.HasPrefix(o.id, r.ID) })), nil
+	},
 }
 
 type prepareRequest struct {

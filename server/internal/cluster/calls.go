@@ -45,7 +45,7 @@ var (
 	answerers = map[string]func(context.Context, *Node, []byte) ([]byte, error){
 		searchCall.name: searchCall.answerPeer, rerankCall.name: rerankCall.answerPeer,
 		getCall.name: getCall.answerPeer, describeCall.name: describeCall.answerPeer,
-		prepareCall.name: prepareCall.answerPeer, outcomeCall.name: outcomeCall.answerPeer,
+		prepareCall.name: prepareCall.answerPeer, outcomeCall.name: outcomeCall.answerPeer, madeCall.name: madeCall.answerPeer,
 	}
 )
 

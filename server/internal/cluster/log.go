@@ -9,11 +9,9 @@ import (
 	"time"
 
 	"github.com/gdsembed/gdsembed/index"
+	"github.com/gdsembed/gdsembed/server/internal/wire"
 	"github.com/nats-io/nats.go/jetstream"
 )
-
-// keyWindow is how long a new log remembers the key of a write. A log's entries stay at least this long.
-const keyWindow = 2 * time.Minute
 
 // logMetadata is what a shard's log was created with.
 type logMetadata struct {
@@ -31,7 +29,7 @@ type shardLog struct {
 	jetstream.StreamState
 	stream jetstream.Stream
 	now    time.Time     // by NATS's clock
-	window time.Duration // the stream's own keyWindow
+	window time.Duration // how long the log remembers a key, and so the least time that it keeps an entry
 }
 
 func (c *Cluster) logStream(shard int) string  { return fmt.Sprintf("gdsembed_%s_%d", c.name, shard) }
@@ -155,7 +153,7 @@ func ensureStream[Metadata any](ctx context.Context, n *Node, name, subject stri
 			return err
 		}
 		_, err := n.js.CreateStream(ctx, jetstream.StreamConfig{
-			Name: name, Subjects: []string{subject}, Storage: jetstream.FileStorage, Replicas: copies, Duplicates: keyWindow,
+			Name: name, Subjects: []string{subject}, Storage: jetstream.FileStorage, Replicas: copies, Duplicates: wire.KeyWindow,
 			Discard: jetstream.DiscardNew, Metadata: map[string]string{metadataKey: string(text)},
 		})
 		if err != nil {

@@ -1,7 +1,9 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"strings"
 
@@ -17,18 +19,29 @@ func (r *Router) Apply(ctx context.Context, m *base.Mutation) (*base.Receipt, er
 		return new(base.Receipt), err
 	}
 	puts, deletes := r.spread(m.Puts), r.spread(m.Deletes)
-	if err := r.checkPresent(ctx, m, deletes); err != nil {
-		return nil, err
-	}
 	documents := make([]base.Vectors, len(r.shards))
 	for i, document := range m.Documents.Items() {
 		documents[puts.shardOf[i]].Append(document)
 	}
-	receipts, _, err := scatter(ctx, r, r.concerned(puts, deletes), false, func(ctx context.Context, s *shardClient) (*base.Receipt, error) {
+	partOf := func(s *shardClient) *base.Mutation {
 		part := *m
 		part.Puts, part.Documents, part.Deletes = puts.keys[s.number], documents[s.number], deletes.keys[s.number]
 		part.SkipMissing = true // one shard must not refuse what the others carry out
-		return s.Apply(ctx, &part)
+		return &part
+	}
+	shards := r.concerned(puts, deletes)
+	if refusal := r.checkPresent(ctx, m, deletes); refusal != nil {
+		if !errors.Is(refusal, base.ErrNotFound) {
+			return nil, refusal
+		}
+		// The documents may be gone because this is a repeat. It then goes on, and gets the first receipts.
+		made, _, err := scatter(ctx, r, shards, false, func(ctx context.Context, s *shardClient) (bool, error) { return s.hasMade(ctx, partOf(s)) })
+		if !slices.Contains(made, true) {
+			return nil, cmp.Or(err, refusal)
+		}
+	}
+	receipts, _, err := scatter(ctx, r, shards, false, func(ctx context.Context, s *shardClient) (*base.Receipt, error) {
+		return s.Apply(ctx, partOf(s))
 	})
 	if err != nil {
 		return nil, err

@@ -56,11 +56,26 @@ func TestAWriteThatIsRepeatedWithItsKeyIsMadeOnce(t *testing.T) {
 	c.expect(b, 2)
 }
 
+func TestARepeatedDeleteDoesNotMissWhatItDeleted(t *testing.T) {
+	c := newCluster(t, "").fill(2, 5, index.WriteOptions{})
+	for _, n := range c.nodes { // document 1 is in shard 1, and 4 in shard 0
+		if deleted := c.write(n, &base.Mutation{Deletes: keys(1, 4), IdempotencyKey: "first"}).Deleted; !slices.Equal(deleted, []bool{true, true}) {
+			t.Errorf("the delete finds %v", deleted)
+		}
+	}
+	if _, err := c.nodes[0].router.Apply(c.ctx(), &base.Mutation{Deletes: keys(1, 4), IdempotencyKey: "second"}); !errors.Is(err, base.ErrNotFound) {
+		t.Errorf("another delete gives %v", err)
+	}
+}
+
 func TestAnEntryAfterItsDeadlineHasNoEffect(t *testing.T) {
 	c := newCluster(t, "")
 	n := c.addEmpty()
-	data, passed := c.encode(put(1)), fmt.Sprint(time.Now().UnixNano())
-	c.logEntry(entryID("key", data), nats.Header{changeHeader: {mutationChange}, deadlineHeader: {passed}}, data)
+	late := withKey("key", put(1))
+	late.SkipMissing = true // as in every entry
+	data, id, err := wire.MarshalWrite(late)
+	dt.Check(t, err)
+	c.logEntry(id, nats.Header{changeHeader: {mutationChange}, deadlineHeader: {fmt.Sprint(time.Now().UnixNano())}}, data)
 	c.expect(n)
 	c.write(n, withKey("key", put(1))) // the late entry has not used up the key
 	c.expect(n, 1)
