@@ -49,6 +49,7 @@ def test_a_client_sees_its_writes_and_the_missing_shards(tmp_path, nats, serve):
     other._written.add(f"{2**60}:1")  # from a cluster that was made later
     other.refresh()
     assert len(other) == len(writer) == 39
+    assert other.info()["disk"]["free_bytes"] > 0
     assert other.search(documents[0]).missing_shards == ()
 
     serve.servers[1].terminate()

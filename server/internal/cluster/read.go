@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/gdsembed/gdsembed/gds"
+	"github.com/gdsembed/gdsembed/index"
 	"github.com/gdsembed/gdsembed/internal/base"
 )
 
@@ -54,7 +55,13 @@ func (r *Router) lengths(ctx context.Context, s spread, after string, partial bo
 	return gather(s, func(shard int) []int32 { return parts[shard].Lengths }), missing, nil
 }
 
-// Describe describes this node, with the counts and sizes of the whole cluster.
+// diskInfo is the Info of a server's Description.
+type diskInfo struct {
+	gds.Info
+	Disk index.Space `json:"disk"`
+}
+
+// Describe describes this node, with the counts and sizes of the whole cluster, and the fullest disk that it hears of.
 func (r *Router) Describe(ctx context.Context) (*base.Description, error) {
 	return r.DescribeAfter(ctx, "")
 }
@@ -69,14 +76,14 @@ func (r *Router) DescribeAfter(ctx context.Context, after string) (*base.Descrip
 		return nil, err
 	}
 	var whole map[string]any
-	var sum gds.Info
+	var sum diskInfo
 	if err := cmp.Or(json.Unmarshal(own.Info, &whole), json.Unmarshal(own.Info, &sum)); err != nil {
 		return nil, err
 	}
 	store := &sum.Store
 	store.Documents, store.Tokens, store.VectorBytes, store.DiskBytes = 0, 0, 0, 0
 	for _, part := range parts {
-		var info gds.Info
+		var info diskInfo
 		if err := json.Unmarshal(part.Info, &info); err != nil {
 			return nil, err
 		}
@@ -84,8 +91,9 @@ func (r *Router) DescribeAfter(ctx context.Context, after string) (*base.Descrip
 		store.Tokens += info.Store.Tokens
 		store.VectorBytes += info.Store.VectorBytes
 		store.DiskBytes += info.Store.DiskBytes
+		sum.Disk.Free, sum.Disk.Full = min(sum.Disk.Free, info.Disk.Free), sum.Disk.Full || info.Disk.Full
 	}
-	whole["store"], own.Documents = store, store.Documents
+	whole["store"], whole["disk"], own.Documents = store, sum.Disk, store.Documents
 	own.Info, err = json.Marshal(whole)
 	return own, err
 }
