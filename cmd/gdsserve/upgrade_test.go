@@ -33,11 +33,22 @@ func buildRelease(t *testing.T) (program string) {
 	return filepath.Join(dir, "gdsserve")
 }
 
+// emptyReleaseStore returns a store of testWidth that only the previous release has written.
+func emptyReleaseStore(t *testing.T, program string) string {
+	dir := filepath.Join(t.TempDir(), "store")
+	dt.Check(t, os.CopyFS(dir, os.DirFS("../../server/internal/cluster/testdata/release/first")))
+	p := startProgram(t, program, dir)
+	defer p.kill()
+	_, err := p.client.Delete(t.Context(), &pb.DeleteRequest{Ids: numbers(0)})
+	dt.Check(t, err)
+	return dir
+}
+
 func TestUpgrade(t *testing.T) {
 	c := newCluster(t, 1, false)
 	c.program = buildRelease(t)
-	for number, dir := range shardStores(t, 2, firstIDs(10)) {
-		for _, dir := range []string{dir, ""} {
+	for number := range 2 {
+		for _, dir := range []string{emptyReleaseStore(t, c.program), ""} {
 			n := c.add(dir, shard.Shard{Number: number, Count: 2})
 			eventually(t, n.ready)
 		}
