@@ -51,6 +51,7 @@ func TestTheManualsCommandsHaveValidFlags(t *testing.T) {
 }
 
 // shellSetup makes the manual's commands use the programs under test, and wait for servers that are starting.
+// The lines for grpcurl and Python run only where those are installed, since Go's tests must not need them.
 const shellSetup = `set -eux
 gdsserve() {
   case $1 in

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"flag"
 	"fmt"
+	"log"
 	"log/slog"
 	"math/rand/v2"
 	"path/filepath"
@@ -24,6 +26,14 @@ import (
 	"github.com/gdsembed/gdsembed/server/internal/natstest"
 	"github.com/nats-io/nats.go/jetstream"
 )
+
+// TestMain runs more tests at once than there are processors, since they mostly wait for a node's timers.
+func TestMain(m *testing.M) {
+	if err := flag.Set("test.parallel", "8"); err != nil { // the command line is parsed later, and still wins
+		log.Fatal(err)
+	}
+	m.Run()
+}
 
 const width = 8
 
