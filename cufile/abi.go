@@ -69,5 +69,5 @@ type driverProps struct {
 	bounceKiB    uint32 // the size of one GPU bounce buffer
 	_            uint32
 	maxBatch     uint32
-	_            [65]uint32 // one more field, and room for those of later versions
+	_            [65]uint32 // one more field, and room for the fields of later versions
 }

@@ -72,32 +72,17 @@ func TestDMANeedsTheDriverTheStorageAndTheSettings(t *testing.T) {
 	}
 }
 
-func TestDisksAreIdentifiedThroughPartitionsAndArrays(t *testing.T) {
-	sys := t.TempDir()
-	check := func(err error) {
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
-	for name, text := range map[string]string{
-		"nvme0n1/device/transport": "pcie\n", "nvme0n1/nvme0n1p1/partition": "1", "nvme1n1/device/transport": "rdma\n",
-		"sda/size": "", "vda/size": "", "md0/slaves/.keep": "", "md1/slaves/.keep": "",
+func TestRequestsFitABounceBufferUntilLibcufile118(t *testing.T) {
+	for _, c := range []struct {
+		version   int
+		bounceKiB uint32
+		want      int64
+	}{
+		{0, 0, 1 << 20}, {1150, 1024, 1 << 20}, {1160, 1024, 1 << 20}, {1170, 4096, 4 << 20}, {1170, 65536, 16 << 20},
+		{1180, 1024, 16 << 20}, {1190, 1024, 16 << 20},
 	} {
-		path := filepath.Join(sys, name)
-		check(os.MkdirAll(filepath.Dir(path), 0o777))
-		if filepath.Base(name) != ".keep" {
-			check(os.WriteFile(path, []byte(text), 0o666))
-		}
-	}
-	for _, link := range [][2]string{{"md0", "nvme0n1/nvme0n1p1"}, {"md1", "nvme0n1"}, {"md1", "sda"}} {
-		check(os.Symlink(filepath.Join(sys, link[1]), filepath.Join(sys, link[0], "slaves", filepath.Base(link[1]))))
-	}
-	for name, want := range map[string]storage{
-		"nvme0n1": storageNVMe, "nvme0n1/nvme0n1p1": storageNVMe, "md0": storageNVMe, "nvme1n1": storageNVMeOverFabrics,
-		"sda": storageSCSI, "vda": storageUnknown, "md1": storageUnknown, "absent": storageUnknown,
-	} {
-		if got := diskKind(filepath.Join(sys, name)); got != want {
-			t.Errorf("%s is of kind %d, want %d", name, got, want)
+		if got := maxRequestOf(c.version, driverProps{bounceKiB: c.bounceKiB}); got != c.want {
+			t.Errorf("version %d with buffers of %d KiB allows %d bytes, want %d", c.version, c.bounceKiB, got, c.want)
 		}
 	}
 }

@@ -46,8 +46,8 @@ func MayDMA() (bool, string) {
 	return false, "the nvidia-fs module is not loaded, and " + source + " does not enable P2PDMA"
 }
 
-// dmaOf returns the way from one kind of storage. A loaded nvidia-fs is not enough: the driver
-// must also support that kind. flags are those of cuFileDriverGetP2PFlags, or nil before 1.16.
+// dmaOf returns how reads from one kind of storage reach the GPU. A loaded nvidia-fs is not enough: the
+// driver must also support that kind. flags comes from cuFileDriverGetP2PFlags, and is nil before 1.16.
 func dmaOf(kind storage, props driverProps, flags *uint32, c config) DMA {
 	nvidiaFS := (props.major != 0 || props.minor != 0) && props.statusFlags&(1<<kind) != 0
 	var peerToPeer bool

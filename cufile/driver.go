@@ -9,8 +9,9 @@ import (
 // defaultMaxBatch is libcufile's io_batchsize unless cufile.json changes it.
 const defaultMaxBatch = 128
 
-// splitsRequestsFrom is the version, 1.16, from which a request may exceed a GPU bounce buffer.
-const splitsRequestsFrom = 1160
+// largeDMAFrom is libcufile 1.18, the first version to use DMA for a request that exceeds a GPU bounce
+// buffer. Versions 1.16 and 1.17 accept such a request, but silently copy it through the host.
+const largeDMAFrom = 1180
 
 // Options configures [Open].
 type Options struct {
@@ -72,7 +73,7 @@ func open(gpu int) (*Driver, error) {
 		credits:    p.credits,
 		version:    "unknown",
 		dma:        map[storage]DMA{},
-		maxRequest: maxBatchRequest,
+		maxRequest: maxRequestOf(p.lib.version(), props),
 		properties: Properties{
 			MaxBatch:    cmp.Or(int(props.maxBatch), defaultMaxBatch),
 			MaxInFlight: p.credits.batchLimit(0),
@@ -81,9 +82,6 @@ func open(gpu int) (*Driver, error) {
 	settings := readConfig()
 	for _, kind := range storageKinds {
 		d.dma[kind] = dmaOf(kind, props, s.peerToPeerFlags(kind), settings)
-	}
-	if p.lib.version() < splitsRequestsFrom {
-		d.maxRequest = min(cmp.Or(int64(props.bounceKiB)<<10, pieceSize), maxBatchRequest)
 	}
 	if v := p.lib.version(); v != 0 {
 		d.version = fmt.Sprintf("%d.%d", v/1000, v%1000/10)
@@ -94,6 +92,13 @@ func open(gpu int) (*Driver, error) {
 	return d, nil
 }
 
+func maxRequestOf(version int, props driverProps) int64 {
+	if version >= largeDMAFrom {
+		return maxBatchRequest
+	}
+	return min(cmp.Or(int64(props.bounceKiB)<<10, pieceSize), maxBatchRequest)
+}
+
 // Version returns libcufile's version, such as "1.15", or "unknown" for 1.7 and older.
 func (d *Driver) Version() string { return d.version }
 
@@ -101,7 +106,7 @@ func (d *Driver) Version() string { return d.version }
 func (d *Driver) Properties() Properties { return d.properties }
 
 // MaxRequest returns the most bytes that one request of a [Batch] can move by DMA.
-// Before libcufile 1.16 that is the size of a GPU bounce buffer.
+// Before libcufile 1.18 the limit is the size of a GPU bounce buffer.
 func (d *Driver) MaxRequest() int64 { return d.maxRequest }
 
 // Close ends this handle and leaves other drivers working. It returns [ErrInUse]

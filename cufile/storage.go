@@ -59,18 +59,48 @@ func diskKind(folder string) storage {
 		return storageSCSI
 	}
 	if strings.HasPrefix(name, "nvme") {
-		if transport, _ := os.ReadFile(filepath.Join(folder, "device/transport")); strings.TrimSpace(string(transport)) == "pcie" {
-			return storageNVMe
-		}
-		return storageNVMeOverFabrics
+		return namespaceKind(folder)
 	}
 	members, _ := filepath.Glob(filepath.Join(folder, "slaves/*"))
-	kind := storageUnknown
-	for i, member := range members {
-		if i > 0 && diskKind(member) != kind {
+	return commonKind(members, diskKind)
+}
+
+// namespaceKind identifies an NVMe namespace by the transport of its controllers.
+func namespaceKind(folder string) storage {
+	for _, pattern := range []string{
+		"device/transport",             // without native multipath, the device is the controller
+		"multipath/*/device/transport", // with it, each path to the namespace has a controller
+		"device/nvme*/transport",       // older kernels list the controllers only in the subsystem
+	} {
+		if files, _ := filepath.Glob(filepath.Join(folder, pattern)); len(files) > 0 {
+			return commonKind(files, transportKind)
+		}
+	}
+	return storageUnknown
+}
+
+// transportKind identifies an NVMe controller by its transport file.
+func transportKind(file string) storage {
+	transport, err := os.ReadFile(file)
+	switch {
+	case err != nil:
+		return storageUnknown
+	case strings.TrimSpace(string(transport)) == "pcie":
+		return storageNVMe
+	default:
+		return storageNVMeOverFabrics
+	}
+}
+
+// commonKind returns the kind that kindOf gives for all of paths, or storageUnknown if they differ.
+func commonKind(paths []string, kindOf func(string) storage) storage {
+	common := storageUnknown
+	for i, path := range paths {
+		kind := kindOf(path)
+		if i > 0 && kind != common {
 			return storageUnknown
 		}
-		kind = diskKind(member)
+		common = kind
 	}
-	return kind
+	return common
 }
