@@ -14,10 +14,10 @@ import (
 	"github.com/spf13/pflag"
 )
 
-// Version is that of the release. The Makefile and pyproject.toml read it here.
-const Version = "0.1.0"
+// Version is the release's number, which also heads CHANGELOG.md. The Makefile and pyproject.toml read it here.
+const Version = "0.3.0"
 
-// UntilSignal returns a context that SIGINT or SIGTERM ends. A second signal kills the process.
+// UntilSignal returns a context that is cancelled by SIGINT or SIGTERM. A second signal kills the process.
 func UntilSignal() context.Context {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop)
@@ -28,19 +28,19 @@ func UntilSignal() context.Context {
 func EngineFlags(f *pflag.FlagSet, o *gds.Options) {
 	o.ArenaBytes, o.MergeGap = 64<<20, new(int64(12<<10))
 	f.BoolVar(&o.Buffered, "buffered", false, "read through the page cache")
-	f.Var((*Size)(&o.CacheBytes), "cache", "keep so much of the store in the device's memory, such as 2GiB")
-	f.Var((*Size)(&o.ArenaBytes), "arena", "staging memory")
-	f.Var((*Size)(o.MergeGap), "gap", "the longest gap to read through, to save a read")
+	f.Var((*Size)(&o.CacheBytes), "cache", "how much of the store to keep in the device's memory, such as 2GiB")
+	f.Var((*Size)(&o.ArenaBytes), "arena", "the size of the buffer that reads from disk land in")
+	f.Var((*Size)(o.MergeGap), "gap", "read two records together if the gap between them is at most this size")
 	f.IntVar(&o.Depth, "io-depth", 0, "the most reads in flight (default: 1024, or 4096 if buffered)")
-	f.IntVar(&o.Queues, "queues", 0, "threads that submit reads (default: to suit the transport)")
-	f.IntVar(&o.Workers, "workers", 0, "workers that verify, split and score (default: to suit the device)")
+	f.IntVar(&o.Queues, "queues", 0, "threads that submit reads (default: depends on the transport)")
+	f.IntVar(&o.Workers, "workers", 0, "workers that verify, split and score (default: depends on the device)")
 	f.IntSliceVar(&o.CPUs, "cpus", nil, "pin the workers to these CPUs")
 }
 
 // Size is a flag for a number of bytes.
 type Size int64
 
-// Type names it in the help.
+// Type returns the word that the help shows for the flag's value.
 func (s *Size) Type() string { return "size" }
 
 func (s *Size) String() string {
