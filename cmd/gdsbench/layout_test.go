@@ -13,15 +13,15 @@ import (
 
 const module = "github.com/gdsembed/gdsembed/"
 
-// layers lists folders from the top down. A package may import those of its own layer and of later
-// ones. The rest of internal/ is below them all.
+// layers lists folders from the top down. A package may import packages of its own layer and of lower
+// layers. The one exception is that packages under internal may import device.
 var layers = [][]string{
-	{"cmd", "examples"},
+	{"cmd", "examples", "bench"},
 	{"python", "server"},
 	{"gds"},
-	{"parse", "internal/errclass", "internal/score", "internal/kernel", "internal/devicetest"},
-	{"index", "internal/synth"},
-	{"device", "cufile"},
+	{"index"},
+	{"parse", "device", "cufile"},
+	{"internal"},
 }
 
 func layerOf(path string) int {
@@ -33,7 +33,7 @@ func layerOf(path string) int {
 	return len(layers)
 }
 
-// listed returns a list that go list has for each of some packages, in the cuda build.
+// listed returns one field of go list, such as Imports, for each package that matches pattern in the cuda build.
 func listed(t *testing.T, field, pattern string) map[string][]string {
 	out, err := exec.Command("go", "list", "-tags", "cuda", "-f", "{{.ImportPath}} {{join ."+field+" \" \"}}", pattern).Output()
 	dt.Check(t, err)
@@ -47,8 +47,11 @@ func listed(t *testing.T, field, pattern string) map[string][]string {
 
 func TestImportsPointDown(t *testing.T) {
 	for importer, imports := range listed(t, "Imports", module+"...") {
+		if layerOf(importer) == len(layers) {
+			t.Errorf("%s is in no layer", importer)
+		}
 		for _, imported := range imports {
-			upwards := layerOf(imported) < layerOf(importer)
+			upwards := layerOf(imported) < layerOf(importer) && imported != module+"device"
 			if upwards || imported == "gorgonia.org/cu" && importer != module+"device" {
 				t.Errorf("%s imports %s", importer, imported)
 			}
