@@ -11,8 +11,9 @@ roots=(/usr/local/cuda /opt/cuda ${nvcc:+"${nvcc%/bin/nvcc}"} ${CONDA_PREFIX:+"$
 for root in "${roots[@]}"; do
   for base in "$root" "$root"/targets/*; do
     [ -f "$base/include/cuda.h" ] || continue
-    printf 'export CGO_CFLAGS=%q\n' "-O2 -g -Wno-deprecated-declarations '-I$compat' '-I$base/include'"
-    printf 'export CGO_LDFLAGS=%q\n' "'-L$base/lib64/stubs' '-L$base/lib/stubs'"
+    printf 'export CGO_CPPFLAGS=%q\n' "-Wno-deprecated-declarations '-I$compat' '-I$base/include'"
+    # CGO_LDFLAGS would work too, but Go would then recompile every package that imports net.
+    printf 'export LIBRARY_PATH=%q\n' "$base/lib64/stubs:$base/lib/stubs${LIBRARY_PATH:+:$LIBRARY_PATH}"
     exit 0
   done
 done

@@ -1,7 +1,8 @@
 """Compiles the Go library and the commands into the wheel.
 
 It needs Go and a C compiler. CUDA's header comes from NVIDIA's package among the build's
-requirements, and driver.c takes the place of its library.
+requirements, and driver.c takes the place of CUDA's library. To build for another
+processor, set GOARCH, and set CC to a cross compiler.
 """
 
 import os
@@ -9,7 +10,6 @@ import re
 import shlex
 import shutil
 import subprocess
-import sysconfig
 from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
@@ -17,22 +17,39 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 COMMANDS = ("gdsbench", "gdsserve")
+PLATFORMS = {"linux/amd64": "linux_x86_64", "linux/arm64": "linux_aarch64"}
 WRITTEN_BY_HAND = {"cuInit", "cuGetErrorString"}
 
 
-def make_driver_stand_in(folder: Path) -> None:
-    """Put cuda.h and a libcuda.a in a folder."""
+def go_env(name: str) -> str:
+    return subprocess.check_output(["go", "env", name], text=True).strip()
+
+
+def install_cuda_header() -> Path:
+    """Return the path of a copy of cuda.h.
+
+    Go compiles C code again whenever an include path changes, and pip installs the build's
+    requirements in a new folder each time. So the copy lies in Go's cache.
+    """
     runtime = distribution("nvidia-cuda-runtime-cu12")
-    header = folder / "cuda.h"
-    shutil.copy(str(runtime.locate_file("nvidia/cuda_runtime/include/cuda.h")), header)
-    compiler = shlex.split(os.environ.get("CC", "cc"))
-    # Macros give many functions the suffix of a version, so the names are read after them.
+    header = Path(go_env("GOCACHE"), f"cuda-{runtime.version}", "cuda.h")
+    header.parent.mkdir(parents=True, exist_ok=True)
+    source = runtime.locate_file("nvidia/cuda_runtime/include/cuda.h")
+    # Another build may be reading the header, so it is replaced in one step.
+    os.replace(shutil.copy(str(source), f"{header}.{os.getpid()}"), header)
+    return header
+
+
+def make_driver_stand_in(compiler: list[str], header: Path, folder: Path) -> None:
+    """Compile driver.c into folder/libcuda.a."""
+    # Macros add a version to the names of many functions, so the header is preprocessed.
     declarations = subprocess.check_output([*compiler, "-E", header], text=True)
     names = set(re.findall(r"\bCUresult\s+(cu\w+)\s*\(", declarations))
     lines = (f"FUNCTION({name})\n" for name in sorted(names - WRITTEN_BY_HAND))
     (folder / "functions.inc").write_text("".join(lines))
-    source = Path(__file__).with_name("driver.c")
-    subprocess.check_call([*compiler, "-O2", "-fPIC", "-I.", "-c", source], cwd=folder)
+    source = str(Path(__file__).with_name("driver.c"))
+    flags = ["-O2", "-fPIC", "-I.", "-c", "-o", "driver.o"]
+    subprocess.check_call([*compiler, *flags, source], cwd=folder)
     subprocess.check_call(["ar", "rcs", "libcuda.a", "driver.o"], cwd=folder)
 
 
@@ -40,36 +57,43 @@ class GoBuild(BuildHookInterface):  # type: ignore[misc]
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         if not shutil.which("go"):
             raise RuntimeError("building gdsembed needs Go: https://go.dev/doc/install")
+        target = f"{go_env('GOOS')}/{go_env('GOARCH')}"
+        if target not in PLATFORMS:
+            raise RuntimeError(f"gdsembed needs {' or '.join(PLATFORMS)}, not {target}")
         root = Path(self.root)
-        # A fixed folder, so that Go's build cache holds between builds.
-        built = root / "bin" / "wheel"
-        built.mkdir(parents=True, exist_ok=True)
-        make_driver_stand_in(built)
+        built = root / "bin" / "wheel" / PLATFORMS[target]
+        # Go would not notice a new libcuda.a, and would keep the old programs.
+        shutil.rmtree(built, ignore_errors=True)
+        built.mkdir(parents=True)
+        compiler, header = shlex.split(go_env("CC")), install_cuda_header()
+        make_driver_stand_in(compiler, header, built)
+
+        # The stand-in's folder must come before any folder that has the real libcuda.
+        # With CGO_LDFLAGS, Go would recompile every package that imports net.
+        linker = shlex.join([*compiler, f"-L{built}"])
+        ldflags = f'-ldflags=-s "-extld={linker}" "-extldflags=-ldl -lpthread"'
         environment = os.environ | {
             "CGO_ENABLED": "1",
-            "CGO_CFLAGS": f'-O2 -Wno-deprecated-declarations "-I{built}"',
-            "CGO_LDFLAGS": f'"-L{built}" -ldl -lpthread',
+            "CGO_CPPFLAGS": f'-Wno-deprecated-declarations "-I{header.parent}"',
         }
 
-        def build(output: Path, *arguments: str) -> None:
-            output.unlink(missing_ok=True)  # Go does not notice a new libcuda.a
-            flags = ["-tags=cuda", "-buildvcs=false", "-ldflags=-s", f"-o={output}"]
+        def build(*arguments: str) -> None:
+            flags = ["-tags=cuda", "-trimpath", "-buildvcs=false", ldflags]
             command = ["go", "build", *flags, *arguments]
             subprocess.check_call(command, cwd=root, env=environment)
 
         library = built / "libgdsembed.so"
-        build(library, "-buildmode=c-shared", "./python/capi")
+        build(f"-o={library}", "-buildmode=c-shared", "./python/capi")
+        build(f"-o={built}/", *(f"./cmd/{name}" for name in COMMANDS))
         for name in COMMANDS:
-            build(built / name, f"./cmd/{name}")
             build_data["shared_scripts"][str(built / name)] = name
 
         # An editable install imports the package from the source folder.
         if version == "editable":
-            link = root / "python/gdsembed" / library.name
-            link.unlink(missing_ok=True)
-            link.symlink_to(library)
+            copy = root / "python/gdsembed" / library.name
+            copy.unlink(missing_ok=True)
+            shutil.copy(library, copy)
         else:
             for file in (library, root / "python/capi/gdsembed.h"):
                 build_data["force_include"][str(file)] = f"gdsembed/{file.name}"
-        platform = sysconfig.get_platform().replace("-", "_")
-        build_data.update(pure_python=False, tag=f"py3-none-{platform}")
+        build_data.update(pure_python=False, tag=f"py3-none-{PLATFORMS[target]}")
