@@ -9,7 +9,8 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 chmod 1777 "$work"
 parsers=(index index/importer internal/npy index/importer/internal/tensor internal/textio)
-go test -c -o "$work/" ./gds "${parsers[@]/#/./}"
+parsers+=($(find internal/store -name '*_test.go' -printf '%h\n' | sort -u))
+go test -vet=off -c -o "$work/" ./gds "${parsers[@]/#/./}"
 
 test_parsers() {
   for package in "${parsers[@]}"; do

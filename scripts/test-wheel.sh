@@ -1,32 +1,54 @@
 #!/usr/bin/env bash
-# test-wheel.sh BIN OLDEST: tests the wheel that "make wheel" built, in new environments. BIN is a folder
-# with python and uv, and OLDEST is the oldest Python that is supported. It downloads PyTorch and a model.
+# test-wheel.sh SUITE...: tests the wheel that "make wheel" built, in a new Python environment for each suite.
+# The suites are the functions below. Most of them download PyTorch.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-bin=$1 oldest=$2
+export HF_HUB_DISABLE_TELEMETRY=1 DO_NOT_TRACK=1
+tools=$(scripts/tool.sh python)/bin
 wheel=$(echo bin/gdsembed-*.whl)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
+# PyLate's ColBERT backend compiles code with the environment's ninja.
+PATH=$work/env/bin:$PATH
 
-# environment PYTHON PACKAGE... replaces the environment.
+# environment PACKAGE... replaces the environment.
 environment() {
   rm -rf "$work/env"
-  "$bin/uv" venv -q --python "$1" "$work/env"
-  "$bin/uv" pip install -q --python "$work/env/bin/python" pytest "${@:2}"
+  "$tools/uv" venv -q --python "${python:-$tools/python}" "$work/env"
+  "$tools/uv" pip install -q --python "$work/env/bin/python" pytest "$@"
 }
-pytest=$work/env/bin/pytest
 
-environment "$oldest" "$wheel" 'numpy==1.23.*' 'protobuf==3.20.*' 'urllib3==1.26.*'
-"$pytest"
+# Every test, with the oldest supported versions of Python and of the dependencies.
+suite_oldest() {
+  python=$(scripts/tool.sh oldest-python)/bin/python environment "$wheel" 'numpy==1.23.*' 'protobuf==3.20.*' 'urllib3==1.26.*'
+  pytest
+}
 
-environment "$bin/python" "git+file://$PWD@$(git rev-parse HEAD)"
-"$pytest" python/tests/test_calls.py
+suite_git() {
+  environment "git+file://$PWD@$(git rev-parse HEAD)"
+  pytest python/tests/test_calls.py
+}
+
+# The README's encoder, PyTorch and PyTerrier.
+suite_encoder() {
+  environment "${wheel}[pyterrier]" 'sentence-transformers>=6' 'torch==2.11.*'
+  GDSEMBED_REQUIRE=torch,transformers,sentence_transformers,pyterrier pytest python/tests/test_{torch,libraries,manual}.py
+}
 
 # PyLate needs an older sentence-transformers than the README's example does.
-environment "$bin/python" "${wheel}[pyterrier]" 'sentence-transformers>=6' 'torch==2.11.*'
-GDSEMBED_REQUIRE=torch,transformers,sentence_transformers,pyterrier "$pytest" python/tests/test_{torch,libraries}.py
-environment "$bin/python" "${wheel}[pylate]" 'torch==2.11.*' deltalake duckdb faiss-cpu h5py lancedb pandas polars pylance zarr
-GDSEMBED_REQUIRE=pylate "$pytest" python/tests/test_libraries.py -k pylate
-# PyLate's ColBERT backend compiles code with the environment's ninja.
-PATH=$work/env/bin:$PATH GDSEMBED_REQUIRE=deltalake,duckdb,faiss,h5py,lance,lancedb,pandas,polars,pyarrow,pylate,torch,zarr \
-  "$pytest" python/tests/test_{importing,conversions}.py
+suite_pylate() {
+  environment "${wheel}[pylate]" 'torch==2.11.*'
+  GDSEMBED_REQUIRE=pylate pytest python/tests/test_{libraries,manual}.py -k 'pylate or override'
+}
+
+# The libraries whose arrays, tables and files can be imported.
+suite_formats() {
+  environment "${wheel}[pylate]" 'torch==2.11.*' datasets deltalake duckdb faiss-cpu h5py jax lancedb pandas polars pylance zarr
+  export GDSEMBED_REQUIRE=datasets,deltalake,duckdb,faiss,h5py,jax,lance,lancedb,pandas,polars,pyarrow,pylate,torch,zarr
+  pytest python/tests/test_{importing,conversions,pairing,dlpack}.py python/tests/test_manual.py::test_moving_from_lancedb
+}
+
+for suite in "$@"; do
+  echo "== the wheel: $suite"
+  ("suite_$suite")
+done
