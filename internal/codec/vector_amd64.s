@@ -1,7 +1,7 @@
 #include "textflag.h"
 
-// func unpackBytesAVX2(levels []int16, codes []byte)
-TEXT ·unpackBytesAVX2(SB), NOSPLIT, $0-48
+// func unpackBytesAssembly(levels []int16, codes []byte)
+TEXT ·unpackBytesAssembly(SB), NOSPLIT, $0-48
 	MOVQ levels_base+0(FP), DI
 	MOVQ levels_len+8(FP), CX
 	MOVQ codes_base+24(FP), SI
@@ -35,8 +35,8 @@ label:                         \
 	VZEROUPPER;                 \
 	RET
 
-// func unpackAVX2(levels []int16, codes []byte, bits int, tables *unpackTables)
-TEXT ·unpackAVX2(SB), NOSPLIT, $0-64
+// func unpackAssembly(levels []int16, codes []byte, bits int, tables *unpackTables)
+TEXT ·unpackAssembly(SB), NOSPLIT, $0-64
 	MOVQ    levels_base+0(FP), DI
 	MOVQ    levels_len+8(FP), CX
 	MOVQ    codes_base+24(FP), SI
@@ -58,8 +58,8 @@ TEXT ·unpackAVX2(SB), NOSPLIT, $0-64
 	VSUBPS   Y0, Y1, Y0; \
 	VBLENDPS mask, Y0, Y2, Y0
 
-// func hadamardAVX2(block []float32)
-TEXT ·hadamardAVX2(SB), NOSPLIT, $0-24
+// func hadamardAssembly(block []float32)
+TEXT ·hadamardAssembly(SB), NOSPLIT, $0-24
 	MOVQ block_base+0(FP), DI
 	MOVQ block_len+8(FP), CX
 	SHLQ $2, CX // in bytes, as are all offsets
@@ -105,8 +105,8 @@ moreDistances:
 	VZEROUPPER
 	RET
 
-// func multiplyAVX2(values, factors []float32)
-TEXT ·multiplyAVX2(SB), NOSPLIT, $0-48
+// func multiplyAssembly(values, factors []float32)
+TEXT ·multiplyAssembly(SB), NOSPLIT, $0-48
 	MOVQ values_base+0(FP), DI
 	MOVQ factors_base+24(FP), SI
 	MOVQ factors_len+32(FP), CX
@@ -122,8 +122,8 @@ next:
 	VZEROUPPER
 	RET
 
-// func scaleAndShiftAVX2(values, shifts []float32, scale, limit float32)
-TEXT ·scaleAndShiftAVX2(SB), NOSPLIT, $0-56
+// func scaleAndShiftAssembly(values, shifts []float32, scale, limit float32)
+TEXT ·scaleAndShiftAssembly(SB), NOSPLIT, $0-56
 	MOVQ         values_base+0(FP), DI
 	MOVQ         shifts_base+24(FP), SI
 	MOVQ         shifts_len+32(FP), CX

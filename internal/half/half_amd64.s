@@ -1,7 +1,7 @@
 #include "textflag.h"
 
-// func widenF16C(dst []float32, src []byte)
-TEXT ·widenF16C(SB), NOSPLIT, $0-48
+// func widenEights(dst []float32, src []byte)
+TEXT ·widenEights(SB), NOSPLIT, $0-48
 	MOVQ dst_base+0(FP), DI
 	MOVQ dst_len+8(FP), CX
 	MOVQ src_base+24(FP), SI
@@ -36,8 +36,8 @@ moreVectors:
 	VZEROUPPER
 	RET
 
-// func narrowF16C(dst []float16.Float16, src []float32)
-TEXT ·narrowF16C(SB), NOSPLIT, $0-48
+// func narrowEights(dst []float16.Float16, src []float32)
+TEXT ·narrowEights(SB), NOSPLIT, $0-48
 	MOVQ dst_base+0(FP), DI
 	MOVQ src_base+24(FP), SI
 	MOVQ src_len+32(FP), CX
