@@ -114,7 +114,7 @@ long-nocgo:
 	CGO_ENABLED=0 $(GO_TEST) -short ./gds ./cufile
 
 long-arm64:
-	CGO_ENABLED=0 GOARCH=arm64 go vet ./...
+	scripts/test-arm64.sh
 
 long-confined:
 	scripts/test-confined.sh

@@ -1,7 +1,7 @@
 #include "textflag.h"
 
-// func dotF16C(a []float32, b []byte) float32
-TEXT ·dotF16C(SB), NOSPLIT, $0-52
+// func dotEights(a []float32, b []byte) float32
+TEXT ·dotEights(SB), NOSPLIT, $0-52
 	MOVQ   a_base+0(FP), DI
 	MOVQ   a_len+8(FP), CX
 	MOVQ   b_base+24(FP), SI

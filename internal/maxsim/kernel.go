@@ -26,7 +26,7 @@ type kernel struct {
 // kernels lists those that this processor runs, fastest first.
 var kernels = append(vectorKernels(), &kernel{"portable", dotPortable, foldPortable, foldIntegersPortable, 1, foldSignsPortable})
 
-// Kernel names the instruction set in use: "avx512vnni", "avx512", "avx2" or "portable".
+// Kernel names the instruction set in use: "avx512vnni", "avx512", "avx2", "neon" or "portable".
 func Kernel() string { return kernels[0].name }
 
 // alignedFloats returns n zeros that start on a cache line, so that no vector

@@ -3,12 +3,8 @@ package maxsim
 import (
 	"slices"
 
-	"github.com/gdsembed/gdsembed/internal/half"
 	"golang.org/x/sys/cpu"
 )
-
-// vectorFloats is how many values dotF16C takes at a time.
-const vectorFloats = 8
 
 func vectorKernels() []*kernel {
 	// Package cpu does not report F16C, which came before AVX2 on every processor.
@@ -25,14 +21,6 @@ func vectorKernels() []*kernel {
 	}
 	return found
 }
-
-func dotVector(a []float32, b []byte) float32 {
-	n := len(a) &^ (vectorFloats - 1)
-	return dotF16C(a[:n], b[:n*half.Bytes]) + dotPortable(a[n:], b[n*half.Bytes:])
-}
-
-//go:noescape
-func dotF16C(a []float32, b []byte) float32
 
 //go:noescape
 func foldAVX2(best *[panelTokens]float32, panel, rows []float32, width int, ahead []byte)
