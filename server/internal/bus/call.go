@@ -59,7 +59,7 @@ func (r *Replicas) Call(ctx context.Context, method string, request []byte) ([]b
 		deadline, _ := ctx.Deadline()
 		m := &nats.Msg{Subject: r.Subject + to, Reply: replyTo, Header: nats.Header{methodHeader: {method}, timeoutHeader: {time.Until(deadline).String()}}}
 		r.Bus.attach(ctx, m, request)
-		_ = r.Bus.PublishMsg(m) // a call that cannot be sent is repeated like one that is lost
+		_ = r.Bus.PublishMsg(m) // a call that cannot be sent is repeated, as a lost call is
 	}
 	start := time.Now()
 	a := attempt{heard: start, working: map[string]bool{}}

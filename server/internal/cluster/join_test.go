@@ -62,7 +62,7 @@ func TestANATSServerThatDoesNotSyncIsReported(t *testing.T) {
 			c.addEmpty()
 			c.await(func() error {
 				if status, err := c.Status(c.ctx()); !strings.Contains(fmt.Sprint(status.Warnings), want) {
-					return fmt.Errorf("the warnings are %q, %v", status.Warnings, err)
+					return fmt.Errorf("the warnings are %q: %w", status.Warnings, err)
 				}
 				return nil
 			})

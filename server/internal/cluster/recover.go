@@ -24,7 +24,7 @@ type Recovery struct {
 	Shard int
 	// From is the address of the replica that the shard continues from.
 	From string
-	// Carried counts the later entries of the old log that were applied, and Lost those that were missing or malformed.
+	// Carried counts the later entries of the old log that were applied. Lost counts the missing and malformed entries.
 	Carried, Lost uint64
 }
 
