@@ -48,9 +48,9 @@ func GroupSpans(field string) (values, compound Span) {
 func (o Object) Group(field string) (group string, value json.RawMessage) {
 	values, compound := GroupSpans(field)
 	single := true
-	new(Walker).Terms([]byte(o), func(term []byte, given jsontext.Value) {
+	new(Walker).Terms([]byte(o), func(term, given []byte) {
 		if single = single && string(term) != compound.From; string(term) >= values.From && string(term) < values.To {
-			group, value = string(term), json.RawMessage(given.Clone())
+			group, value = string(term), slices.Clone(given)
 		}
 	})
 	if !single {

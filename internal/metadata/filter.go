@@ -2,6 +2,7 @@ package metadata
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/gdsembed/gdsembed/internal/invalid"
 	"github.com/go-json-experiment/json/jsontext"
@@ -143,4 +144,19 @@ type Condition struct {
 	Parts   []Condition
 	Spans   []Span
 	Accepts func(text string) bool
+}
+
+// HoldsWithoutFields reports whether a document without metadata meets the condition.
+func (c *Condition) HoldsWithoutFields() bool {
+	holds := func(part Condition) bool { return part.HoldsWithoutFields() }
+	switch c.Kind {
+	case And:
+		return !slices.ContainsFunc(c.Parts, func(part Condition) bool { return !holds(part) })
+	case Or:
+		return slices.ContainsFunc(c.Parts, holds)
+	case Not:
+		return !holds(c.Parts[0])
+	default:
+		return false
+	}
 }

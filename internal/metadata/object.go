@@ -81,8 +81,13 @@ func (o Object) AppendCompact(buffer []byte) ([]byte, error) {
 }
 
 // Change returns the object with each top-level field of changes set, or removed if its value is null.
-// The fields keep their order, and new fields come last. AppendCompact must have accepted both objects.
-func (o Object) Change(changes Object) Object {
+// The fields keep their order, and new fields come last. The object itself must be a stored one.
+func (o Object) Change(changes Object) (Object, error) {
+	compact, err := changes.AppendCompact(nil)
+	if err != nil {
+		return "", err
+	}
+	changes = Object(compact)
 	unused := map[string]jsontext.Value{}
 	for field := range members(jsontext.Value(changes)) {
 		unused[field.name] = field.value
@@ -99,5 +104,9 @@ func (o Object) Change(changes Object) Object {
 			}
 		}
 	}
-	return Object(enclose('{', fields, '}'))
+	result := enclose('{', fields, '}')
+	if len(result) > MaxBytes {
+		return "", invalid.Errorf("the changed metadata would have %d bytes, and the limit is %d (1 MiB)", len(result), MaxBytes)
+	}
+	return Object(result), nil
 }

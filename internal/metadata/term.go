@@ -148,12 +148,12 @@ func splitInteger(magnitude uint64, negative bool) (floor float64, excess uint64
 type Walker struct {
 	path  [2 * maxPathBytes]byte
 	term  []byte
-	visit func(term []byte, value jsontext.Value)
+	visit func(term, value []byte)
 }
 
 // Terms calls visit for each term of an object that AppendCompact wrote. A term may come more than once,
-// and is valid only during the call. The value is nil for the term that marks an object or a list.
-func (w *Walker) Terms(object []byte, visit func(term []byte, value jsontext.Value)) {
+// and is valid only during the call. The value is JSON, or nil for the term that marks an object or a list.
+func (w *Walker) Terms(object []byte, visit func(term, value []byte)) {
 	r := newReader(object)
 	defer r.close()
 	w.visit = visit
@@ -193,7 +193,7 @@ func (w *Walker) value(r *reader, at path, inList bool) {
 
 // TextOf returns the whole text that a term of an object stands for.
 func TextOf(object, term []byte) (text string) {
-	new(Walker).Terms(object, func(other []byte, value jsontext.Value) {
+	new(Walker).Terms(object, func(other, value []byte) {
 		if string(other) == string(term) {
 			text = string(unquote(value))
 		}

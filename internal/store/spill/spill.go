@@ -2,7 +2,9 @@
 package spill
 
 import (
+	"bytes"
 	"context"
+	"io"
 	"iter"
 	"slices"
 
@@ -82,6 +84,18 @@ func (s *List[T]) Sort(ctx context.Context, compare func(a, b T) int) error {
 
 // Each visits the values in order. It reads the file instead of mapping it, to stay small.
 func (s *List[T]) Each(ctx context.Context, visit func(T) error) error {
+	return s.Chunks(ctx, func(values []T) error {
+		for _, value := range values {
+			if err := visit(value); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// Chunks is Each for many values at a time.
+func (s *List[T]) Chunks(ctx context.Context, visit func([]T) error) error {
 	filed := s.Length - len(s.tail)
 	buffer := make([]T, min(filed, max(1, HeapBytes/view.Size[T]())))
 	for done := 0; done < s.Length; {
@@ -95,14 +109,24 @@ func (s *List[T]) Each(ctx context.Context, visit func(T) error) error {
 				return err
 			}
 		}
-		for _, value := range values {
-			if err := visit(value); err != nil {
-				return err
-			}
+		if err := visit(values); err != nil {
+			return err
 		}
 		done += len(values)
 	}
 	return nil
+}
+
+// Section returns a reader of the memory of the values from position from up to position to.
+func (s *List[T]) Section(from, to int) (_ io.Reader, err error) {
+	if s.file == nil {
+		return bytes.NewReader(view.Bytes(s.tail[from:to])), nil
+	}
+	if len(s.tail) > 0 {
+		err = s.flush()
+	}
+	size := int64(view.Size[T]())
+	return io.NewSectionReader(s.file.OS(), int64(from)*size, int64(to-from)*size), err
 }
 
 // Close frees the list. Nothing in it outlives the work, so a failure loses nothing.

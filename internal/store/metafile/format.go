@@ -1,0 +1,76 @@
+// Package metafile writes and reads one file of metadata: a JSON object for each row, and an index from
+// terms to rows. The file is mapped, and every read checks the pages that it touches.
+//
+// The index is one list of postings, which are rows in the order of their terms. So an equality, a range
+// and a prefix are all one stretch of that list. Bitmaps summarize long stretches, so that a filter
+// costs about the same whether it matches few rows or most of them.
+package metafile
+
+import (
+	"sync"
+
+	"github.com/gdsembed/gdsembed/internal/metadata"
+	"github.com/klauspost/compress/zstd"
+)
+
+// The sections of a file, in order. Each starts at a multiple of 8, and all numbers are little-endian.
+// After them come a CRC-32C for each page of the sections, and then the footer.
+const (
+	blocksSection   = iota // each is a length of 4 bytes, and a zstd frame of objects that end in a newline
+	placesSection          // for each row, its block's offset above its 16-bit position in the block
+	idsSection             // for each row, its document's id; empty if the rows are those of the segment's table
+	postingsSection        // rows of 4 bytes
+	termsSection           // shared bytes 1 | new bytes 1 | the new bytes | uvarint number of postings
+	groupsSection          // for each groupTerms terms, the offset of the first and its first posting
+	bitmapsSection         // one section for each level
+	sections        = bitmapsSection + levels
+)
+
+const (
+	magic     = "GDSMETA1"
+	pageBytes = 4096
+	// blockBytes is the size at which a block of objects ends. A hit costs the decompression of its block.
+	blockBytes    = 1536
+	maxBlockBytes = blockBytes + metadata.MaxBytes + 1
+	// groupTerms is the number of terms from one that is written in full to the next.
+	groupTerms = 32
+	// noObject is the place of a row without metadata.
+	noObject = 1<<64 - 1
+
+	// A bitmap of level 0 has the rows of a chunk of postings, and takes as many bytes as that chunk. A
+	// bitmap of a higher level joins fanOut bitmaps of the level below. Only whole chunks have bitmaps.
+	levels = 3
+	fanOut = 4
+)
+
+// footer ends a file. Its CRC-32C is the file's Check in the manifest.
+type footer struct {
+	Magic [8]byte
+	Sizes [sections]int64
+	// PagesChecksum covers the pages' checksums, so that files with other contents have another Check.
+	PagesChecksum uint64
+}
+
+// group is an element of groupsSection.
+type group struct{ offset, posting int64 }
+
+// Words returns the number of words in a bitmap of rows.
+func Words(rows int) int { return (rows + 63) / 64 }
+
+// chunkPostings returns the number of postings that a bitmap of level 0 stands for.
+func chunkPostings(rows int) int64 { return max(2*int64(Words(rows)), 64) }
+
+func padded(size int64) int64 { return (size + 7) &^ 7 }
+
+// The options are constant, so neither constructor can fail. Pages have checksums, so frames need none.
+var (
+	compressor = sync.OnceValue(func() *zstd.Encoder {
+		encoder, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderCRC(false),
+			zstd.WithWindowSize(64<<10), zstd.WithEncoderConcurrency(batchesAtOnce), zstd.WithAllLitEntropyCompression(true))
+		return encoder
+	})
+	decompressor = sync.OnceValue(func() *zstd.Decoder {
+		decoder, _ := zstd.NewReader(nil, zstd.WithDecoderConcurrency(0), zstd.WithDecoderMaxMemory(maxBlockBytes))
+		return decoder
+	})
+)

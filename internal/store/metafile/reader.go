@@ -1,0 +1,157 @@
+package metafile
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/binary"
+	"slices"
+	"sort"
+
+	"github.com/gdsembed/gdsembed/internal/metadata"
+	"github.com/gdsembed/gdsembed/internal/store/damage"
+	"github.com/gdsembed/gdsembed/internal/store/segment"
+	"github.com/gdsembed/gdsembed/internal/view"
+)
+
+// File is an open file of metadata. It is safe for concurrent use.
+type File struct {
+	source *segment.File
+	// Rows is the number of documents and deletions that the file describes.
+	Rows          int
+	starts, sizes [sections]int64
+	pages         []byte
+	checksums     []uint32
+	columns       columnCache
+}
+
+// Open reads a file's footer, and nothing else. It runs under the snapshot's View.
+func Open(source *segment.File) (*File, error) {
+	var ending footer
+	data := []byte(source.Mapped)
+	footerAt := len(data) - view.Size[footer]()
+	if footerAt < 0 || damage.Checksum(data[footerAt:]) != source.Check {
+		return nil, source.Damaged("the file's end is wrong, or it belongs to another store or segment")
+	}
+	_, err := binary.Decode(data[footerAt:], binary.LittleEndian, &ending)
+	f := &File{source: source, sizes: ending.Sizes, Rows: int(ending.Sizes[placesSection] / 8)}
+	var size int64
+	possible := err == nil && string(ending.Magic[:]) == magic
+	for section, sectionBytes := range f.sizes {
+		possible = possible && sectionBytes >= 0 && sectionBytes <= int64(footerAt)
+		f.starts[section], size = size, size+padded(sectionBytes)
+	}
+	if pages := (size + pageBytes - 1) / pageBytes; !possible || size+4*pages != int64(footerAt) {
+		return nil, source.Damaged("the file has %d bytes, which its footer does not account for", len(data))
+	}
+	f.pages, f.checksums = data[:size], view.As[uint32](data[size:footerAt])
+	return f, nil
+}
+
+// Reader reads a file for one call, on one goroutine. Its methods run under the snapshot's View.
+type Reader struct {
+	*File
+	// checked has the numbers of some pages that this reader has checked, plus one.
+	checked [64]int64
+	block   []byte // the objects of the block that was read last
+	blockAt int64
+}
+
+// NewReader returns a reader of the file.
+func (f *File) NewReader() *Reader { return &Reader{File: f, blockAt: -1} }
+
+// Pages is the number of pages that CheckPage takes.
+func (f *File) Pages() int { return len(f.checksums) }
+
+// CheckPage compares a page with its checksum.
+func (f *File) CheckPage(page int) error {
+	if damage.Checksum(f.pages[page*pageBytes:min((page+1)*pageBytes, len(f.pages))]) != f.checksums[page] {
+		return f.source.Damaged("page %d fails its checksum", page)
+	}
+	return nil
+}
+
+func (f *File) malformed() error {
+	return f.source.Damaged("its sections do not agree with each other")
+}
+
+// read returns count elements of a section, once their pages have passed their checksums.
+func read[T any](r *Reader, section int, first, count int64) ([]T, error) {
+	size := int64(view.Size[T]())
+	if first < 0 || count < 0 || count > r.sizes[section]/size-first {
+		return nil, r.malformed()
+	}
+	start := r.starts[section] + first*size
+	end := start + count*size
+	for page := start / pageBytes; page*pageBytes < end; page++ {
+		if slot := &r.checked[uint64(page)%uint64(len(r.checked))]; *slot != page+1 {
+			if err := r.CheckPage(int(page)); err != nil {
+				return nil, err
+			}
+			*slot = page + 1
+		}
+	}
+	return view.As[T](r.pages[start:end]), nil
+}
+
+func readOne[T any](r *Reader, section int, position int64) (value T, err error) {
+	values, err := read[T](r, section, position, 1)
+	if err != nil {
+		return value, err
+	}
+	return values[0], nil
+}
+
+// Object returns a row's object. It is valid until the reader's next call.
+func (r *Reader) Object(row int) ([]byte, error) {
+	place, err := readOne[uint64](r, placesSection, int64(row))
+	if err != nil || place == noObject {
+		return []byte(metadata.Empty), err
+	}
+	if err := r.loadBlock(int64(place >> 16)); err != nil {
+		return nil, err
+	}
+	position := uint16(place)
+	for object := range bytes.Lines(r.block) {
+		if position == 0 {
+			return object[:len(object)-1], nil
+		}
+		position--
+	}
+	return nil, r.malformed()
+}
+
+func (r *Reader) loadBlock(offset int64) error {
+	if offset == r.blockAt {
+		return nil
+	}
+	header, err := read[byte](r, blocksSection, offset, 4)
+	if err != nil {
+		return err
+	}
+	frame, err := read[byte](r, blocksSection, offset+4, int64(binary.LittleEndian.Uint32(header)))
+	if err != nil {
+		return err
+	}
+	r.blockAt = -1
+	if r.block, err = decompressor().DecodeAll(frame, slices.Grow(r.block[:0], 2*blockBytes)); err != nil {
+		return r.source.Damaged("the block at byte %d: %v", offset, err)
+	}
+	r.blockAt = offset
+	return nil
+}
+
+// ID returns a row's document, in a file that has ids of its own.
+func (r *Reader) ID(row int) (int64, error) { return readOne[int64](r, idsSection, int64(row)) }
+
+// Find is the inverse of ID. It returns -1 for a document that has no row.
+func (r *Reader) Find(id int64) (row int, err error) {
+	row, found := sort.Find(r.Rows, func(row int) int {
+		other, readErr := r.ID(row)
+		err = cmp.Or(err, readErr)
+		return cmp.Compare(id, other)
+	})
+	if !found {
+		row = -1
+	}
+	return row, err
+}
