@@ -12,6 +12,7 @@ import (
 //
 //	Info, Segments  describe the snapshot
 //	Get, IDs        read one document; list the ids
+//	Metadata        read one document's metadata
 //	Resolve, Name   convert between string ids and numbers
 //	Locate          say where records lie
 //	CheckModel      check which model made the vectors

@@ -15,6 +15,8 @@ import (
 //
 //	Put, PutInCluster      insert or replace a document
 //	Delete, DeleteName     remove one
+//	DeleteWhere            remove those whose metadata matches a filter
+//	UpdateMetadata         change a document's metadata, and not its vectors; or UpdateMetadataByName
 //	SetModel, SetPosition  label the store
 //	Commit, Abort          end the transaction; Abort can be deferred
 //	Warnings               list the faults that did not stop the commit
@@ -51,6 +53,13 @@ const (
 // whole on Commit, or not at all.
 func Create(dir string, shape Shape, opts WriteOptions) (*Writer, error) {
 	return store.Create(vfs.FS{}, dir, shape, opts)
+}
+
+// CreateEmpty makes sure that dir holds a store, and leaves an existing store as it is. A new store has
+// no widths and no kind of id: its first put fixes them. Any number of callers may race to create it.
+// The model may be empty. It is recorded in a new store, and checked in an existing one.
+func CreateEmpty(ctx context.Context, dir, model string) error {
+	return store.CreateEmpty(ctx, vfs.FS{}, dir, BeginOptions{Model: model})
 }
 
 // Begin starts a transaction on the store in dir. Writers take turns in the order of their arrival,

@@ -12,6 +12,7 @@ import (
 	"github.com/gdsembed/gdsembed/internal/half"
 	"github.com/gdsembed/gdsembed/internal/invalid"
 	"github.com/gdsembed/gdsembed/internal/store/commit"
+	"github.com/gdsembed/gdsembed/internal/store/component"
 	"github.com/gdsembed/gdsembed/internal/store/damage"
 	"github.com/gdsembed/gdsembed/internal/store/manifest"
 	"github.com/gdsembed/gdsembed/internal/store/segment"
@@ -46,6 +47,9 @@ type adopter struct {
 // Adopt creates a store in dir that reads an ESPN data file where it lies.
 func Adopt(ctx context.Context, fs vfs.FS, dir string, opts AdoptOptions) (err error) {
 	a := adopter{AdoptOptions: opts, meter: segment.Meter{Ctx: ctx, Report: opts.Progress}}
+	if err := opts.Shape.Validate(); err != nil {
+		return err
+	}
 	path, err := filepath.Abs(opts.Data)
 	if err != nil {
 		return err
@@ -134,7 +138,7 @@ func (a *adopter) writeTable(ctx context.Context) error {
 	if a.segment.Length() == 0 {
 		return invalid.Errorf("%s lists no documents", a.Offsets)
 	}
-	a.tx.Manifest.Segments, err = a.tx.FinishSegment(ctx, a.segment)
+	a.tx.Manifest.Segments, err = a.tx.FinishSegment(ctx, component.Job{Builder: a.segment})
 	if _, ok := errors.AsType[*segment.DuplicateError](err); ok {
 		return fmt.Errorf("%s: %w", a.Offsets, err)
 	}
@@ -163,11 +167,12 @@ func (a *adopter) add(e espnEntry, padded []byte) error {
 	if err := a.Shape.Check(doc); err != nil {
 		return err
 	}
-	id, err := a.tx.Admit(doc)
+	was, err := a.tx.Identify(doc)
 	if err != nil {
 		return err
 	}
-	return a.segment.Add(id, name, segment.PlaceOf(e.offset, tokens), damage.Checksum(record))
+	a.tx.Admit(doc, was)
+	return a.segment.Add(was.ID, name, segment.PlaceOf(e.offset, tokens), damage.Checksum(record))
 }
 
 // number returns the id as a number, if printing that gives the same text back.

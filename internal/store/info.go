@@ -2,6 +2,7 @@ package store
 
 import (
 	"github.com/gdsembed/gdsembed/internal/base"
+	"github.com/gdsembed/gdsembed/internal/store/catalog"
 	"github.com/gdsembed/gdsembed/internal/store/manifest"
 )
 
@@ -36,7 +37,9 @@ type Info struct {
 	Tokens      int64      `json:"tokens"`
 	Segments    int        `json:"segments"`
 	VectorBytes int64      `json:"vector_bytes"` // the live documents' records
-	DiskBytes   int64      `json:"disk_bytes"`   // all files, an adopted one included
+	// MetadataBytes is the size of the files of metadata, which DiskBytes includes.
+	MetadataBytes int64 `json:"metadata_bytes,omitempty"`
+	DiskBytes     int64 `json:"disk_bytes"` // all files, an adopted one included
 
 	Encoding   manifest.Encoding `json:"encoding"`
 	TokenBytes int               `json:"token_bytes"` // the size of a token on disk
@@ -57,7 +60,7 @@ func (s *Store) Info() Info {
 		Documents: m.Documents, Tokens: m.Tokens, Segments: len(m.Segments),
 		VectorBytes: m.Documents*int64(s.Codec().CLSBytes()) + m.Tokens*int64(s.Codec().TokenBytes()),
 		Encoding:    m.Encoding.OrFP16(), TokenBytes: s.Codec().TokenBytes(), Model: m.Model, Position: m.Position,
-		Sketch: s.sketchInfo(), DiskBytes: s.DiskBytes(),
+		Sketch: s.sketchInfo(), DiskBytes: s.DiskBytes(), MetadataBytes: catalog.Bytes(s.Stack.Segments),
 	}
 	if m.Encoding != nil {
 		info.Recall = m.Encoding.Recall

@@ -5,6 +5,7 @@
 //	manifest                  what a commit consists of
 //	segment                   reading and writing one segment's files
 //	stack                     one commit's open segments, and lookups through them
+//	metafile, catalog         one file of metadata, and the metadata of a whole commit
 //	component                 the kinds of file, and the loops over them
 //	commit                    transactions: locking, publishing and sweeping
 //	rewrite                   merges, compactions, conversions and copies

@@ -9,7 +9,9 @@ import (
 
 	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/docname"
+	"github.com/gdsembed/gdsembed/internal/metadata"
 	"github.com/gdsembed/gdsembed/internal/store/commit"
+	"github.com/gdsembed/gdsembed/internal/store/component"
 	"github.com/gdsembed/gdsembed/internal/store/manifest"
 	"github.com/gdsembed/gdsembed/internal/store/rewrite"
 	"github.com/gdsembed/gdsembed/internal/store/segment"
@@ -39,12 +41,13 @@ type Writer struct {
 	order      rewrite.Order
 	segment    *segment.Builder
 	encoder    *segment.Encoder
+	metadata   *metadataChanges
 	deleted    spill.List[int64]
 	members    spill.List[member]
 	failure    error
 	closed     bool
 	positioned bool // whether SetPosition was called
-	growing    bool // whether a put has been admitted
+	growing    bool // whether a put or an update has been admitted
 }
 
 // member is a cluster number that the caller gave.
@@ -54,7 +57,7 @@ var errWriterClosed = fmt.Errorf("the writer is %w: it has committed or aborted"
 
 // Create starts a new store in dir.
 func Create(fs vfs.FS, dir string, shape base.Shape, opts WriteOptions) (*Writer, error) {
-	if err := opts.Order.Validate(); err != nil {
+	if err := cmp.Or(opts.Order.Validate(), shape.Validate()); err != nil {
 		return nil, err
 	}
 	tx, err := commit.Create(fs, dir, shape, commit.CreateOptions{Named: opts.Named, Encoding: opts.Encoding, Model: opts.Model})
@@ -99,7 +102,7 @@ func newWriter(tx *commit.Transaction, order rewrite.Order) (*Writer, error) {
 		_ = tx.End() // the first error is the one to report
 		return nil, err
 	}
-	w := &Writer{tx: tx, order: order, segment: seg, encoder: segment.NewEncoder(seg, tx.Manifest)}
+	w := &Writer{tx: tx, order: order, segment: seg, encoder: segment.NewEncoder(seg, tx.Manifest), metadata: newMetadataChanges(tx)}
 	w.deleted.Scratch, w.members.Scratch = tx.Dir.Scratch, tx.Dir.Scratch
 	return w, nil
 }
@@ -110,7 +113,8 @@ func (w *Writer) Shape() base.Shape { return w.tx.Manifest.Shape }
 // Named reports whether the store has string ids.
 func (w *Writer) Named() bool { return w.tx.Manifest.Named }
 
-// Put inserts or replaces a document, and keeps no reference to it. A replaced name keeps its id.
+// Put inserts or replaces a document, and keeps no reference to it. A replaced name keeps its id,
+// and a document that is given no metadata keeps its metadata.
 // Commit refuses a transaction that gives a document twice.
 func (w *Writer) Put(doc base.Document) error {
 	_, err := w.put(doc)
@@ -132,23 +136,40 @@ func (w *Writer) put(doc base.Document) (_ int64, err error) {
 	if w.failure != nil {
 		return 0, w.failure
 	}
+	if w.Shape() == (base.Shape{}) {
+		return w.putFirst(doc)
+	}
 	if err := w.Shape().Check(doc); err != nil {
 		return 0, err
 	}
-	if doc.Metadata != "" {
-		return 0, fmt.Errorf("%w: this store does not keep metadata yet", base.ErrInvalid)
-	}
-	if !w.growing {
-		if err := w.tx.Dir.StartGrowing(); err != nil {
-			return 0, err
-		}
-		w.growing = true
-	}
-	if doc.ID, err = w.tx.Admit(doc); err != nil {
+	if err := w.startGrowing(); err != nil {
 		return 0, err
 	}
-	w.failure = w.encoder.Put(doc)
+	was, err := w.tx.Identify(doc)
+	if err != nil {
+		return 0, err
+	}
+	object, err := w.metadata.objectFor(doc, was)
+	if err != nil {
+		return 0, err
+	}
+	if err := w.claim(was, false); err != nil {
+		return 0, err
+	}
+	w.tx.Admit(doc, was)
+	doc.ID, doc.Metadata = was.ID, ""
+	if w.failure = w.encoder.Put(doc); w.failure == nil && string(object) != string(metadata.Empty) {
+		w.failure = w.metadata.put.Add(doc.ID, object)
+	}
 	return doc.ID, w.failure
+}
+
+func (w *Writer) startGrowing() (err error) {
+	if !w.growing {
+		err = w.tx.Dir.StartGrowing()
+		w.growing = err == nil
+	}
+	return err
 }
 
 // Delete removes a document, or returns ErrNotFound if the store did not hold it when the
@@ -157,8 +178,12 @@ func (w *Writer) Delete(id int64) error {
 	if w.failure != nil {
 		return w.failure
 	}
-	if !w.tx.Stored(id).Exists {
+	doc := w.tx.Stored(id)
+	if !doc.Exists {
 		return fmt.Errorf("%w: %d", base.ErrNotFound, id)
+	}
+	if err := w.claim(doc, false); err != nil {
+		return err
 	}
 	w.failure = w.deleted.Add(id)
 	return w.failure
@@ -166,17 +191,22 @@ func (w *Writer) Delete(id int64) error {
 
 // DeleteName is Delete by string id. In a store of numeric ids, a name is the id in decimal.
 func (w *Writer) DeleteName(name string) error {
-	if w.failure != nil {
-		return w.failure
-	}
-	id, err := w.tx.IDOf(name)
+	id, err := w.idOf(name)
 	if err != nil {
 		return err
 	}
-	if id < 0 {
-		return fmt.Errorf("%w: %.100q", base.ErrNotFound, name)
-	}
 	return w.Delete(id)
+}
+
+func (w *Writer) idOf(name string) (int64, error) {
+	if w.failure != nil {
+		return 0, w.failure
+	}
+	id, err := w.tx.IDOf(name)
+	if err == nil && id < 0 {
+		err = fmt.Errorf("%w: %.100q", base.ErrNotFound, name)
+	}
+	return id, err
 }
 
 // Warnings lists the faults that did not stop the commit: damage that it met, merges that
@@ -211,7 +241,7 @@ func (w *Writer) commit(ctx context.Context) error {
 	if err := w.addTombstones(ctx); err != nil {
 		return err
 	}
-	written, err := w.tx.FinishSegment(ctx, w.segment)
+	written, err := w.tx.FinishSegment(ctx, component.Job{Builder: w.segment, Metadata: w.metadata.put, Updates: w.metadata.updates})
 	if err != nil {
 		return err
 	}
@@ -248,7 +278,7 @@ func (w *Writer) addTombstones(ctx context.Context) error {
 			return nil
 		}
 		last = id
-		w.tx.Discount(id)
+		w.tx.Discount(w.tx.Stored(id))
 		return w.segment.Add(id, "", segment.Tombstone, 0)
 	})
 }
@@ -279,6 +309,7 @@ func (w *Writer) Abort() error {
 	}
 	w.closed, w.failure = true, errWriterClosed
 	w.segment.Close()
+	w.metadata.close()
 	w.deleted.Close()
 	w.members.Close()
 	return w.tx.End()

@@ -7,24 +7,32 @@ import (
 	"github.com/gdsembed/gdsembed/internal/docname"
 	"github.com/gdsembed/gdsembed/internal/invalid"
 	"github.com/gdsembed/gdsembed/internal/store/damage"
-	"github.com/gdsembed/gdsembed/internal/store/stack"
 )
 
 // StoredDocument is what a transaction knows of the document that an id had when it began.
 type StoredDocument struct {
-	Exists bool
-	tokens int64
-	damage error
+	ID      int64
+	Exists  bool
+	Ordinal int   // -1 unless it exists and its table entry is sound
+	Damage  error // to its table entry
+	tokens  int64
 }
 
 // Stored looks an id up. A document whose table entry is damaged is taken to exist, with no tokens,
 // so that it can be replaced or deleted.
 func (t *Transaction) Stored(id int64) StoredDocument {
-	var at [1]stack.Location
-	if err := t.Base.Locate([]int64{id}, at[:]); err != nil {
-		return StoredDocument{Exists: true, damage: err}
+	doc := StoredDocument{ID: id, Ordinal: -1}
+	err := t.Base.View(func() error {
+		at, position, err := t.Base.Find(id)
+		if at.Segment >= 0 {
+			doc.Exists, doc.Ordinal, doc.tokens = true, t.Base.FirstOrdinal(int(at.Segment))+position, int64(at.Tokens)
+		}
+		return err
+	})
+	if err != nil {
+		doc.Exists, doc.Damage = true, damage.InDocument(id, "", err)
 	}
-	return StoredDocument{Exists: at[0].Segment >= 0, tokens: int64(at[0].Tokens)}
+	return doc
 }
 
 // IDOf returns the id of the stored document with a name, or -1.
@@ -45,29 +53,24 @@ func (t *Transaction) IDOf(name string) (id int64, err error) {
 	return id, nil
 }
 
-// Admit settles a document's id, and counts it in place of any document that it replaces.
-func (t *Transaction) Admit(doc base.Document) (id int64, err error) {
-	m := &t.Manifest
+// Identify returns the id that a put gives a document, and what is stored under that id. It changes nothing.
+func (t *Transaction) Identify(doc base.Document) (_ StoredDocument, err error) {
+	id := doc.ID
 	switch {
-	case m.Named:
+	case t.Manifest.Named:
 		id, err = t.idForName(doc.Name)
 	case doc.Name != "":
 		err = invalid.Errorf("document %.100q has a string id, but the store's ids are numbers", doc.Name)
 	case doc.ID < 0:
 		err = invalid.Errorf("document id %d is negative", doc.ID)
-	default:
-		id = doc.ID
 	}
 	if err != nil {
-		return 0, err
+		return StoredDocument{}, err
 	}
-	t.Discount(id)
-	m.Documents++
-	m.Tokens += int64(m.Shape.Tokens(doc))
-	return id, nil
+	return t.Stored(id), nil
 }
 
-// idForName returns the id that a name has, or gives it the next one.
+// idForName returns the id that a name has, or else the next one.
 func (t *Transaction) idForName(name string) (int64, error) {
 	if err := docname.Check(name); err != nil {
 		return 0, fmt.Errorf("a document's string id: %w", err)
@@ -75,19 +78,28 @@ func (t *Transaction) idForName(name string) (int64, error) {
 	id, err := t.IDOf(name)
 	if err == nil && id < 0 {
 		id = t.Manifest.NextID
-		t.Manifest.NextID++
 	}
 	return id, err
 }
 
+// Admit counts a document in place of what Identify has just found for it.
+func (t *Transaction) Admit(doc base.Document, was StoredDocument) {
+	m := &t.Manifest
+	if m.Named {
+		m.NextID = max(m.NextID, was.ID+1)
+	}
+	t.Discount(was)
+	m.Documents++
+	m.Tokens += int64(m.Shape.Tokens(doc))
+}
+
 // Discount takes a stored document, if there is one, out of the totals.
-func (t *Transaction) Discount(id int64) {
-	doc := t.Stored(id)
+func (t *Transaction) Discount(doc StoredDocument) {
 	if doc.Exists {
 		t.Manifest.Documents--
 		t.Manifest.Tokens -= doc.tokens
 	}
-	if doc.damage != nil {
-		t.Warn(fmt.Errorf("%w; the store's totals are estimates until it is compacted", doc.damage))
+	if doc.Damage != nil {
+		t.Warn(fmt.Errorf("%w; the store's totals are estimates until it is compacted", doc.Damage))
 	}
 }

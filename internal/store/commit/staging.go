@@ -29,11 +29,9 @@ type CreateOptions struct {
 	Model    string
 }
 
-// Create starts the first commit of a new store at target.
+// Create starts the first commit of a new store at target. The shape is a valid one, or zero for a store
+// whose first put will fix it.
 func Create(fs vfs.FS, target string, shape base.Shape, opts CreateOptions) (*Transaction, error) {
-	if err := shape.Validate(); err != nil {
-		return nil, err
-	}
 	encoding, err := manifest.NewEncodingInfo(opts.Encoding, shape)
 	if err != nil {
 		return nil, err

@@ -106,9 +106,10 @@ func (t *Transaction) NewSegment(newest uint64, adopted *segment.File) (*segment
 }
 
 // FinishSegment writes the files of the transaction's own segment. It returns the manifest's entry,
-// or no entry if there was nothing to write. It runs under vfs.Guard.
-func (t *Transaction) FinishSegment(ctx context.Context, b *segment.Builder) ([]manifest.Segment, error) {
-	return component.FinishSegment(ctx, &component.Job{Builder: b, Manifest: &t.Manifest, Source: t.Base, Warn: t.Warn})
+// or no entry if there was nothing to write. The job needs only its input. It runs under vfs.Guard.
+func (t *Transaction) FinishSegment(ctx context.Context, job component.Job) ([]manifest.Segment, error) {
+	job.Manifest, job.Source, job.Warn = &t.Manifest, t.Base, t.Warn
+	return component.FinishSegment(ctx, &job)
 }
 
 // Publish makes the transaction's manifest the store's, durably.

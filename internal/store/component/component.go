@@ -6,6 +6,7 @@ import (
 	"context"
 
 	"github.com/gdsembed/gdsembed/internal/store/manifest"
+	"github.com/gdsembed/gdsembed/internal/store/metafile"
 	"github.com/gdsembed/gdsembed/internal/store/segment"
 	"github.com/gdsembed/gdsembed/internal/store/stack"
 )
@@ -39,6 +40,8 @@ type Job struct {
 	Manifest *manifest.Manifest
 	// Source is the commit that the work began on.
 	Source *stack.Stack
+	// Metadata has the objects of a commit's puts, and Updates the new objects of older documents. Each may be nil.
+	Metadata, Updates *metafile.Builder
 	// In a merge, the new segment replaces source.Segments[from:to].
 	From, To int
 	// Warn reports a fault that does not stop a commit. It is nil in a merge.

@@ -52,7 +52,7 @@ type Manifest struct {
 	UUID        uuid.UUID  `json:"uuid"`
 	Generation  uint64     `json:"generation"`
 	Lineage     []byte     `json:"lineage,omitempty"` // the stamps of the latest commits, oldest first
-	Shape       base.Shape `json:"shape"`
+	Shape       base.Shape `json:"shape"`             // zero in a store that was created empty, until its first put
 	Named       bool       `json:"named"`
 	Documents   int64      `json:"documents"`
 	Tokens      int64      `json:"tokens"`
@@ -162,7 +162,8 @@ func (m Manifest) plausible() bool {
 	if k := m.Sketch; k != nil && (!k.plausible() || k.Number >= m.NextSegment || !m.Files.has(CentroidsComponent)) {
 		return false
 	}
-	return m.Shape.Validate() == nil && len(m.Segments) <= MaxSegments && m.NextID >= 0 && len(m.Lineage)%stampBytes == 0 &&
+	awaitsFirstPut := m.Shape == base.Shape{} && len(m.Segments) == 0 && m.Sketch == nil
+	return (awaitsFirstPut || m.Shape.Validate() == nil) && len(m.Segments) <= MaxSegments && m.NextID >= 0 && len(m.Lineage)%stampBytes == 0 &&
 		m.Documents >= 0 && m.Documents <= entries && m.Tokens >= 0 && m.Tokens <= m.Documents*base.MaxTokens && m.Files.plausible()
 }
 

@@ -85,6 +85,9 @@ func (g *Segment) Name(position int) (string, error) {
 
 // Resolve returns the id that this segment gives a name, or -1.
 func (g *Segment) Resolve(name string) (int64, error) {
+	if g.Entries == 0 {
+		return -1, nil
+	}
 	want := damage.Checksum([]byte(name))
 	next, err := g.names.Seek(nameKey(want, 0))
 	for ; err == nil && next < g.names.Length; next++ {

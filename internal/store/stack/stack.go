@@ -48,7 +48,7 @@ func Open(o segment.Opener, m manifest.Manifest, earlier *Stack) (_ *Stack, err 
 		s.earlierLiveness = cmp.Or(earlier.liveness.Load(), earlier.earlierLiveness)
 	}
 	// The engine keeps a codec's tables on its device for as long as the codec stays the same one.
-	if earlier.Manifest.Shape != m.Shape || !earlier.Manifest.Encoding.SameCodec(m.Encoding) {
+	if s.codec == nil || earlier.Manifest.Shape != m.Shape || !earlier.Manifest.Encoding.SameCodec(m.Encoding) {
 		s.codec = m.Encoding.Codec(m.Shape)
 	}
 	if s.Files, err = o.OpenAll(m.Files, earlier.Files); err != nil {
