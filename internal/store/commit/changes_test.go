@@ -1,10 +1,13 @@
 package commit_test
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
+	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/store"
 	"github.com/gdsembed/gdsembed/internal/store/manifest"
 	"github.com/gdsembed/gdsembed/internal/store/rewrite"
@@ -63,8 +66,13 @@ func changesIn(encoding manifest.Encoding) []change {
 		st.AddSketch(t, dir)
 	}
 	sketching := func(t *testing.T, fs vfs.FS, dir string) error { return st.SketchWith(t.Context(), fs, dir, func() {}) }
+	described := st.WithMetadata(slices.Clone(docs), 0)
 	return []change{
 		creating, updating,
+		replacing(described, func(t *testing.T, dir string) { fragment(t, dir); st.Update(t, dir, described) }),
+		{"create empty", func(*testing.T, string) {}, func(t *testing.T, fs vfs.FS, dir string) error {
+			return store.CreateEmpty(t.Context(), fs, dir, store.BeginOptions{})
+		}, nil, st.Contents{}},
 		{"sketch", fragment, sketching, full, full},
 		{"sketch again", sketched, sketching, full, full},
 		{"update with a sketch", sketched, updating.apply, full, updating.after},
@@ -82,6 +90,40 @@ func changesIn(encoding manifest.Encoding) []change {
 			return rewrite.Copy(t.Context(), fs, source.Stack, dir, nil)
 		}, nil, st.FixtureContents("adopted")},
 	}
+}
+
+// replacing is one commit that puts document 1, updates the metadata of document 2, and deletes the other
+// odd documents. It starts from documents that have metadata, some of it in updates.
+func replacing(docs []base.Document, prepare func(*testing.T, string)) change {
+	newer := st.WithMetadata(slices.Clone(docs[:3]), 1)
+	before := st.Contents{}.With(docs).With(newer[:1])
+	write := func(t *testing.T, fs vfs.FS, dir string, m *base.Mutation, puts ...base.Document) error {
+		w, err := store.Begin(t.Context(), fs, dir, store.BeginOptions{}, nil)
+		if err != nil {
+			return err
+		}
+		for _, doc := range puts {
+			err = errors.Join(err, w.Put(doc))
+		}
+		if _, writeErr := m.Write(t.Context(), w); err != nil || writeErr != nil {
+			return errors.Join(err, writeErr, w.Abort())
+		}
+		return w.Commit(t.Context())
+	}
+	update := func(doc base.Document) *base.Mutation {
+		return &base.Mutation{Updates: base.Keys{Names: []string{doc.Name}}, Changes: []base.Metadata{`{"version":1}`}}
+	}
+	return change{"replace", func(t *testing.T, dir string) {
+		prepare(t, dir)
+		st.Must(t, write(t, st.Unsynced, dir, update(docs[0])))
+		for range rewrite.LeastToMerge - 2 {
+			st.Update(t, dir, docs[4:5])
+		}
+	}, func(t *testing.T, fs vfs.FS, dir string) error {
+		m := update(docs[2])
+		m.DeleteWhere = st.Filter(t, `{"odd":true}`)
+		return write(t, fs, dir, m, newer[1])
+	}, before, before.With(newer, 3, 5, 7, 9, 11)}
 }
 
 // recoverFrom checks that an interrupted change left the store before or after, and that the next

@@ -1,6 +1,7 @@
 package storetest
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/codec"
+	"github.com/gdsembed/gdsembed/internal/metadata"
 	"github.com/gdsembed/gdsembed/internal/store"
 	"github.com/gdsembed/gdsembed/internal/store/manifest"
 	"github.com/x448/float16"
@@ -22,6 +24,7 @@ func (c Contents) With(docs []base.Document, deleted ...int64) Contents {
 	next := Contents{}
 	maps.Copy(next, c)
 	for _, doc := range docs {
+		doc.Metadata = cmp.Or(doc.Metadata, c[doc.ID].Metadata)
 		next[doc.ID] = doc
 	}
 	for _, id := range deleted {
@@ -61,6 +64,9 @@ func (c Contents) Compare(t testing.TB, s *store.Store) error {
 		doc, err := s.Get(id)
 		if err != nil || !SameDoc(doc, c[id]) {
 			return errors.Join(fmt.Errorf("document %d is wrong", id), err)
+		}
+		if object, err := s.Metadata(id); object != cmp.Or(c[id].Metadata, metadata.Empty) {
+			return errors.Join(fmt.Errorf("document %d has the metadata %s", id, object), err)
 		}
 		name, err := s.Name(id)
 		if back, err2 := s.Resolve(name); err != nil || back != id {

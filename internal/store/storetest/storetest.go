@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/gdsembed/gdsembed/internal/base"
+	"github.com/gdsembed/gdsembed/internal/metadata"
 	"github.com/gdsembed/gdsembed/internal/store"
 	"github.com/gdsembed/gdsembed/internal/store/component"
 	"github.com/gdsembed/gdsembed/internal/store/manifest"
@@ -89,6 +90,22 @@ func WithNames(docs []base.Document) []base.Document {
 		docs[i].Name = fmt.Sprint("doc-é-", docs[i].ID)
 	}
 	return docs
+}
+
+// WithMetadata gives each document an object that depends on its id and a version.
+func WithMetadata(docs []base.Document, version int) []base.Document {
+	for i := range docs {
+		docs[i].Metadata = base.Metadata(fmt.Sprintf(`{"odd":%t,"version":%d}`, docs[i].ID%2 == 1, version))
+	}
+	return docs
+}
+
+// Filter parses a filter.
+func Filter(t testing.TB, text string) *base.Filter {
+	t.Helper()
+	filter, err := metadata.ParseFilter(text)
+	Must(t, err)
+	return filter
 }
 
 // Commit finishes a transaction that puts docs and deletes ids.
