@@ -84,7 +84,7 @@ func repeat(b *testing.B, f func(context.Context) error) (stop func() error) {
 func BenchmarkBesideALargeCall(b *testing.B) {
 	g := generate(b, "colberter", 300_000, Options{CacheBytes: 64 << 20})
 	pages := generate(b, "colpali", 2000, Options{})
-	hot, query := g.ids(10_000), randomQuery(g.r, g.shape, 32)
+	hot, query := g.ids(10_000), randomQuery(g.r, g.shape(), 32)
 	queries := slices.Repeat([]Query{query}, 1000)
 	rerankAll := func(lists [][]int64) func(context.Context) error {
 		return func(ctx context.Context) error {
@@ -108,7 +108,7 @@ func BenchmarkBesideALargeCall(b *testing.B) {
 			return errors.Join(g.readAndRelease(ctx, many), stop())
 		}},
 		{"cached prefetch", g, func(ctx context.Context) error {
-			p, err := g.Prefetch(ctx, randomQuery(seeded(2), g.shape, MaxQueryTokens), RerankOptions{})
+			p, err := g.Prefetch(ctx, randomQuery(seeded(2), g.shape(), MaxQueryTokens), RerankOptions{})
 			if err != nil {
 				return err
 			}
@@ -138,7 +138,7 @@ func BenchmarkBesideALargeCall(b *testing.B) {
 // BenchmarkCancellingPrefetches reports the time for each, which should not grow with their number.
 func BenchmarkCancellingPrefetches(b *testing.B) {
 	g := generate(b, "colberter", 100_000, Options{})
-	query := randomQuery(g.r, g.shape, 1)
+	query := randomQuery(g.r, g.shape(), 1)
 	for name, count := range map[string]int{"4k-us-each": 4000, "40k-us-each": 40_000} {
 		prefetches := make([]*Prefetch, count)
 		for i := range prefetches {

@@ -1,6 +1,7 @@
 package gds
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -8,8 +9,10 @@ import (
 
 	"github.com/gdsembed/gdsembed/device"
 	"github.com/gdsembed/gdsembed/gds/internal/fetch"
+	"github.com/gdsembed/gdsembed/gds/internal/search"
 	"github.com/gdsembed/gdsembed/index"
 	"github.com/gdsembed/gdsembed/internal/base"
+	"github.com/gdsembed/gdsembed/internal/invalid"
 )
 
 // The types of the interface that the command line, Python and the service use. They hold flat buffers,
@@ -40,15 +43,13 @@ type (
 
 var _ Collection = (*Engine)(nil)
 
-// Schema says which vectors and ids the store takes.
-func (e *Engine) Schema() base.Schema { return base.Schema{Shape: e.shape, Named: e.named} }
-
 // Query searches or re-ranks.
 func (e *Engine) Query(ctx context.Context, request *Request) (*Result, error) {
-	if e.named {
+	schema := e.Schema()
+	if schema.Named {
 		request = withNames(*request)
 	}
-	result, err := e.query(ctx, request, e.named)
+	result, err := e.query(ctx, schema.Shape, request, schema.Named)
 	if err != nil {
 		return nil, err
 	}
@@ -57,9 +58,15 @@ func (e *Engine) Query(ctx context.Context, request *Request) (*Result, error) {
 }
 
 // query takes the numbers in a request for the store's own numbers, and returns those numbers too. With
-// named, it also returns the hits' names.
-func (e *Engine) query(ctx context.Context, request *Request, named bool) (result *Result, err error) {
-	job, err := e.newJob(ctx, request)
+// named, it also returns the hits' names. The shape is the one that the request was made for.
+func (e *Engine) query(ctx context.Context, shape index.Shape, request *Request, named bool) (result *Result, err error) {
+	if shape == (index.Shape{}) {
+		if err := cmp.Or(context.Cause(e.life), context.Cause(ctx)); err != nil {
+			return nil, err
+		}
+		return answerWithoutDocuments(request)
+	}
+	job, err := newJob(ctx, shape, request)
 	if err != nil {
 		return nil, err
 	}
@@ -76,7 +83,17 @@ func (e *Engine) query(ctx context.Context, request *Request, named bool) (resul
 	if err == nil && named && result.Keys.Names == nil {
 		result.Keys.Names, err = r.Snapshot.Names(r.Ctx, result.Keys.Numbers)
 	}
-	return result, err
+	if err != nil {
+		return nil, err
+	}
+	return result, r.addMetadata(result, &job.Options)
+}
+
+func newJob(ctx context.Context, shape index.Shape, request *Request) (*search.Job, error) {
+	if request.Where != nil || request.MinScore != nil || request.GroupBy != "" {
+		return nil, invalid.Errorf("this engine does not filter or group yet")
+	}
+	return search.NewJob(ctx, shape, request)
 }
 
 // Get copies documents to host memory.
@@ -103,7 +120,7 @@ func (e *Engine) Get(ctx context.Context, lookup *Lookup) (_ Vectors, err error)
 	if err != nil {
 		return Vectors{}, err
 	}
-	return batch.moveToHost(e.shape)
+	return batch.moveToHost(e.shape())
 }
 
 // lengthsIfPresent returns documents' token counts, and -1 for each document that the store lacks.

@@ -6,12 +6,16 @@ import (
 	"errors"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 
 	"github.com/gdsembed/gdsembed/device"
 	"github.com/gdsembed/gdsembed/gds/internal/cache"
 	"github.com/gdsembed/gdsembed/gds/internal/gpusketch"
 	"github.com/gdsembed/gdsembed/gds/internal/snapshot"
 	"github.com/gdsembed/gdsembed/index"
+	"github.com/gdsembed/gdsembed/internal/base"
+	"github.com/gdsembed/gdsembed/internal/store"
+	"github.com/gdsembed/gdsembed/internal/store/vfs"
 	"golang.org/x/sync/semaphore"
 )
 
@@ -35,8 +39,7 @@ import (
 type Engine struct {
 	dir     string
 	options Options
-	shape   index.Shape
-	named   bool
+	schema  atomic.Pointer[base.Schema] // nil until the first put into a store that was created empty
 
 	runtime   *Runtime
 	dev       *device.Device // the runtime's
@@ -69,7 +72,7 @@ func open(dir string, options Options, seams seams) (_ *Engine, err error) {
 	if e.dir, err = filepath.Abs(dir); err != nil {
 		return nil, err
 	}
-	store, err := index.Open(e.dir)
+	store, err := e.openStore()
 	if err != nil {
 		return nil, err
 	}
@@ -93,17 +96,26 @@ func open(dir string, options Options, seams seams) (_ *Engine, err error) {
 	return e, nil
 }
 
+func (e *Engine) openStore() (*index.Store, error) {
+	if e.options.Create {
+		if err := store.CreateEmpty(context.Background(), vfs.FS{}, e.dir, index.BeginOptions{Wait: e.options.WriteWait, Model: e.options.Model}); err != nil {
+			return nil, err
+		}
+	}
+	return index.Open(e.dir)
+}
+
 func (e *Engine) start(store *index.Store) (err error) {
 	rt := e.runtime
 	if err := rt.attach(store); err != nil {
 		return err
 	}
-	if e.snapshots, err = snapshot.NewTracker(e.dir, store, rt.transport, e.options.Logger, e.dropChanged); err != nil {
+	if e.snapshots, err = snapshot.NewTracker(e.dir, store, rt.transport, e.options.Logger, e.prepareFor); err != nil {
 		rt.detach()
 		return err
 	}
-	e.dev, e.shape, e.named = rt.dev, store.Info().Shape, store.Info().Named
-	e.cache = rt.cache.NewCache(e.shape)
+	e.dev, e.cache = rt.dev, rt.cache.NewCache()
+	e.learnSchema(store.Info())
 	if e.dev.IsGPU() {
 		e.gpuSketch = gpusketch.NewKeeper(e.sketchGPU(), e.options.Logger)
 	}

@@ -3,6 +3,8 @@ package gds
 import (
 	"context"
 	"slices"
+
+	"github.com/gdsembed/gdsembed/internal/base"
 )
 
 // A store of string ids gives each document a number of its own, which calls such as [Engine.Read] and
@@ -49,9 +51,9 @@ func (e *Engine) KnownNumbers(keys Keys) (_ []int64, err error) {
 }
 
 // ownKind turns numeric keys into strings if the store has string ids, so that they are not taken for the
-// store's own numbers.
+// store's own numbers. It does so too while the kind of id is still open, since strings suit both kinds.
 func (e *Engine) ownKind(keys Keys) Keys {
-	if e.named {
+	if schema := e.Schema(); schema.Named || schema == (base.Schema{}) {
 		return Keys{Names: keys.Strings()}
 	}
 	return keys
@@ -74,7 +76,7 @@ func withNames(request Request) *Request {
 // keepOwnKind leaves a result with only the kind of id that the store's user knows.
 func (e *Engine) keepOwnKind(result *Result) {
 	switch {
-	case !e.named:
+	case !e.Schema().Named:
 		result.Keys.Names = nil
 	case result.Keys.Names == nil:
 		result.Keys = Keys{Names: []string{}}

@@ -88,7 +88,7 @@ func (c *corpus) present(ids []int64) []int64 {
 // read makes one random request and checks it.
 func (m *model) read(ctx context.Context, e *Engine, r *rand.Rand) error {
 	ids := randomIDs(r, 1+r.IntN(40), modelIDs)
-	q, how := randomQuery(r, e.shape, 1+r.IntN(3)), RerankOptions{SkipMissing: true}
+	q, how := randomQuery(r, e.shape(), 1+r.IntN(3)), RerankOptions{SkipMissing: true}
 	var batch *Batch
 	defer func() { _ = batch.Release() }()
 	return m.check(func() func(*corpus) error {

@@ -38,6 +38,9 @@ type Options struct {
 	// Model, if set, is the model that makes the caller's queries. Open fails with
 	// [index.ErrWrongModel] unless the store records that the same one made its vectors.
 	Model string
+	// Create makes an empty store if the path has none, and records Model in it. The first put fixes the
+	// store's widths and its kind of id.
+	Create bool
 	// Runtime, if set, is shared with other engines. Open then ignores the options that [NewRuntime]
 	// takes, apart from Logger, and Close leaves the runtime open.
 	Runtime *Runtime

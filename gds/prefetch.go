@@ -22,8 +22,10 @@ const prefetchPart = 1024
 // resources once its background work has ended, so an abandoned one leaks nothing.
 type Prefetch struct {
 	engine *Engine
-	job    *search.Job
-	ctx    context.Context
+	// request has no candidates. job is nil if the store had never had a put, so that nothing can be read early.
+	request Request
+	job     *search.Job
+	ctx     context.Context
 
 	stateMu sync.Mutex           // guards the rest
 	early   map[int64]earlyScore // every id that was added
@@ -71,11 +73,15 @@ func (e *Engine) PrefetchRequest(ctx context.Context, request *Request) (*Prefet
 	}
 	own := Request{Options: request.Options, Candidates: make([]Keys, 1)}
 	own.Queries.Append(request.Queries) // a copy, since the prefetch outlives this call
-	job, err := e.newJob(ctx, &own)
+	p := &Prefetch{engine: e, request: own, ctx: ctx, early: map[int64]earlyScore{}}
+	err := own.Check(index.Shape{})
+	if shape := e.shape(); shape != (index.Shape{}) {
+		p.job, err = newJob(ctx, shape, &own)
+	}
 	if err != nil {
 		return nil, err
 	}
-	return &Prefetch{engine: e, job: job, ctx: ctx, early: map[int64]earlyScore{}}, nil
+	return p, nil
 }
 
 // Add hands over candidates and returns at once. It may be called any number of times, and skips
@@ -97,7 +103,7 @@ func (p *Prefetch) Add(ids []int64) error {
 			p.pending = append(p.pending, id)
 		}
 	}
-	if p.worker == nil && len(p.pending) > 0 {
+	if p.worker == nil && p.job != nil && len(p.pending) > 0 {
 		ctx, cancel := context.WithCancel(p.ctx)
 		p.worker = &prefetchWorker{cancel, make(chan struct{})}
 		go p.work(ctx, p.worker)
@@ -195,6 +201,11 @@ func (p *Prefetch) finish(ctx context.Context, candidates Keys) (result *Result,
 	if !p.stop() {
 		return nil, report, errPrefetchOver
 	}
+	if p.job == nil {
+		p.request.Candidates = []Keys{candidates}
+		result, err = p.engine.query(ctx, p.engine.shape(), &p.request, false)
+		return result, report, err
+	}
 	r, err := p.engine.begin(ctx)
 	if err != nil {
 		return nil, report, err
@@ -214,10 +225,11 @@ func (p *Prefetch) finish(ctx context.Context, candidates Keys) (result *Result,
 		return early.value, valid
 	}
 	result, err = r.searcher().Rerank(p.job, []Keys{candidates}, stillValid)
-	if err == nil {
-		r.prefetch = report
+	if err != nil {
+		return nil, report, err
 	}
-	return result, report, err
+	r.prefetch = report
+	return result, report, r.addMetadata(result, &p.job.Options)
 }
 
 // Cancel stops the background work. After Finish or Cancel it does nothing, so it can be deferred.

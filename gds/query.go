@@ -24,6 +24,8 @@ type Hit struct {
 	// Scored is false beyond RerankOptions.Depth. Score is then just 1 less than the hit above,
 	// so that sorting by score keeps the order.
 	Scored bool `json:"scored"`
+	// Metadata is empty unless the options asked for it.
+	Metadata Metadata `json:"metadata,omitempty"`
 }
 
 // NamedHit is a ranked document with its string id, or with the name that it was asked for by.
@@ -34,9 +36,9 @@ type NamedHit struct {
 
 // newRequest returns a search request. A re-rank adds its candidates.
 func (e *Engine) newRequest(queries []Query, options base.Options) (*Request, error) {
-	request, rows := &Request{Options: options}, 0
+	request, rows, shape := &Request{Options: options}, 0, e.shape()
 	v := &request.Queries
-	v.BOW = Matrix{Width: max(e.shape.BOW, 1), Half: true}
+	v.BOW = Matrix{Width: max(shape.BOW, 1), Half: true}
 	for _, query := range queries {
 		if len(query.BOW) > MaxQueryTokens {
 			return nil, invalid.Errorf("a query has %d tokens, and the limit is %d", len(query.BOW), MaxQueryTokens)
@@ -47,9 +49,9 @@ func (e *Engine) newRequest(queries []Query, options base.Options) (*Request, er
 		v.CLS.Width, v.Lengths = max(v.CLS.Width, len(query.CLS)), append(v.Lengths, int32(len(query.BOW)))
 		rows += len(query.BOW)
 	}
-	cls, tokens := make([]float32, len(queries)*v.CLS.Width), make([]float16.Float16, 0, rows*min(v.BOW.Width, e.shape.BOW))
+	cls, tokens := make([]float32, len(queries)*v.CLS.Width), make([]float16.Float16, 0, rows*min(v.BOW.Width, shape.BOW))
 	for i, query := range queries {
-		if copy(cls[i*v.CLS.Width:], query.CLS) != v.CLS.Width && (query.CLS != nil || options.Weight(e.shape) > 0) {
+		if copy(cls[i*v.CLS.Width:], query.CLS) != v.CLS.Width && (query.CLS != nil || options.Weight(shape) > 0) {
 			return nil, invalid.Errorf("the cls of query %d has width %d, and another query's has %d", i, len(query.CLS), v.CLS.Width)
 		}
 		for j, token := range query.BOW {
@@ -90,7 +92,11 @@ func namedHitsOf(result *Result, err error) ([][]NamedHit, error) {
 }
 
 func hitAt(result *Result, i int) Hit {
-	return Hit{result.Keys.Numbers[i], result.Scores[i], result.Scored[i]}
+	hit := Hit{ID: result.Keys.Numbers[i], Score: result.Scores[i], Scored: result.Scored[i]}
+	if result.Metadata != nil {
+		hit.Metadata = result.Metadata[i]
+	}
+	return hit
 }
 
 // byQuery returns a list of hits for each query of a result.

@@ -91,7 +91,7 @@ func (e *Engine) ReadInto(ctx context.Context, ids []int64, into *Matrices) (err
 			return &DocumentError{ID: ids[doc], Err: invalid.Errorf("it has %d tokens, and PadTo is %d", tokens, into.PadTo)}
 		}
 	}
-	sink, err := into.asSink(e.shape)
+	sink, err := into.asSink(e.shape())
 	if err != nil {
 		return err
 	}
@@ -192,7 +192,7 @@ func (r *call) read(ids []int64, padded bool, options fetch.Options) (_ *Batch, 
 		b.PadTo = int(slices.Max(b.Lengths))
 	}
 	rows := fetch.NewRows(b.Lengths, b.PadTo)
-	clsBytes, bowBytes := rows.Bytes(r.engine.shape, half.Bytes)
+	clsBytes, bowBytes := rows.Bytes(r.engine.shape(), half.Bytes)
 	if b.CLS, err = r.Pool.Alloc(clsBytes); err != nil {
 		return nil, err
 	}

@@ -59,7 +59,7 @@ func (e *Engine) Score(ctx context.Context, query Query, batch *Batch, options R
 		return nil, err
 	}
 	request.Candidates = []Keys{{Numbers: batch.IDs}}
-	job, err := e.newJob(ctx, request)
+	job, err := newJob(ctx, e.shape(), request)
 	if err != nil {
 		return nil, err
 	}
@@ -75,7 +75,11 @@ func (e *Engine) Score(ctx context.Context, query Query, batch *Batch, options R
 		return nil, invalid.Errorf("the batch has a document of more tokens than its PadTo, %d", batch.PadTo)
 	}
 	matrices := &fetch.Matrices{CLS: batch.CLS, BOW: batch.BOW, Rows: fetch.NewRows(batch.Lengths, batch.PadTo)}
-	return only(hitsOf(r.searcher().RerankMatrices(job, batch.IDs, matrices)))
+	result, err := r.searcher().RerankMatrices(job, batch.IDs, matrices)
+	if err != nil {
+		return nil, err
+	}
+	return only(hitsOf(result, r.addMetadata(result, &options)))
 }
 
 // Match is the document token that is most similar to a query token: its position, and their Similarity.
@@ -88,11 +92,11 @@ func (e *Engine) Explain(ctx context.Context, query Query, id int64) ([]Match, e
 	if err != nil {
 		return nil, err
 	}
-	return base.ExplainWith(ctx, e.shape, request.Queries, func() (Vectors, error) {
+	return base.ExplainWith(ctx, e.shape(), request.Queries, func() (Vectors, error) {
 		batch, err := e.Read(ctx, []int64{id})
 		if err != nil {
 			return Vectors{}, err
 		}
-		return batch.moveToHost(e.shape)
+		return batch.moveToHost(e.shape())
 	})
 }

@@ -52,7 +52,7 @@ func levels(t *testing.T, values ...float32) (*corpus, Query) {
 
 func TestRerankOptions(t *testing.T) {
 	c, q := levels(t, 1, 3, -2, 3, 0, 9)
-	hit := func(id int64, score float32) Hit { return Hit{id, score, true} }
+	hit := func(id int64, score float32) Hit { return Hit{ID: id, Score: score, Scored: true} }
 	eachDevice(t, func(t *testing.T, options Options) {
 		e := c.open(t, options)
 		for name, test := range map[string]struct {
@@ -66,8 +66,8 @@ func TestRerankOptions(t *testing.T) {
 			"top":                    {span(0, 6), RerankOptions{TopK: 2}, []Hit{hit(5, 9), hit(1, 3)}},
 			"missing":                {[]int64{77, 0, -5}, RerankOptions{SkipMissing: true}, []Hit{hit(0, 1)}},
 			"nothing":                {nil, RerankOptions{}, []Hit{}},
-			"depth":                  {[]int64{2, -1, 2, 0, 5, 1, 0}, RerankOptions{Depth: 2}, []Hit{hit(0, 1), hit(2, -2), {5, -3, false}, {1, -4, false}}},
-			"depth skips the absent": {[]int64{77, 0, 5}, RerankOptions{Depth: 1, SkipMissing: true}, []Hit{hit(0, 1), {5, 0, false}}},
+			"depth":                  {[]int64{2, -1, 2, 0, 5, 1, 0}, RerankOptions{Depth: 2}, []Hit{hit(0, 1), hit(2, -2), {ID: 5, Score: -3}, {ID: 1, Score: -4}}},
+			"depth skips the absent": {[]int64{77, 0, 5}, RerankOptions{Depth: 1, SkipMissing: true}, []Hit{hit(0, 1), {ID: 5, Score: 0}}},
 		} {
 			if got, err := e.Rerank(t.Context(), q, test.ids, test.options); err != nil || !slices.Equal(got, test.want) {
 				t.Errorf("%s: %v (%v), want %v", name, got, err, test.want)

@@ -44,5 +44,5 @@ func (e *Engine) rank(ctx context.Context, queries []Query, candidates []Keys, o
 		return nil, err
 	}
 	request.Candidates = candidates
-	return e.query(ctx, request, named)
+	return e.query(ctx, e.shape(), request, named)
 }

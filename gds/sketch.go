@@ -53,11 +53,14 @@ func (e *Engine) BuildSketch(ctx context.Context, options SketchOptions) error {
 	if len(options.Queries) > MaxSketchQueries || options.Workers < 0 {
 		return invalid.Errorf("%d queries and %d workers: give up to %d queries, and no negative number", len(options.Queries), options.Workers, MaxSketchQueries)
 	}
+	if e.shape() == (index.Shape{}) {
+		return invalid.Errorf("the store is empty, so there is nothing to sketch; put documents first")
+	}
 	request, err := e.newRequest(options.Queries, SearchOptions{CLSWeight: options.CLSWeight})
 	if err != nil {
 		return err
 	}
-	job, err := search.NewJob(ctx, e.shape, request)
+	job, err := search.NewJob(ctx, e.shape(), request)
 	if err != nil {
 		return err
 	}

@@ -104,7 +104,7 @@ func (h *Cache) tune(ids []int64, change func(*tuning) error) (err error) {
 
 // setValues writes docs into the slots that are pinned once claim has run.
 func (h *Cache) setValues(docs []index.Document, claim func(*tuning) error) error {
-	shape, ids := h.engine.shape, make([]int64, len(docs))
+	shape, ids := h.engine.shape(), make([]int64, len(docs))
 	for i, doc := range docs {
 		if err := shape.Check(doc); err != nil {
 			return err
@@ -128,7 +128,7 @@ func (h *Cache) setValues(docs []index.Document, claim func(*tuning) error) erro
 func (t *tuning) reserveMisses(admission cache.Admission) {
 	wanted, room := make([]cache.Wanted, len(t.ids)), make([]cache.Slot, len(t.ids))
 	for i, tokens := range t.tokens {
-		wanted[i] = cache.Wanted{ID: t.ids[i], Size: int32(t.engine.shape.RecordBytes(int(tokens))), Tokens: tokens}
+		wanted[i] = cache.Wanted{ID: t.ids[i], Size: int32(t.engine.shape().RecordBytes(int(tokens))), Tokens: tokens}
 	}
 	t.Cache.Reserve(wanted, room, admission)
 	for i, slot := range room {
@@ -143,7 +143,7 @@ func (t *tuning) reserveMisses(admission cache.Admission) {
 func (t *tuning) descend(g Gradient, rate float32) error {
 	const floatBytes = 4
 	rows := fetch.NewRows(t.tokens, 0)
-	clsBytes, bowBytes := rows.Bytes(t.engine.shape, floatBytes)
+	clsBytes, bowBytes := rows.Bytes(t.engine.shape(), floatBytes)
 	if err := errors.Join(t.Device.Check(g.CLS), t.Device.Check(g.BOW)); err != nil {
 		return invalid.Errorf("gradient: %w", err)
 	}

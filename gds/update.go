@@ -151,8 +151,9 @@ func (e *Engine) Refresh() error { return e.whileOpen(e.refresh) }
 
 func (e *Engine) refresh() error { return e.snapshots.Refresh() }
 
-// dropChanged takes the documents that a commit has changed out of the cache.
-func (e *Engine) dropChanged(old, next *snapshot.Snapshot) {
+// prepareFor readies the engine for a commit, and takes the documents that it has changed out of the cache.
+func (e *Engine) prepareFor(old, next *snapshot.Snapshot) {
+	e.learnSchema(next.Info)
 	e.cache.Advance(next.Version, func(drop func(ids []int64) bool) error { return next.ChangedSince(old, drop) })
 }
 

@@ -93,20 +93,27 @@ func (f *Fields) UnmarshalJSON(text []byte) error {
 	return nil
 }
 
-// Select cuts each stored object down to the named fields, if there are names.
-func (f *Fields) Select(objects []Object) {
+// Selection is the keys on the way to each of some fields. Nil selects everything.
+type Selection [][]string
+
+// Selection returns the fields in Names.
+func (f *Fields) Selection() Selection {
 	if f == nil || f.Names == nil {
-		return
+		return nil
 	}
-	var paths [][]string
+	paths := Selection{}
 	for _, name := range f.Names {
 		paths = append(paths, keysOf(name), []string{name}) // showing a key with a dot in it needs no backslash
 	}
-	for i, object := range objects {
-		if object != "" {
-			objects[i] = Object(project(jsontext.Value(object), paths))
-		}
+	return paths
+}
+
+// Of cuts a stored object down to the selected fields.
+func (s Selection) Of(object Object) Object {
+	if s == nil {
+		return object
 	}
+	return Object(project(jsontext.Value(object), s))
 }
 
 // project returns the parts of a value that lie on some paths, or nil if it is no object or list.

@@ -27,9 +27,12 @@ type Stats struct {
 }
 
 // NewCache returns an empty cache for version 0 of a store.
-func (p *Pool) NewCache(shape index.Shape) *Cache {
-	return &Cache{Pool: p, tenant: tenant{number: p.tenants.Add(1)}, tuner: tuner{dev: p.dev, pool: p.staging, shape: shape}}
+func (p *Pool) NewCache() *Cache {
+	return &Cache{Pool: p, tenant: tenant{number: p.tenants.Add(1)}, tuner: tuner{dev: p.dev, pool: p.staging}}
 }
+
+// SetShape gives the widths of the store's records. It is called once, before any record is cached.
+func (c *Cache) SetShape(shape index.Shape) { c.tuner.shape = shape }
 
 // Close gives the store's share of the pool back. No view may be open.
 func (c *Cache) Close() error {
