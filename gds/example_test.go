@@ -69,6 +69,11 @@ func ExampleEngine_Prefetch() {
 	defer prefetch.Cancel()
 	check(prefetch.Add([]int64{0, 2})) // an early guess, while the first stage goes on
 	hits, _, err := prefetch.Finish(ctx, []int64{0, 1})
-	fmt.Println(hits, err)
-	// Output: [{1 3 true} {0 1 true}] <nil>
+	check(err)
+	for _, hit := range hits {
+		fmt.Println(hit.ID, hit.Score)
+	}
+	// Output:
+	// 1 3
+	// 0 1
 }
