@@ -32,10 +32,15 @@ func pack(b *testing.B, fs vfs.FS, dir string, doc base.Document, count int, obj
 	st.Must(b, w.Commit(b.Context()))
 }
 
-// BenchmarkSyntheticPack writes documents of 32 tokens of width 128. Without -short they are 8 GB.
+// BenchmarkSyntheticPack writes 8 GB of tokens of width 128, or a tenth of that with -short.
 func BenchmarkSyntheticPack(b *testing.B) {
-	count := st.ShortOr(100_000, 1_000_000)
-	doc := st.MakeDoc(base.Shape{BOW: 128}, 0, 0, 32)
+	for _, tokens := range []int{32, 128} {
+		b.Run(fmt.Sprint("tokens=", tokens), func(b *testing.B) { benchmarkPack(b, st.ShortOr(3_200_000, 32_000_000)/tokens, tokens) })
+	}
+}
+
+func benchmarkPack(b *testing.B, count, tokens int) {
+	doc := st.MakeDoc(base.Shape{BOW: 128}, 0, 0, tokens)
 	doc.TokenWidth = 128
 	for _, objects := range [][]base.Metadata{nil, st.SyntheticMetadata(count)} {
 		b.Run(fmt.Sprint("metadata=", objects != nil), func(b *testing.B) {

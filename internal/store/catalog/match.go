@@ -54,6 +54,11 @@ func (c *Catalog) matchRecords(ctx context.Context, seg int, condition *metadata
 	switch {
 	case err != nil:
 		return err
+	case r != nil && whole.ordinal == 0: // usually the largest segment, which so needs no copy
+		words := set.Words()[:metafile.Words(r.Rows)]
+		err := r.Match(ctx, condition, words)
+		words[len(words)-1] &= ^uint64(0) >> (64*len(words) - r.Rows)
+		return err
 	case r != nil:
 		return r.matchInto(ctx, condition, []stretch{whole}, set)
 	case condition.HoldsWithoutFields():

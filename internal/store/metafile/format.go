@@ -1,8 +1,8 @@
 // Package metafile writes and reads one file of metadata: a JSON object for each row, and an index from
-// terms to rows. The file is mapped, and every read checks the pages that it touches.
+// terms to rows. The file is mapped, and a page is checked against its checksum before it is used.
 //
 // The index is one list of postings, which are rows in the order of their terms. So an equality, a range
-// and a prefix are all one stretch of that list. Bitmaps summarize long stretches, so that a filter
+// and a prefix are all one stretch of that list. Bitmaps summarize frequent terms and long stretches, so that a filter
 // costs about the same whether it matches few rows or most of them.
 package metafile
 
@@ -16,21 +16,23 @@ import (
 // The sections of a file, in order. Each starts at a multiple of 8, and all numbers are little-endian.
 // After them come a CRC-32C for each page of the sections, and then the footer.
 const (
-	blocksSection   = iota // each is a length of 4 bytes, and a zstd frame of objects that end in a newline
-	placesSection          // for each row, its block's offset above its 16-bit position in the block
-	idsSection             // for each row, its document's id; empty if the rows are those of the segment's table
-	postingsSection        // rows of 4 bytes
-	termsSection           // shared bytes 1 | new bytes 1 | the new bytes | uvarint number of postings
-	groupsSection          // for each groupTerms terms, the offset of the first and its first posting
-	bitmapsSection         // one section for each level
-	sections        = bitmapsSection + levels
+	blocksSection          = iota // each is a length of 4 bytes, and a zstd frame of objects that end in a newline
+	placesSection                 // for each row, its block's offset above its 16-bit position in the block
+	idsSection                    // for each row, its document's id; empty if the rows are those of the segment's table
+	postingsSection               // rows of 4 bytes
+	termsSection                  // shared bytes 1 | new bytes 1 | the new bytes | uvarint number of postings
+	groupsSection                 // for each groupTerms terms, the offset of the first and its first posting
+	frequentSection               // for each term with at least a chunk of postings, its first posting and the one after its last
+	frequentBitmapsSection        // the rows of each such term
+	bitmapsSection                // one section for each level
+	sections               = bitmapsSection + levels
 )
 
 const (
 	magic     = "GDSMETA1"
 	pageBytes = 4096
 	// blockBytes is the size at which a block of objects ends. A hit costs the decompression of its block.
-	blockBytes    = 1536
+	blockBytes    = 1024
 	maxBlockBytes = blockBytes + metadata.MaxBytes + 1
 	// groupTerms is the number of terms from one that is written in full to the next.
 	groupTerms = 32
@@ -53,6 +55,9 @@ type footer struct {
 
 // group is an element of groupsSection.
 type group struct{ offset, posting int64 }
+
+// postingRange is the postings from number from up to number to.
+type postingRange struct{ from, to int64 }
 
 // Words returns the number of words in a bitmap of rows.
 func Words(rows int) int { return (rows + 63) / 64 }

@@ -80,7 +80,7 @@ func (b *Builder) writeIndex(ctx context.Context, out *output, rows int, rowOf *
 	if err = cmp.Or(err, rowsErr); err != nil {
 		return err
 	}
-	w := &indexWriter{out: out, rowOf: rowAt, chunk: chunkPostings(rows)}
+	w := &indexWriter{out: out, rowOf: rowAt, chunk: chunkPostings(rows), termBitmap: make([]uint64, Words(rows))}
 	for i := range w.later {
 		w.later[i].Scratch = b.scratch
 		defer w.later[i].Close()
@@ -121,6 +121,9 @@ type indexWriter struct {
 
 	chunk   int64
 	bitmaps [levels][]uint64
+	// The current term's rows are in termRows until they fill a chunk, and from then on in termBitmap.
+	termRows   []uint32
+	termBitmap []uint64
 }
 
 func (w *indexWriter) add(section int, data []byte) error {
@@ -144,17 +147,22 @@ func (w *indexWriter) take(r *run) error {
 			return err
 		}
 		for i, arrival := range buffer {
-			row := w.rowOf[arrival]
-			buffer[i] = row
-			w.bitmaps[0][row/64] |= 1 << (row % 64)
+			buffer[i] = w.rowOf[arrival]
 		}
-		w.next += int64(len(buffer))
+		setBits(w.bitmaps[0], buffer)
+		w.next, w.termRows = w.next+int64(len(buffer)), append(w.termRows, buffer...)
+		if w.isFrequent() {
+			setBits(w.termBitmap, w.termRows)
+			w.termRows = w.termRows[:0]
+		}
 		if err := cmp.Or(w.out.write(view.Bytes(buffer)), w.endChunks()); err != nil {
 			return err
 		}
 	}
 	return nil
 }
+
+func (w *indexWriter) isFrequent() bool { return w.next-w.first >= w.chunk }
 
 // endChunks writes each bitmap that the last posting has completed.
 func (w *indexWriter) endChunks() error {
@@ -174,6 +182,13 @@ func (w *indexWriter) endChunks() error {
 func (w *indexWriter) endTerm() error {
 	if w.first == w.next {
 		return nil
+	}
+	if w.termRows = w.termRows[:0]; w.isFrequent() {
+		err := cmp.Or(w.add(frequentSection, view.Bytes([]postingRange{{w.first, w.next}})), w.add(frequentBitmapsSection, view.Bytes(w.termBitmap)))
+		if err != nil {
+			return err
+		}
+		clear(w.termBitmap)
 	}
 	shared := 0
 	if w.terms%groupTerms == 0 {

@@ -6,6 +6,8 @@ import (
 	"encoding/binary"
 	"slices"
 	"sort"
+	"sync/atomic"
+	"time"
 
 	"github.com/gdsembed/gdsembed/internal/metadata"
 	"github.com/gdsembed/gdsembed/internal/store/damage"
@@ -21,7 +23,18 @@ type File struct {
 	starts, sizes [sections]int64
 	pages         []byte
 	checksums     []uint32
+	checked       atomic.Pointer[checkedPages]
 	columns       columnCache
+}
+
+// checkLasts is how long a page is trusted after it has passed its checksum. Checking at every read would
+// slow a filter by half. Checking only once would miss damage to a page that the kernel drops and reads again.
+const checkLasts = time.Second
+
+// checkedPages has a bit for each page that has passed its checksum since a moment.
+type checkedPages struct {
+	since time.Time
+	bits  []atomic.Uint64
 }
 
 // Open reads a file's footer, and nothing else. It runs under the snapshot's View.
@@ -50,14 +63,20 @@ func Open(source *segment.File) (*File, error) {
 // Reader reads a file for one call, on one goroutine. Its methods run under the snapshot's View.
 type Reader struct {
 	*File
-	// checked has the numbers of some pages that this reader has checked, plus one.
-	checked [64]int64
-	block   []byte // the objects of the block that was read last
+	passed  []atomic.Uint64 // the bits of a checkedPages
+	block   []byte          // the objects of the block that was read last
 	blockAt int64
 }
 
 // NewReader returns a reader of the file.
-func (f *File) NewReader() *Reader { return &Reader{File: f, blockAt: -1} }
+func (f *File) NewReader() *Reader {
+	checked := f.checked.Load()
+	if checked == nil || time.Since(checked.since) > checkLasts {
+		checked = &checkedPages{time.Now(), make([]atomic.Uint64, Words(f.Pages()))}
+		f.checked.Store(checked)
+	}
+	return &Reader{File: f, passed: checked.bits, blockAt: -1}
+}
 
 // Pages is the number of pages that CheckPage takes.
 func (f *File) Pages() int { return len(f.checksums) }
@@ -83,11 +102,11 @@ func read[T any](r *Reader, section int, first, count int64) ([]T, error) {
 	start := r.starts[section] + first*size
 	end := start + count*size
 	for page := start / pageBytes; page*pageBytes < end; page++ {
-		if slot := &r.checked[uint64(page)%uint64(len(r.checked))]; *slot != page+1 {
+		if word, bit := &r.passed[page/64], uint64(1)<<(page%64); word.Load()&bit == 0 {
 			if err := r.CheckPage(int(page)); err != nil {
 				return nil, err
 			}
-			*slot = page + 1
+			word.Or(bit)
 		}
 	}
 	return view.As[T](r.pages[start:end]), nil

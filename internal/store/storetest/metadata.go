@@ -17,11 +17,15 @@ func SyntheticMetadata(count int) []base.Metadata {
 			words[i] += string("eeettaaooiinnsshrdlcumwfgypbvk"[random.IntN(30)])
 		}
 	}
-	objects, word := make([]base.Metadata, count), rand.NewZipf(random, 1.1, 2, uint64(len(words)-1))
+	drawn, zipf := make([]string, 1<<18), rand.NewZipf(random, 1.1, 2, uint64(len(words)-1))
+	for i := range drawn {
+		drawn[i] = words[zipf.Uint64()]
+	}
+	objects := make([]base.Metadata, count)
 	var text []byte
 	for i := range objects {
 		for text = text[:0]; len(text) < 500; {
-			text = append(append(text, words[word.Uint64()]...), ' ')
+			text = append(append(text, drawn[random.IntN(len(drawn))]...), ' ')
 		}
 		objects[i] = base.Metadata(fmt.Sprintf(`{"source":"manuals/%06d.pdf","tenant":%d,"year":%d,"public":%t,"time":%d,"groups":["g%d","g%d"],"text":"%s"}`,
 			i/64, random.IntN(100), 2015+random.IntN(10), random.IntN(10) > 0, random.IntN(1e9), random.IntN(40), random.IntN(40), text[:500]))
