@@ -12,7 +12,6 @@ import (
 	"github.com/gdsembed/gdsembed/gds/internal/search"
 	"github.com/gdsembed/gdsembed/index"
 	"github.com/gdsembed/gdsembed/internal/base"
-	"github.com/gdsembed/gdsembed/internal/invalid"
 )
 
 // The types of the interface that the command line, Python and the service use. They hold flat buffers,
@@ -66,7 +65,7 @@ func (e *Engine) query(ctx context.Context, shape index.Shape, request *Request,
 		}
 		return answerWithoutDocuments(request)
 	}
-	job, err := newJob(ctx, shape, request)
+	job, err := search.NewJob(ctx, shape, request)
 	if err != nil {
 		return nil, err
 	}
@@ -76,9 +75,9 @@ func (e *Engine) query(ctx context.Context, shape index.Shape, request *Request,
 	}
 	defer r.end(&err)
 	if request.IsRerank() {
-		result, err = r.searcher().Rerank(job, request.Candidates, nil)
+		result, err = r.rerank(job, request.Candidates, nil)
 	} else {
-		result, err = r.searcher().Search(job)
+		result, err = r.search(job)
 	}
 	if err == nil && named && result.Keys.Names == nil {
 		result.Keys.Names, err = r.Snapshot.Names(r.Ctx, result.Keys.Numbers)
@@ -87,13 +86,6 @@ func (e *Engine) query(ctx context.Context, shape index.Shape, request *Request,
 		return nil, err
 	}
 	return result, r.addMetadata(result, &job.Options)
-}
-
-func newJob(ctx context.Context, shape index.Shape, request *Request) (*search.Job, error) {
-	if request.Where != nil || request.MinScore != nil || request.GroupBy != "" {
-		return nil, invalid.Errorf("this engine does not filter or group yet")
-	}
-	return search.NewJob(ctx, shape, request)
 }
 
 // Get copies documents to host memory.

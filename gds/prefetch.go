@@ -76,7 +76,7 @@ func (e *Engine) PrefetchRequest(ctx context.Context, request *Request) (*Prefet
 	p := &Prefetch{engine: e, request: own, ctx: ctx, early: map[int64]earlyScore{}}
 	err := own.Check(index.Shape{})
 	if shape := e.shape(); shape != (index.Shape{}) {
-		p.job, err = newJob(ctx, shape, &own)
+		p.job, err = search.NewJob(ctx, shape, &own)
 	}
 	if err != nil {
 		return nil, err
@@ -224,7 +224,7 @@ func (p *Prefetch) finish(ctx context.Context, candidates Keys) (result *Result,
 		}
 		return early.value, valid
 	}
-	result, err = r.searcher().Rerank(p.job, []Keys{candidates}, stillValid)
+	result, err = r.rerank(p.job, []Keys{candidates}, stillValid)
 	if err != nil {
 		return nil, report, err
 	}

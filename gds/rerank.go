@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/gdsembed/gdsembed/gds/internal/fetch"
+	"github.com/gdsembed/gdsembed/gds/internal/search"
 	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/invalid"
 )
@@ -59,7 +60,7 @@ func (e *Engine) Score(ctx context.Context, query Query, batch *Batch, options R
 		return nil, err
 	}
 	request.Candidates = []Keys{{Numbers: batch.IDs}}
-	job, err := newJob(ctx, e.shape(), request)
+	job, err := search.NewJob(ctx, e.shape(), request)
 	if err != nil {
 		return nil, err
 	}
@@ -75,7 +76,7 @@ func (e *Engine) Score(ctx context.Context, query Query, batch *Batch, options R
 		return nil, invalid.Errorf("the batch has a document of more tokens than its PadTo, %d", batch.PadTo)
 	}
 	matrices := &fetch.Matrices{CLS: batch.CLS, BOW: batch.BOW, Rows: fetch.NewRows(batch.Lengths, batch.PadTo)}
-	result, err := r.searcher().RerankMatrices(job, batch.IDs, matrices)
+	result, err := r.rerankMatrices(job, batch.IDs, matrices)
 	if err != nil {
 		return nil, err
 	}

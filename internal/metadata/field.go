@@ -43,6 +43,16 @@ func GroupSpans(field string) (values, compound Span) {
 	return p.types(boolType, endOfTypes), p.types(compoundType, boolType)
 }
 
+// InGroups returns the condition that a document is in one of some groups of a field. A group is its term.
+func InGroups(field string, groups []string) Condition {
+	var spans []Span
+	for _, term := range slices.Sorted(slices.Values(groups)) {
+		spans = append(spans, spanOf([]byte(term)))
+	}
+	_, compound := GroupSpans(field)
+	return join(And, []Condition{has(spans...), not(has(compound))})
+}
+
 // Group returns the group of a stored object, and the field's value as JSON. Equal values give equal
 // groups. The group is "" if the document belongs to none.
 func (o Object) Group(field string) (group string, value json.RawMessage) {

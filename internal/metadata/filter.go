@@ -94,8 +94,13 @@ func (f *Filter) For(query int) *Filter {
 	return f
 }
 
-// Condition returns what a document must meet. The filter must not be nil or a list.
-func (f *Filter) Condition() *Condition { return &f.root }
+// Condition returns what a document must meet. It is nil for a nil filter. The filter must not be a list.
+func (f *Filter) Condition() *Condition {
+	if f == nil {
+		return nil
+	}
+	return &f.root
+}
 
 // CheckBatch refuses a list of filters whose length is not the number of queries.
 func (f *Filter) CheckBatch(queries int) error {

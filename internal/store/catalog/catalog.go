@@ -34,6 +34,22 @@ type Catalog struct {
 // New returns a catalog of a commit. It costs next to nothing.
 func New(s *stack.Stack) *Catalog { return &Catalog{stack: s, readers: map[*segment.File]*reader{}} }
 
+// Ordinals is the length of a set of ordinals.
+func (c *Catalog) Ordinals() int { return c.stack.Ordinals() }
+
+// Ordinal returns a live document's ordinal, or -1.
+func (c *Catalog) Ordinal(id int64) (ordinal int, err error) {
+	ordinal = -1
+	err = c.stack.View(func() error {
+		at, position, err := c.stack.Find(id)
+		if at.Segment >= 0 {
+			ordinal = c.stack.FirstOrdinal(int(at.Segment)) + position
+		}
+		return err
+	})
+	return ordinal, err
+}
+
 // openFile is what the snapshots that share a file know about it.
 type openFile struct {
 	*metafile.File

@@ -1,6 +1,12 @@
 package catalog
 
-import "github.com/gdsembed/gdsembed/internal/store/metafile"
+import (
+	"context"
+
+	"github.com/bits-and-blooms/bitset"
+	"github.com/gdsembed/gdsembed/internal/metadata"
+	"github.com/gdsembed/gdsembed/internal/store/metafile"
+)
 
 // Groups tells documents apart by their value in one field. It is for one call, on one goroutine.
 type Groups struct {
@@ -10,6 +16,7 @@ type Groups struct {
 	// The same value has another term number in each file, so a group's number comes from the term itself.
 	byTermNumber map[termOfFile]int64
 	byTerm       map[string]int64
+	terms        []string // by group
 }
 
 type termOfFile struct {
@@ -19,7 +26,7 @@ type termOfFile struct {
 
 // Groups returns the groups of a field.
 func (c *Catalog) Groups(field string) *Groups {
-	return &Groups{c, field, map[*reader]*metafile.Column{}, map[termOfFile]int64{}, map[string]int64{}}
+	return &Groups{c, field, map[*reader]*metafile.Column{}, map[termOfFile]int64{}, map[string]int64{}, nil}
 }
 
 // Of returns the group of a live document. Documents with equal values get the same number. A document
@@ -62,9 +69,27 @@ func (g *Groups) number(at termOfFile) (int64, error) {
 	}
 	group, known := g.byTerm[term]
 	if !known {
-		group = int64(len(g.byTerm))
+		group, g.terms = int64(len(g.terms)), append(g.terms, term)
 		g.byTerm[term] = group
 	}
 	g.byTermNumber[at] = group
 	return group, nil
+}
+
+// Members returns the ordinals of the live documents in some groups, whose numbers are not negative.
+func (g *Groups) Members(ctx context.Context, groups []int64) (*bitset.BitSet, error) {
+	return g.catalog.meeting(ctx, new(g.condition(groups)))
+}
+
+// Outside returns the live documents that Members leaves out.
+func (g *Groups) Outside(ctx context.Context, groups []int64) (*bitset.BitSet, error) {
+	return g.catalog.meeting(ctx, &metadata.Condition{Kind: metadata.Not, Parts: []metadata.Condition{g.condition(groups)}})
+}
+
+func (g *Groups) condition(groups []int64) metadata.Condition {
+	terms := make([]string, len(groups))
+	for i, group := range groups {
+		terms[i] = g.terms[group]
+	}
+	return metadata.InGroups(g.field, terms)
 }

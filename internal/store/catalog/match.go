@@ -16,16 +16,23 @@ import (
 // Matching returns the ordinals of the live documents that match a filter, which may be nil. The set
 // is the caller's own.
 func (c *Catalog) Matching(ctx context.Context, filter *base.Filter) (*bitset.BitSet, error) {
-	live, err := c.stack.Live(ctx)
-	if err = cmp.Or(filter.CheckSingle(), err); err != nil {
+	if err := filter.CheckSingle(); err != nil {
 		return nil, err
 	}
-	set := bitset.New(uint(c.stack.Ordinals()))
-	if filter == nil {
+	return c.meeting(ctx, filter.Condition())
+}
+
+// meeting is Matching for a condition, which may be nil.
+func (c *Catalog) meeting(ctx context.Context, condition *metadata.Condition) (*bitset.BitSet, error) {
+	live, err := c.stack.Live(ctx)
+	if err != nil {
+		return nil, err
+	}
+	set := bitset.New(uint(c.Ordinals()))
+	if condition == nil {
 		set.SetAll()
 	}
-	for seg := 0; seg < len(c.stack.Segments) && filter != nil; seg++ {
-		condition := filter.Condition()
+	for seg := 0; seg < len(c.stack.Segments) && condition != nil; seg++ {
 		err := c.stack.View(func() error { return c.matchRecords(ctx, seg, condition, set) })
 		if errors.Is(err, base.ErrCorrupt) && !c.anyLive(live, seg) {
 			err = nil // putting a damaged file's documents again has mended the store
