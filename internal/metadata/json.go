@@ -77,7 +77,10 @@ func elements(list jsontext.Value) iter.Seq[jsontext.Value] {
 	return func(yield func(jsontext.Value) bool) {
 		r := newReader(list)
 		defer r.close()
-		for r.enter(); r.more() && yield(r.value()); {
+		for r.enter(); r.more(); {
+			if !yield(r.value()) {
+				return
+			}
 		}
 	}
 }

@@ -20,16 +20,16 @@ func wantRefusal(t *testing.T, input string, err error, cause string) {
 	}
 }
 
-func nested(opening, inner, closing string, depth int) string {
-	return strings.Repeat(opening, depth) + inner + strings.Repeat(closing, depth)
+func nested(opening, inner, closing string) string {
+	return strings.Repeat(opening, MaxDepth) + inner + strings.Repeat(closing, MaxDepth)
 }
 
 func TestObjectsKeepTheirSpelling(t *testing.T) {
 	largest := `{"a":"` + strings.Repeat("x", MaxBytes-8) + `"}`
 	for given, want := range map[string]string{
 		` { "b" : [1.0, 1e2, -0, 18446744073709551615],` + "\n" + `"a": "\u00e9é😀 <\n", "": null } `: `{"b":[1.0,1e2,-0,18446744073709551615],"a":"\u00e9é😀 <\n","":null}`,
-		" " + largest:                          largest,
-		nested(`{"a":`, `"{["`, "}", MaxDepth): nested(`{"a":`, `"{["`, "}", MaxDepth),
+		" " + largest:                largest,
+		nested(`{"a":`, `"{["`, "}"): nested(`{"a":`, `"{["`, "}"),
 	} {
 		if got, err := Object(given).AppendCompact([]byte("x")); string(got) != "x"+want {
 			t.Errorf("%.80s became %.80s, %v", given, got, err)
@@ -47,7 +47,7 @@ func TestBadObjectsAreRefused(t *testing.T) {
 		`[1]`: "must be a JSON object", `null`: "must be a JSON object", `{"a":1} x`: "not valid JSON", `{"a":NaN}`: "not valid JSON",
 		`{"a":1,"\u0061":2}`: "duplicate", "{\"a\":\"\xff\"}": "UTF-8", `{"a":"\ud800"}`: "surrogate",
 		`{"a":"` + strings.Repeat("x", MaxBytes-7) + `"}`: "1 MiB",
-		`{"a":` + nested("[", "", "]", MaxDepth) + "}":    "32 levels",
+		`{"a":` + nested("[", "", "]") + "}":              "32 levels",
 	} {
 		_, err := Object(given).AppendCompact(nil)
 		wantRefusal(t, given, err, cause)
@@ -63,7 +63,7 @@ func TestBadFiltersAreRefusedByName(t *testing.T) {
 		`{"a":{"$gt":null}}`: "$gt", `{"a":{"$prefix":1}}`: "$prefix", `{"a":{"$exists":1}}`: "$exists",
 		`{"$or":[]}`: "$or", `{"$and":{"a":1}}`: "$and", `{"$or":[1]}`: "not a filter", `{"$not":[]}`: "not a filter", `null`: "not a filter", `"a"`: "not a filter",
 		`{"a":1,"a":2}`: "duplicate", `{"a":`: "not valid JSON", ``: "not valid JSON", `[{},[]]`: "query 1",
-		nested(`{"$not":`, "{}", "}", MaxDepth):                          "32 levels",
+		nested(`{"$not":`, "{}", "}"):                                    "32 levels",
 		`{"$or":[` + strings.Repeat("{},", MaxConditions) + `{}]}`:       "4096 conditions",
 		`{"a":{"$in":[` + strings.Repeat("null,", MaxValues) + `null]}}`: "1000000 values",
 		`{"a":"` + strings.Repeat("x", MaxFilterBytes) + `"}`:            "16 MiB",

@@ -175,3 +175,23 @@ func TestTheLargestObjectAndALongList(t *testing.T) {
 		t.Errorf("got %v, %v", got, err)
 	}
 }
+
+func TestWritingMetadataTakesBoundedMemory(t *testing.T) {
+	liveHeap := func() uint64 {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return stats.HeapAlloc
+	}
+	w, err := store.Create(st.Unsynced, t.TempDir(), st.Shape, store.WriteOptions{})
+	st.Must(t, err)
+	defer func() { st.Must(t, w.Abort()) }()
+	before, doc, padding := liveHeap(), st.MakeDoc(st.Shape, 0, 0, 0), strings.Repeat("text ", 400)
+	for doc.ID = range st.ShortOr[int64](50_000, 500_000) { // 100 MB or 1 GB
+		doc.Metadata = base.Metadata(fmt.Sprintf(`{"n":%d,"text":"%d %s"}`, doc.ID, doc.ID, padding))
+		st.Must(t, w.Put(doc))
+	}
+	if grown := int64(liveHeap() - before); grown > 48<<20 {
+		t.Errorf("the heap grew by %d MiB", grown>>20)
+	}
+}

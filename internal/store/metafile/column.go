@@ -43,22 +43,25 @@ func (r *Reader) Column(field string) (_ *Column, err error) {
 func (r *Reader) buildColumn(field string) (*Column, error) {
 	column := &Column{field: field}
 	values, compound := metadata.GroupSpans(field)
-	set := func(rows []uint32, value uint32) error {
+	set := func(rows []uint32, value uint32) {
 		for _, row := range rows {
 			column.values[row] = value
 		}
-		return nil
 	}
 	err := r.eachTerm(values, func(c *cursor, rows []uint32) error {
 		if column.values == nil {
 			column.values, column.base = make([]uint32, r.Rows), c.number-1
 		}
-		return set(rows, uint32(c.number-column.base))
+		set(rows, uint32(c.number-column.base))
+		return nil
 	})
 	if err != nil || column.values == nil {
 		return column, err
 	}
-	return column, r.eachTerm(compound, func(_ *cursor, rows []uint32) error { return set(rows, 0) })
+	return column, r.eachTerm(compound, func(_ *cursor, rows []uint32) error {
+		set(rows, 0)
+		return nil
+	})
 }
 
 // TermNumber returns the number of the term that a row has in the column's field, or -1.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/gdsembed/gdsembed/internal/store/catalog"
 	"github.com/gdsembed/gdsembed/internal/store/segment"
 	"github.com/gdsembed/gdsembed/internal/store/vfs"
 )
@@ -14,29 +15,30 @@ func (r *rewrite) fitToDisk(ctx context.Context, dir *vfs.Dir, scale float64) (n
 	const spare = 8 * segment.BlockBytes // for the manifest, and the last block of each file
 	room, whole := dir.Room()-spare, int64(0)
 	for i := r.from; i < r.to; i++ {
-		whole += r.source.Segments[i].DiskBytes()
+		whole += r.source.Segments[i].DiskBytes() + r.scratchBytes(i)
 	}
 	if whole <= room {
 		return false, nil
 	}
 	best, bestGain, anyDead := -1, int64(0), false
 	whole = 0
+	var allScratch int64
 	for i := r.from; i < r.to; i++ {
 		share, err := r.source.LiveShare(ctx, i)
 		if err != nil {
 			return false, err
 		}
 		size := r.source.Segments[i].DiskBytes()
-		live := int64(share * float64(size))
-		whole += live
+		live, scratch := int64(share*float64(size)), int64(share*float64(r.scratchBytes(i)))
+		whole, allScratch = whole+live, allScratch+scratch
 		if share < 1 && !r.source.Segments[i].Adopted() {
 			anyDead = true
-			if live <= room && size-live > bestGain {
+			if live+scratch <= room && size-live > bestGain {
 				best, bestGain = i, size-live
 			}
 		}
 	}
-	need := int64(scale * float64(whole))
+	need := int64(scale*float64(whole)) + allScratch
 	switch {
 	case need <= room:
 		return false, nil
@@ -52,6 +54,9 @@ func (r *rewrite) fitToDisk(ctx context.Context, dir *vfs.Dir, scale float64) (n
 	}
 	return false, nil
 }
+
+// scratchBytes estimates the temporary files that rewriting a whole segment takes: a second copy of its metadata.
+func (r *rewrite) scratchBytes(seg int) int64 { return catalog.Bytes(r.source.Segments[seg : seg+1]) }
 
 // onlyReclaims reports whether the rewrite keeps the order and the encoding of the records.
 func (r *rewrite) onlyReclaims() bool {
