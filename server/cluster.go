@@ -67,6 +67,9 @@ func Join(ctx context.Context, dir string, options Options, replica Replica) (_ 
 	if replica.KeepLog < 0 || replica.LogCopies < 0 || replica.LogCopies > 5 {
 		return nil, invalid.Errorf("--log-copies must be from 1 to 5, and --keep-log cannot be negative")
 	}
+	if options.Engine.Create {
+		return nil, invalid.Errorf("--create does not apply to a cluster, whose nodes must agree on the widths from the start; make the shards with gdsbench pack --shard, or with gdsembed.create and a width")
+	}
 	connection, err := cluster.Await(ctx, replica.NATS, replica.Name, options.Engine.Logger, replica.natsOptions()...)
 	if err != nil {
 		return nil, err

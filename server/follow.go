@@ -48,6 +48,7 @@ func follow(dir string, options gds.Options) (f *followedStore, err error) {
 		return nil, err
 	}
 	f.current.Engine, err = gds.Open(f.dir, options)
+	f.options.Create = false // a path that is empty during a swap must stay empty
 	return f, err
 }
 

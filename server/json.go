@@ -185,12 +185,29 @@ func (w jsonWrite) mutation() *base.Mutation {
 	return &base.Mutation{IdempotencyKey: w.IdempotencyKey, Deadline: w.Deadline}
 }
 
+// jsonReceipt is the answer to a write. Each route fills in the fields that apply.
+type jsonReceipt struct {
+	Put     *int   `json:"put,omitzero"`
+	Present []bool `json:"present,omitzero"`
+	Deleted *int64 `json:"deleted,omitzero"` // by the write's filter
+	Token   string `json:"token,omitzero"`
+}
+
+func receiptOf(m *base.Mutation, receipt *base.Receipt) jsonReceipt {
+	if m.DeleteWhere == nil {
+		return jsonReceipt{Token: receipt.Token}
+	}
+	return jsonReceipt{Deleted: &receipt.Count, Token: receipt.Token}
+}
+
 type jsonPut struct {
 	jsonWrite
 	Documents []struct {
-		ID docID `json:"id"`
+		ID       putID         `json:"id"`
+		Metadata base.Metadata `json:"metadata"`
 		embedding
 	} `json:"documents"`
+	Replace *base.Filter `json:"replace"`
 }
 
 func putJSON(ctx context.Context, c base.Collection, r *jsonPut) (any, error) {
@@ -201,7 +218,7 @@ func putJSON(ctx context.Context, c base.Collection, r *jsonPut) (any, error) {
 	for i, doc := range r.Documents {
 		err := doc.addTo(vectors)
 		switch first := r.Documents[0]; {
-		case doc.ID == "":
+		case doc.ID.text == "":
 			err = invalid.Errorf("id is missing")
 		case len(doc.CLS) == 0 && doc.BOW == nil:
 			err = invalid.Errorf("it has neither cls nor bow")
@@ -211,37 +228,42 @@ func putJSON(ctx context.Context, c base.Collection, r *jsonPut) (any, error) {
 		if err != nil {
 			return nil, fmt.Errorf("documents[%d]: %w", i, err)
 		}
-		m.Puts.Append(base.Name(string(doc.ID)))
+		m.Puts.Append(doc.ID.key())
+		m.Metadata = append(m.Metadata, doc.Metadata)
 	}
-	m.Documents = wire.DecodeVectors(vectors, c.Schema().Shape)
+	if !slices.ContainsFunc(m.Metadata, func(object base.Metadata) bool { return object != "" }) {
+		m.Metadata = nil
+	}
+	m.Documents, m.DeleteWhere = wire.DecodeVectors(vectors, c.Schema().Shape), r.Replace
 	receipt, err := c.Apply(ctx, m)
 	if err != nil {
 		return nil, err
 	}
-	return struct {
-		Put   int    `json:"put"`
-		Token string `json:"token,omitempty"`
-	}{len(r.Documents), receipt.Token}, nil
+	answer := receiptOf(m, receipt)
+	answer.Put = new(len(r.Documents))
+	return answer, nil
 }
 
 type jsonDelete struct {
 	jsonWrite
-	IDs         docIDs `json:"ids"`
-	SkipMissing bool   `json:"skip_missing"`
+	IDs         docIDs       `json:"ids"`
+	Where       *base.Filter `json:"where"`
+	SkipMissing bool         `json:"skip_missing"`
 }
 
 func deleteJSON(ctx context.Context, c base.Collection, r *jsonDelete) (any, error) {
-	if r.IDs == nil {
-		return nil, invalid.Errorf("ids is missing")
+	if r.IDs == nil && r.Where == nil {
+		return nil, invalid.Errorf("ids is missing, and so is where")
 	}
 	m := r.mutation()
-	m.Deletes, m.SkipMissing = r.IDs.keys(), r.SkipMissing
+	m.Deletes, m.DeleteWhere, m.SkipMissing = r.IDs.keys(), r.Where, r.SkipMissing
 	receipt, err := c.Apply(ctx, m)
 	if err != nil {
 		return nil, err
 	}
-	return struct {
-		Present []bool `json:"present"`
-		Token   string `json:"token,omitempty"`
-	}{append([]bool{}, receipt.Deleted...), receipt.Token}, nil
+	answer := receiptOf(m, receipt)
+	if r.IDs != nil {
+		answer.Present = append([]bool{}, receipt.Deleted...)
+	}
+	return answer, nil
 }

@@ -94,6 +94,25 @@ func (d *docID) UnmarshalJSON(text []byte) error {
 	return nil
 }
 
+// putID is a docID that remembers its kind, because the first put into an empty store fixes the store's kind of id.
+type putID struct {
+	text     docID
+	isString bool
+}
+
+func (p *putID) UnmarshalJSON(text []byte) error {
+	p.isString = text[0] == '"'
+	return p.text.UnmarshalJSON(text)
+}
+
+func (p putID) key() base.Key {
+	key := base.Name(string(p.text))
+	if number, isNumber := key.AsNumber(); isNumber && !p.isString {
+		return base.Number(number)
+	}
+	return key
+}
+
 type docIDs []docID
 
 func (d *docIDs) UnmarshalJSON(text []byte) error {

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"math"
 	"net/http"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -17,7 +19,7 @@ import (
 // The limits on one request.
 const (
 	maxMessageBytes = 40 << 20 // the largest document fits in fp32
-	maxGetBytes     = 64 << 20
+	maxGetBytes     = 64 << 20 // also the limit on the metadata of one answer
 
 	maxIDs         = 1 << 18 // also the limit on hits
 	maxDocuments   = 1 << 16
@@ -59,8 +61,10 @@ func (c limited) Query(ctx context.Context, r *base.Request) (*base.Result, erro
 	err := cmp.Or(atMost("the number of queries", r.Queries.Len(), maxQueries), atMost("the number of rows of bow", r.Queries.BOW.Rows(), maxQueryTokens),
 		atMost("the number of candidates", ids, maxIDs), atMost("the number of ids in only", sizeOf(r.Only), maxIDs), atMost("the number of ids in exclude", sizeOf(r.Except), maxIDs))
 	if err == nil && !r.IsRerank() {
-		hits, shortlist = max(r.Top(), 0)*r.Queries.Len(), max(r.Shortlist, 0)
-		err = cmp.Or(atMost("top_k", r.TopK, maxSearchHits), atMost("top_k times the number of queries", hits, maxIDs), atMost("shortlist", shortlist, maxShortlist))
+		each := max(r.Top(), 0) * min(max(r.GroupSize, 1), maxIDs)
+		hits, shortlist = each*r.Queries.Len(), max(r.Shortlist, 0)
+		err = cmp.Or(atMost("top_k", r.TopK, maxSearchHits), atMost("top_k times group_size", each, maxSearchHits),
+			atMost("top_k times the number of queries", hits, maxIDs), atMost("shortlist", shortlist, maxShortlist))
 	}
 	if err == nil {
 		err = ticketOf(ctx).reserve(idBytes * int64(ids+sizeOf(r.Only)+sizeOf(r.Except)+shortlist+hits*max(c.shards, 1)))
@@ -68,8 +72,43 @@ func (c limited) Query(ctx context.Context, r *base.Request) (*base.Result, erro
 	if err != nil {
 		return nil, err
 	}
+	if r.Metadata.Wanted() || r.GroupBy != "" {
+		ctx = limitMetadata(ctx)
+	}
 	result, err := c.Collection.Query(ctx, r)
 	return result, explainNotFound("candidates", err)
+}
+
+// limitMetadata returns a context in which the metadata of an answer is limited, and reserved on the ticket.
+func limitMetadata(ctx context.Context) context.Context {
+	var mu sync.Mutex // a cluster reads from its shards at once
+	total := 0
+	return base.WithReserve(ctx, func(bytes int) error {
+		mu.Lock()
+		defer mu.Unlock()
+		if total += bytes; total > maxGetBytes {
+			return invalid.Errorf("the answer would have over %s of metadata; ask for fewer documents or fields", humanize.IBytes(maxGetBytes))
+		}
+		return ticketOf(ctx).reserve(getCopies * int64(bytes))
+	})
+}
+
+func (c limited) GetMetadata(ctx context.Context, lookup *base.MetadataLookup) ([]base.Metadata, error) {
+	if err := atMost("the number of ids", lookup.Keys.Len(), maxIDs); err != nil {
+		return nil, err
+	}
+	objects, err := c.Collection.GetMetadata(limitMetadata(ctx), lookup)
+	return objects, explainNotFound("ids", err)
+}
+
+func (c limited) List(ctx context.Context, listing *base.Listing) (*base.Page, error) {
+	if err := listing.Check(); err != nil {
+		return nil, err
+	}
+	if err := ticketOf(ctx).reserve(idBytes * int64(listing.Limit)); err != nil {
+		return nil, err
+	}
+	return c.Collection.List(limitMetadata(ctx), listing)
 }
 
 func sizeOf(set *base.IDSet) int {
@@ -110,13 +149,17 @@ func (c limited) Get(ctx context.Context, lookup *base.Lookup) (base.Vectors, er
 }
 
 func (c limited) Apply(ctx context.Context, m *base.Mutation) (*base.Receipt, error) {
-	bytes := idBytes * (m.Puts.Len() + m.Deletes.Len())
-	if vectors := len(m.Documents.CLS.Values) + len(m.Documents.BOW.Values); c.shards > 0 {
-		bytes += logCopies * vectors
-	} else if m.IdempotencyKey != "" {
-		bytes += vectors // the write is encoded, to tell it from others with the same key
+	bytes := idBytes * (m.Puts.Len() + m.Updates.Len() + m.Deletes.Len())
+	contents := len(m.Documents.CLS.Values) + len(m.Documents.BOW.Values)
+	for _, object := range slices.Concat(m.Metadata, m.Changes) {
+		contents += len(object)
 	}
-	err := cmp.Or(atMost("the number of documents", max(m.Puts.Len(), m.Documents.Len()), maxDocuments), atMost("the number of ids", m.Deletes.Len(), maxIDs))
+	if c.shards > 0 {
+		bytes += logCopies * contents
+	} else if m.IdempotencyKey != "" {
+		bytes += contents // the write is encoded, to tell it from others with the same key
+	}
+	err := cmp.Or(atMost("the number of documents", max(m.Puts.Len(), m.Documents.Len(), m.Updates.Len()), maxDocuments), atMost("the number of ids", m.Deletes.Len(), maxIDs))
 	if err == nil {
 		err = ticketOf(ctx).reserve(int64(bytes))
 	}

@@ -33,6 +33,10 @@ func (s *Server) routes() http.Handler {
 	plain("POST /rerank", route{maxBody: maxJSONQueryBytes}, jsonHandler(s.collection, rerankJSON))
 	plain("POST /put", route{maxBody: maxJSONPutBytes, writes: true}, jsonHandler(s.collection, putJSON))
 	plain("POST /delete", route{maxBody: maxJSONQueryBytes, writes: true}, jsonHandler(s.collection, deleteJSON))
+	plain("POST /update_metadata", route{maxBody: maxJSONPutBytes, writes: true}, jsonHandler(s.collection, updateJSON))
+	plain("POST /metadata", route{maxBody: maxJSONQueryBytes}, jsonHandler(s.collection, metadataJSON))
+	plain("POST /ids", route{maxBody: maxJSONQueryBytes}, jsonHandler(s.collection, idsJSON))
+	plain("POST /count", route{maxBody: maxJSONQueryBytes}, jsonHandler(s.collection, countJSON))
 	plain("GET /info", route{}, infoHandler(s.collection))
 
 	// admit has decompressed the request. Answers are not compressed, since vectors hardly shrink.
@@ -44,8 +48,8 @@ func (s *Server) routes() http.Handler {
 	}
 	for procedure, rt := range map[string]route{
 		pb.EngineSearchProcedure: {}, pb.EngineRerankProcedure: {}, pb.EngineExplainProcedure: {},
-		pb.EngineGetProcedure: {}, pb.EngineInfoProcedure: {},
-		pb.EnginePutProcedure: {writes: true}, pb.EngineDeleteProcedure: {writes: true},
+		pb.EngineGetProcedure: {}, pb.EngineGetMetadataProcedure: {}, pb.EngineListProcedure: {}, pb.EngineInfoProcedure: {},
+		pb.EnginePutProcedure: {writes: true}, pb.EngineDeleteProcedure: {writes: true}, pb.EngineUpdateMetadataProcedure: {writes: true},
 		pb.EngineCompactProcedure: {writes: true, long: true}, pb.EngineSnapshotProcedure: {writes: true, long: true},
 	} {
 		rt.call, rt.maxBody, rt.refuse = strings.ToLower(path.Base(procedure)), maxMessageBytes, refuseCall

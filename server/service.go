@@ -48,6 +48,21 @@ func (s service) Delete(ctx context.Context, r *pb.DeleteRequest) (*pb.DeleteRes
 	return convert(ctx, s, r, s.collection.Apply, new(pb.DeleteResponse))
 }
 
+func (s service) UpdateMetadata(ctx context.Context, r *pb.UpdateMetadataRequest) (*pb.UpdateMetadataResponse, error) {
+	return convert(ctx, s, r, s.collection.Apply, new(pb.UpdateMetadataResponse))
+}
+
+func (s service) List(ctx context.Context, r *pb.ListRequest) (*pb.Page, error) {
+	return convert(ctx, s, r, s.collection.List, new(pb.Page))
+}
+
+func (s service) GetMetadata(ctx context.Context, r *pb.GetMetadataRequest) (*pb.GetMetadataResponse, error) {
+	return convert(ctx, s, r, func(ctx context.Context, lookup *base.MetadataLookup) (*base.Page, error) {
+		objects, err := s.collection.GetMetadata(ctx, lookup)
+		return &base.Page{Metadata: objects}, err
+	}, new(pb.GetMetadataResponse))
+}
+
 func (s service) Explain(ctx context.Context, r *pb.ExplainRequest) (*pb.ExplainResponse, error) {
 	shape := s.collection.Schema().Shape
 	document, err := wire.Decode[base.Lookup](r, shape)

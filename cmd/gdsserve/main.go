@@ -51,6 +51,7 @@ func rootCommand() *cobra.Command {
 	f.StringVar(&s.certificateFile, "tls-cert", "", "the server's certificate chain, in PEM")
 	f.StringVar(&s.keyFile, "tls-key", "", "the private key of --tls-cert, in PEM")
 	cmd.MarkFlagsRequiredTogether("tls-cert", "tls-key")
+	f.BoolVar(&s.Engine.Create, "create", false, "make an empty store if there is none; the first put fixes its widths and its kind of id")
 	f.BoolVar(&s.ReadOnly, "read-only", false, "refuse writes, and never compact")
 	f.StringVar(&s.SnapshotDir, "snapshot-dir", "", "the folder that snapshots go under (default: refuse them)")
 	f.DurationVar(&s.Timeout, "timeout", 10*time.Second, "the time limit for receiving a request, and then again for serving it")

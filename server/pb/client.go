@@ -25,6 +25,10 @@ func (c stampingClient) Delete(ctx context.Context, request *DeleteRequest) (*De
 	return c.EngineClient.Delete(ctx, stamp(ctx, request))
 }
 
+func (c stampingClient) UpdateMetadata(ctx context.Context, request *UpdateMetadataRequest) (*UpdateMetadataResponse, error) {
+	return c.EngineClient.UpdateMetadata(ctx, stamp(ctx, request))
+}
+
 // stamp returns a copy of a write that has a key and a deadline. The copy shares the request's vectors.
 func stamp[Write proto.Message](ctx context.Context, request Write) Write {
 	stamped := request.ProtoReflect().New()

@@ -44,12 +44,18 @@ const (
 	EngineExplainProcedure = "/gdsembed.v1.Engine/Explain"
 	// EngineGetProcedure is the fully-qualified name of the Engine's Get RPC.
 	EngineGetProcedure = "/gdsembed.v1.Engine/Get"
+	// EngineGetMetadataProcedure is the fully-qualified name of the Engine's GetMetadata RPC.
+	EngineGetMetadataProcedure = "/gdsembed.v1.Engine/GetMetadata"
+	// EngineListProcedure is the fully-qualified name of the Engine's List RPC.
+	EngineListProcedure = "/gdsembed.v1.Engine/List"
 	// EngineInfoProcedure is the fully-qualified name of the Engine's Info RPC.
 	EngineInfoProcedure = "/gdsembed.v1.Engine/Info"
 	// EnginePutProcedure is the fully-qualified name of the Engine's Put RPC.
 	EnginePutProcedure = "/gdsembed.v1.Engine/Put"
 	// EngineDeleteProcedure is the fully-qualified name of the Engine's Delete RPC.
 	EngineDeleteProcedure = "/gdsembed.v1.Engine/Delete"
+	// EngineUpdateMetadataProcedure is the fully-qualified name of the Engine's UpdateMetadata RPC.
+	EngineUpdateMetadataProcedure = "/gdsembed.v1.Engine/UpdateMetadata"
 	// EngineCompactProcedure is the fully-qualified name of the Engine's Compact RPC.
 	EngineCompactProcedure = "/gdsembed.v1.Engine/Compact"
 	// EngineSnapshotProcedure is the fully-qualified name of the Engine's Snapshot RPC.
@@ -66,6 +72,10 @@ type EngineClient interface {
 	Explain(context.Context, *ExplainRequest) (*ExplainResponse, error)
 	// Get returns documents' vectors in fp16.
 	Get(context.Context, *GetRequest) (*Vectors, error)
+	// GetMetadata returns documents' metadata.
+	GetMetadata(context.Context, *GetMetadataRequest) (*GetMetadataResponse, error)
+	// List returns a page of the ids that match a filter, or only counts them.
+	List(context.Context, *ListRequest) (*Page, error)
 	// Info describes the store and the engine.
 	Info(context.Context, *InfoRequest) (*InfoResponse, error)
 	// Put inserts or replaces documents, and answers once they are durable. A single server puts all of them
@@ -73,6 +83,8 @@ type EngineClient interface {
 	Put(context.Context, *PutRequest) (*PutResponse, error)
 	// Delete removes documents, with the same guarantees as Put.
 	Delete(context.Context, *DeleteRequest) (*DeleteResponse, error)
+	// UpdateMetadata changes fields of documents' metadata, with the same guarantees as Put.
+	UpdateMetadata(context.Context, *UpdateMetadataRequest) (*UpdateMetadataResponse, error)
 	// Compact reclaims the space of replaced and deleted documents, while reads and writes go on.
 	Compact(context.Context, *CompactRequest) (*CompactResponse, error)
 	// Snapshot copies the store into a new folder under the server's --snapshot-dir.
@@ -114,6 +126,18 @@ func NewEngineClient(httpClient connect.HTTPClient, baseURL string, opts ...conn
 			connect.WithSchema(engineMethods.ByName("Get")),
 			connect.WithClientOptions(opts...),
 		),
+		getMetadata: connect.NewClient[GetMetadataRequest, GetMetadataResponse](
+			httpClient,
+			baseURL+EngineGetMetadataProcedure,
+			connect.WithSchema(engineMethods.ByName("GetMetadata")),
+			connect.WithClientOptions(opts...),
+		),
+		list: connect.NewClient[ListRequest, Page](
+			httpClient,
+			baseURL+EngineListProcedure,
+			connect.WithSchema(engineMethods.ByName("List")),
+			connect.WithClientOptions(opts...),
+		),
 		info: connect.NewClient[InfoRequest, InfoResponse](
 			httpClient,
 			baseURL+EngineInfoProcedure,
@@ -130,6 +154,12 @@ func NewEngineClient(httpClient connect.HTTPClient, baseURL string, opts ...conn
 			httpClient,
 			baseURL+EngineDeleteProcedure,
 			connect.WithSchema(engineMethods.ByName("Delete")),
+			connect.WithClientOptions(opts...),
+		),
+		updateMetadata: connect.NewClient[UpdateMetadataRequest, UpdateMetadataResponse](
+			httpClient,
+			baseURL+EngineUpdateMetadataProcedure,
+			connect.WithSchema(engineMethods.ByName("UpdateMetadata")),
 			connect.WithClientOptions(opts...),
 		),
 		compact: connect.NewClient[CompactRequest, CompactResponse](
@@ -149,15 +179,18 @@ func NewEngineClient(httpClient connect.HTTPClient, baseURL string, opts ...conn
 
 // engineClient implements EngineClient.
 type engineClient struct {
-	search   *connect.Client[SearchRequest, Hits]
-	rerank   *connect.Client[RerankRequest, Hits]
-	explain  *connect.Client[ExplainRequest, ExplainResponse]
-	get      *connect.Client[GetRequest, Vectors]
-	info     *connect.Client[InfoRequest, InfoResponse]
-	put      *connect.Client[PutRequest, PutResponse]
-	delete   *connect.Client[DeleteRequest, DeleteResponse]
-	compact  *connect.Client[CompactRequest, CompactResponse]
-	snapshot *connect.Client[SnapshotRequest, SnapshotResponse]
+	search         *connect.Client[SearchRequest, Hits]
+	rerank         *connect.Client[RerankRequest, Hits]
+	explain        *connect.Client[ExplainRequest, ExplainResponse]
+	get            *connect.Client[GetRequest, Vectors]
+	getMetadata    *connect.Client[GetMetadataRequest, GetMetadataResponse]
+	list           *connect.Client[ListRequest, Page]
+	info           *connect.Client[InfoRequest, InfoResponse]
+	put            *connect.Client[PutRequest, PutResponse]
+	delete         *connect.Client[DeleteRequest, DeleteResponse]
+	updateMetadata *connect.Client[UpdateMetadataRequest, UpdateMetadataResponse]
+	compact        *connect.Client[CompactRequest, CompactResponse]
+	snapshot       *connect.Client[SnapshotRequest, SnapshotResponse]
 }
 
 // Search calls gdsembed.v1.Engine.Search.
@@ -196,6 +229,24 @@ func (c *engineClient) Get(ctx context.Context, req *GetRequest) (*Vectors, erro
 	return nil, err
 }
 
+// GetMetadata calls gdsembed.v1.Engine.GetMetadata.
+func (c *engineClient) GetMetadata(ctx context.Context, req *GetMetadataRequest) (*GetMetadataResponse, error) {
+	response, err := c.getMetadata.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// List calls gdsembed.v1.Engine.List.
+func (c *engineClient) List(ctx context.Context, req *ListRequest) (*Page, error) {
+	response, err := c.list.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // Info calls gdsembed.v1.Engine.Info.
 func (c *engineClient) Info(ctx context.Context, req *InfoRequest) (*InfoResponse, error) {
 	response, err := c.info.CallUnary(ctx, connect.NewRequest(req))
@@ -217,6 +268,15 @@ func (c *engineClient) Put(ctx context.Context, req *PutRequest) (*PutResponse, 
 // Delete calls gdsembed.v1.Engine.Delete.
 func (c *engineClient) Delete(ctx context.Context, req *DeleteRequest) (*DeleteResponse, error) {
 	response, err := c.delete.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// UpdateMetadata calls gdsembed.v1.Engine.UpdateMetadata.
+func (c *engineClient) UpdateMetadata(ctx context.Context, req *UpdateMetadataRequest) (*UpdateMetadataResponse, error) {
+	response, err := c.updateMetadata.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -251,6 +311,10 @@ type EngineHandler interface {
 	Explain(context.Context, *ExplainRequest) (*ExplainResponse, error)
 	// Get returns documents' vectors in fp16.
 	Get(context.Context, *GetRequest) (*Vectors, error)
+	// GetMetadata returns documents' metadata.
+	GetMetadata(context.Context, *GetMetadataRequest) (*GetMetadataResponse, error)
+	// List returns a page of the ids that match a filter, or only counts them.
+	List(context.Context, *ListRequest) (*Page, error)
 	// Info describes the store and the engine.
 	Info(context.Context, *InfoRequest) (*InfoResponse, error)
 	// Put inserts or replaces documents, and answers once they are durable. A single server puts all of them
@@ -258,6 +322,8 @@ type EngineHandler interface {
 	Put(context.Context, *PutRequest) (*PutResponse, error)
 	// Delete removes documents, with the same guarantees as Put.
 	Delete(context.Context, *DeleteRequest) (*DeleteResponse, error)
+	// UpdateMetadata changes fields of documents' metadata, with the same guarantees as Put.
+	UpdateMetadata(context.Context, *UpdateMetadataRequest) (*UpdateMetadataResponse, error)
 	// Compact reclaims the space of replaced and deleted documents, while reads and writes go on.
 	Compact(context.Context, *CompactRequest) (*CompactResponse, error)
 	// Snapshot copies the store into a new folder under the server's --snapshot-dir.
@@ -295,6 +361,18 @@ func NewEngineHandler(svc EngineHandler, opts ...connect.HandlerOption) (string,
 		connect.WithSchema(engineMethods.ByName("Get")),
 		connect.WithHandlerOptions(opts...),
 	)
+	engineGetMetadataHandler := connect.NewUnaryHandlerSimple(
+		EngineGetMetadataProcedure,
+		svc.GetMetadata,
+		connect.WithSchema(engineMethods.ByName("GetMetadata")),
+		connect.WithHandlerOptions(opts...),
+	)
+	engineListHandler := connect.NewUnaryHandlerSimple(
+		EngineListProcedure,
+		svc.List,
+		connect.WithSchema(engineMethods.ByName("List")),
+		connect.WithHandlerOptions(opts...),
+	)
 	engineInfoHandler := connect.NewUnaryHandlerSimple(
 		EngineInfoProcedure,
 		svc.Info,
@@ -311,6 +389,12 @@ func NewEngineHandler(svc EngineHandler, opts ...connect.HandlerOption) (string,
 		EngineDeleteProcedure,
 		svc.Delete,
 		connect.WithSchema(engineMethods.ByName("Delete")),
+		connect.WithHandlerOptions(opts...),
+	)
+	engineUpdateMetadataHandler := connect.NewUnaryHandlerSimple(
+		EngineUpdateMetadataProcedure,
+		svc.UpdateMetadata,
+		connect.WithSchema(engineMethods.ByName("UpdateMetadata")),
 		connect.WithHandlerOptions(opts...),
 	)
 	engineCompactHandler := connect.NewUnaryHandlerSimple(
@@ -335,12 +419,18 @@ func NewEngineHandler(svc EngineHandler, opts ...connect.HandlerOption) (string,
 			engineExplainHandler.ServeHTTP(w, r)
 		case EngineGetProcedure:
 			engineGetHandler.ServeHTTP(w, r)
+		case EngineGetMetadataProcedure:
+			engineGetMetadataHandler.ServeHTTP(w, r)
+		case EngineListProcedure:
+			engineListHandler.ServeHTTP(w, r)
 		case EngineInfoProcedure:
 			engineInfoHandler.ServeHTTP(w, r)
 		case EnginePutProcedure:
 			enginePutHandler.ServeHTTP(w, r)
 		case EngineDeleteProcedure:
 			engineDeleteHandler.ServeHTTP(w, r)
+		case EngineUpdateMetadataProcedure:
+			engineUpdateMetadataHandler.ServeHTTP(w, r)
 		case EngineCompactProcedure:
 			engineCompactHandler.ServeHTTP(w, r)
 		case EngineSnapshotProcedure:
@@ -370,6 +460,14 @@ func (UnimplementedEngineHandler) Get(context.Context, *GetRequest) (*Vectors, e
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("gdsembed.v1.Engine.Get is not implemented"))
 }
 
+func (UnimplementedEngineHandler) GetMetadata(context.Context, *GetMetadataRequest) (*GetMetadataResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("gdsembed.v1.Engine.GetMetadata is not implemented"))
+}
+
+func (UnimplementedEngineHandler) List(context.Context, *ListRequest) (*Page, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("gdsembed.v1.Engine.List is not implemented"))
+}
+
 func (UnimplementedEngineHandler) Info(context.Context, *InfoRequest) (*InfoResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("gdsembed.v1.Engine.Info is not implemented"))
 }
@@ -380,6 +478,10 @@ func (UnimplementedEngineHandler) Put(context.Context, *PutRequest) (*PutRespons
 
 func (UnimplementedEngineHandler) Delete(context.Context, *DeleteRequest) (*DeleteResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("gdsembed.v1.Engine.Delete is not implemented"))
+}
+
+func (UnimplementedEngineHandler) UpdateMetadata(context.Context, *UpdateMetadataRequest) (*UpdateMetadataResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("gdsembed.v1.Engine.UpdateMetadata is not implemented"))
 }
 
 func (UnimplementedEngineHandler) Compact(context.Context, *CompactRequest) (*CompactResponse, error) {

@@ -798,6 +798,281 @@ func (x *GetRequest) GetSkipMissing() bool {
 	return false
 }
 
+type GetMetadataRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Ids   *Ids                   `protobuf:"bytes,1,opt,name=ids,proto3" json:"ids,omitempty"`
+	// The fields to return, as a JSON list: all by default.
+	Fields string `protobuf:"bytes,2,opt,name=fields,proto3" json:"fields,omitempty"`
+	// Give an unknown id the empty string instead of failing.
+	SkipMissing   bool   `protobuf:"varint,3,opt,name=skip_missing,json=skipMissing,proto3" json:"skip_missing,omitempty"`
+	After         string `protobuf:"bytes,4,opt,name=after,proto3" json:"after,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetMetadataRequest) Reset() {
+	*x = GetMetadataRequest{}
+	mi := &file_gdsembed_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetMetadataRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetMetadataRequest) ProtoMessage() {}
+
+func (x *GetMetadataRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_gdsembed_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetMetadataRequest.ProtoReflect.Descriptor instead.
+func (*GetMetadataRequest) Descriptor() ([]byte, []int) {
+	return file_gdsembed_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *GetMetadataRequest) GetIds() *Ids {
+	if x != nil {
+		return x.Ids
+	}
+	return nil
+}
+
+func (x *GetMetadataRequest) GetFields() string {
+	if x != nil {
+		return x.Fields
+	}
+	return ""
+}
+
+func (x *GetMetadataRequest) GetSkipMissing() bool {
+	if x != nil {
+		return x.SkipMissing
+	}
+	return false
+}
+
+func (x *GetMetadataRequest) GetAfter() string {
+	if x != nil {
+		return x.After
+	}
+	return ""
+}
+
+type GetMetadataResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A JSON object for each id.
+	Metadata      []string `protobuf:"bytes,1,rep,name=metadata,proto3" json:"metadata,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetMetadataResponse) Reset() {
+	*x = GetMetadataResponse{}
+	mi := &file_gdsembed_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetMetadataResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetMetadataResponse) ProtoMessage() {}
+
+func (x *GetMetadataResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_gdsembed_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetMetadataResponse.ProtoReflect.Descriptor instead.
+func (*GetMetadataResponse) Descriptor() ([]byte, []int) {
+	return file_gdsembed_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *GetMetadataResponse) GetMetadata() []string {
+	if x != nil {
+		return x.Metadata
+	}
+	return nil
+}
+
+type ListRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A filter on metadata, as JSON. Without it, every document matches.
+	Where string `protobuf:"bytes,1,opt,name=where,proto3" json:"where,omitempty"`
+	// The "next" of the page before, or empty for the first page.
+	Cursor string `protobuf:"bytes,2,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	// The most documents in the page: 1,000 by default, and up to 65,536.
+	Limit int64 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
+	// Which metadata to return too, as in SearchRequest.
+	Metadata string `protobuf:"bytes,4,opt,name=metadata,proto3" json:"metadata,omitempty"`
+	// List nothing, and give only the total.
+	CountOnly     bool   `protobuf:"varint,5,opt,name=count_only,json=countOnly,proto3" json:"count_only,omitempty"`
+	After         string `protobuf:"bytes,6,opt,name=after,proto3" json:"after,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListRequest) Reset() {
+	*x = ListRequest{}
+	mi := &file_gdsembed_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListRequest) ProtoMessage() {}
+
+func (x *ListRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_gdsembed_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
+func (*ListRequest) Descriptor() ([]byte, []int) {
+	return file_gdsembed_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *ListRequest) GetWhere() string {
+	if x != nil {
+		return x.Where
+	}
+	return ""
+}
+
+func (x *ListRequest) GetCursor() string {
+	if x != nil {
+		return x.Cursor
+	}
+	return ""
+}
+
+func (x *ListRequest) GetLimit() int64 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
+func (x *ListRequest) GetMetadata() string {
+	if x != nil {
+		return x.Metadata
+	}
+	return ""
+}
+
+func (x *ListRequest) GetCountOnly() bool {
+	if x != nil {
+		return x.CountOnly
+	}
+	return false
+}
+
+func (x *ListRequest) GetAfter() string {
+	if x != nil {
+		return x.After
+	}
+	return ""
+}
+
+// Page is a part of a listing. It may be shorter than the limit, or empty, although more pages follow.
+type Page struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Ids      *Ids                   `protobuf:"bytes,1,opt,name=ids,proto3" json:"ids,omitempty"`
+	Metadata []string               `protobuf:"bytes,2,rep,name=metadata,proto3" json:"metadata,omitempty"`
+	// The cursor of the next page. It is empty on the last page.
+	Next string `protobuf:"bytes,3,opt,name=next,proto3" json:"next,omitempty"`
+	// The number of documents that match, on all pages together.
+	Total         int64 `protobuf:"varint,4,opt,name=total,proto3" json:"total,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Page) Reset() {
+	*x = Page{}
+	mi := &file_gdsembed_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Page) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Page) ProtoMessage() {}
+
+func (x *Page) ProtoReflect() protoreflect.Message {
+	mi := &file_gdsembed_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Page.ProtoReflect.Descriptor instead.
+func (*Page) Descriptor() ([]byte, []int) {
+	return file_gdsembed_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Page) GetIds() *Ids {
+	if x != nil {
+		return x.Ids
+	}
+	return nil
+}
+
+func (x *Page) GetMetadata() []string {
+	if x != nil {
+		return x.Metadata
+	}
+	return nil
+}
+
+func (x *Page) GetNext() string {
+	if x != nil {
+		return x.Next
+	}
+	return ""
+}
+
+func (x *Page) GetTotal() int64 {
+	if x != nil {
+		return x.Total
+	}
+	return 0
+}
+
 type InfoRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// First look for other processes' commits, as the server does every second. In a cluster, wait
@@ -812,7 +1087,7 @@ type InfoRequest struct {
 
 func (x *InfoRequest) Reset() {
 	*x = InfoRequest{}
-	mi := &file_gdsembed_proto_msgTypes[9]
+	mi := &file_gdsembed_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -824,7 +1099,7 @@ func (x *InfoRequest) String() string {
 func (*InfoRequest) ProtoMessage() {}
 
 func (x *InfoRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_gdsembed_proto_msgTypes[9]
+	mi := &file_gdsembed_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -837,7 +1112,7 @@ func (x *InfoRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InfoRequest.ProtoReflect.Descriptor instead.
 func (*InfoRequest) Descriptor() ([]byte, []int) {
-	return file_gdsembed_proto_rawDescGZIP(), []int{9}
+	return file_gdsembed_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *InfoRequest) GetRefresh() bool {
@@ -881,7 +1156,7 @@ type InfoResponse struct {
 
 func (x *InfoResponse) Reset() {
 	*x = InfoResponse{}
-	mi := &file_gdsembed_proto_msgTypes[10]
+	mi := &file_gdsembed_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -893,7 +1168,7 @@ func (x *InfoResponse) String() string {
 func (*InfoResponse) ProtoMessage() {}
 
 func (x *InfoResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_gdsembed_proto_msgTypes[10]
+	mi := &file_gdsembed_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -906,7 +1181,7 @@ func (x *InfoResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InfoResponse.ProtoReflect.Descriptor instead.
 func (*InfoResponse) Descriptor() ([]byte, []int) {
-	return file_gdsembed_proto_rawDescGZIP(), []int{10}
+	return file_gdsembed_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *InfoResponse) GetDocuments() int64 {
@@ -979,14 +1254,18 @@ type PutRequest struct {
 	// Any text that is unique to this write. Send the same key with each repeat, and the write is made only once.
 	IdempotencyKey string `protobuf:"bytes,3,opt,name=idempotency_key,json=idempotencyKey,proto3" json:"idempotency_key,omitempty"`
 	// When the client will give up, in seconds since 1970. A write that arrives later has no effect.
-	Deadline      float64 `protobuf:"fixed64,4,opt,name=deadline,proto3" json:"deadline,omitempty"`
+	Deadline float64 `protobuf:"fixed64,4,opt,name=deadline,proto3" json:"deadline,omitempty"`
+	// Empty, or a JSON object for each document. With the empty string, a document keeps the metadata that it has.
+	Metadata []string `protobuf:"bytes,5,rep,name=metadata,proto3" json:"metadata,omitempty"`
+	// A filter, as JSON. The same commit deletes the other documents that match it.
+	Replace       string `protobuf:"bytes,6,opt,name=replace,proto3" json:"replace,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PutRequest) Reset() {
 	*x = PutRequest{}
-	mi := &file_gdsembed_proto_msgTypes[11]
+	mi := &file_gdsembed_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -998,7 +1277,7 @@ func (x *PutRequest) String() string {
 func (*PutRequest) ProtoMessage() {}
 
 func (x *PutRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_gdsembed_proto_msgTypes[11]
+	mi := &file_gdsembed_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1011,7 +1290,7 @@ func (x *PutRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutRequest.ProtoReflect.Descriptor instead.
 func (*PutRequest) Descriptor() ([]byte, []int) {
-	return file_gdsembed_proto_rawDescGZIP(), []int{11}
+	return file_gdsembed_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *PutRequest) GetIds() *Ids {
@@ -1042,17 +1321,33 @@ func (x *PutRequest) GetDeadline() float64 {
 	return 0
 }
 
+func (x *PutRequest) GetMetadata() []string {
+	if x != nil {
+		return x.Metadata
+	}
+	return nil
+}
+
+func (x *PutRequest) GetReplace() string {
+	if x != nil {
+		return x.Replace
+	}
+	return ""
+}
+
 type PutResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// In a cluster, what a query gives as "after" to see this write. Join several with commas.
-	Token         string `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
+	Token string `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
+	// The number of documents that replace deleted.
+	Count         int64 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PutResponse) Reset() {
 	*x = PutResponse{}
-	mi := &file_gdsembed_proto_msgTypes[12]
+	mi := &file_gdsembed_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1064,7 +1359,7 @@ func (x *PutResponse) String() string {
 func (*PutResponse) ProtoMessage() {}
 
 func (x *PutResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_gdsembed_proto_msgTypes[12]
+	mi := &file_gdsembed_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1077,7 +1372,7 @@ func (x *PutResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutResponse.ProtoReflect.Descriptor instead.
 func (*PutResponse) Descriptor() ([]byte, []int) {
-	return file_gdsembed_proto_rawDescGZIP(), []int{12}
+	return file_gdsembed_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *PutResponse) GetToken() string {
@@ -1085,6 +1380,13 @@ func (x *PutResponse) GetToken() string {
 		return x.Token
 	}
 	return ""
+}
+
+func (x *PutResponse) GetCount() int64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
 }
 
 type DeleteRequest struct {
@@ -1095,13 +1397,15 @@ type DeleteRequest struct {
 	// These two are as in PutRequest.
 	IdempotencyKey string  `protobuf:"bytes,3,opt,name=idempotency_key,json=idempotencyKey,proto3" json:"idempotency_key,omitempty"`
 	Deadline       float64 `protobuf:"fixed64,4,opt,name=deadline,proto3" json:"deadline,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// A filter, as JSON, in place of ids.
+	Where         string `protobuf:"bytes,5,opt,name=where,proto3" json:"where,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *DeleteRequest) Reset() {
 	*x = DeleteRequest{}
-	mi := &file_gdsembed_proto_msgTypes[13]
+	mi := &file_gdsembed_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1113,7 +1417,7 @@ func (x *DeleteRequest) String() string {
 func (*DeleteRequest) ProtoMessage() {}
 
 func (x *DeleteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_gdsembed_proto_msgTypes[13]
+	mi := &file_gdsembed_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1126,7 +1430,7 @@ func (x *DeleteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteRequest.ProtoReflect.Descriptor instead.
 func (*DeleteRequest) Descriptor() ([]byte, []int) {
-	return file_gdsembed_proto_rawDescGZIP(), []int{13}
+	return file_gdsembed_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *DeleteRequest) GetIds() *Ids {
@@ -1157,18 +1461,27 @@ func (x *DeleteRequest) GetDeadline() float64 {
 	return 0
 }
 
+func (x *DeleteRequest) GetWhere() string {
+	if x != nil {
+		return x.Where
+	}
+	return ""
+}
+
 type DeleteResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Which of the documents were there.
-	Present       []bool `protobuf:"varint,1,rep,packed,name=present,proto3" json:"present,omitempty"`
-	Token         string `protobuf:"bytes,2,opt,name=token,proto3" json:"token,omitempty"`
+	Present []bool `protobuf:"varint,1,rep,packed,name=present,proto3" json:"present,omitempty"`
+	Token   string `protobuf:"bytes,2,opt,name=token,proto3" json:"token,omitempty"`
+	// The number of documents that matched the filter.
+	Count         int64 `protobuf:"varint,3,opt,name=count,proto3" json:"count,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *DeleteResponse) Reset() {
 	*x = DeleteResponse{}
-	mi := &file_gdsembed_proto_msgTypes[14]
+	mi := &file_gdsembed_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1180,7 +1493,7 @@ func (x *DeleteResponse) String() string {
 func (*DeleteResponse) ProtoMessage() {}
 
 func (x *DeleteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_gdsembed_proto_msgTypes[14]
+	mi := &file_gdsembed_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1193,7 +1506,7 @@ func (x *DeleteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteResponse.ProtoReflect.Descriptor instead.
 func (*DeleteResponse) Descriptor() ([]byte, []int) {
-	return file_gdsembed_proto_rawDescGZIP(), []int{14}
+	return file_gdsembed_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *DeleteResponse) GetPresent() []bool {
@@ -1210,6 +1523,144 @@ func (x *DeleteResponse) GetToken() string {
 	return ""
 }
 
+func (x *DeleteResponse) GetCount() int64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+type UpdateMetadataRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Ids   *Ids                   `protobuf:"bytes,1,opt,name=ids,proto3" json:"ids,omitempty"`
+	// A JSON object for each id, or one for all. Each top-level field is set, or removed if its value is null.
+	Changes []string `protobuf:"bytes,2,rep,name=changes,proto3" json:"changes,omitempty"`
+	// These three are as in DeleteRequest.
+	SkipMissing    bool    `protobuf:"varint,3,opt,name=skip_missing,json=skipMissing,proto3" json:"skip_missing,omitempty"`
+	IdempotencyKey string  `protobuf:"bytes,4,opt,name=idempotency_key,json=idempotencyKey,proto3" json:"idempotency_key,omitempty"`
+	Deadline       float64 `protobuf:"fixed64,5,opt,name=deadline,proto3" json:"deadline,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *UpdateMetadataRequest) Reset() {
+	*x = UpdateMetadataRequest{}
+	mi := &file_gdsembed_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UpdateMetadataRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UpdateMetadataRequest) ProtoMessage() {}
+
+func (x *UpdateMetadataRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_gdsembed_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UpdateMetadataRequest.ProtoReflect.Descriptor instead.
+func (*UpdateMetadataRequest) Descriptor() ([]byte, []int) {
+	return file_gdsembed_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *UpdateMetadataRequest) GetIds() *Ids {
+	if x != nil {
+		return x.Ids
+	}
+	return nil
+}
+
+func (x *UpdateMetadataRequest) GetChanges() []string {
+	if x != nil {
+		return x.Changes
+	}
+	return nil
+}
+
+func (x *UpdateMetadataRequest) GetSkipMissing() bool {
+	if x != nil {
+		return x.SkipMissing
+	}
+	return false
+}
+
+func (x *UpdateMetadataRequest) GetIdempotencyKey() string {
+	if x != nil {
+		return x.IdempotencyKey
+	}
+	return ""
+}
+
+func (x *UpdateMetadataRequest) GetDeadline() float64 {
+	if x != nil {
+		return x.Deadline
+	}
+	return 0
+}
+
+type UpdateMetadataResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Which of the documents were there.
+	Present       []bool `protobuf:"varint,1,rep,packed,name=present,proto3" json:"present,omitempty"`
+	Token         string `protobuf:"bytes,2,opt,name=token,proto3" json:"token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UpdateMetadataResponse) Reset() {
+	*x = UpdateMetadataResponse{}
+	mi := &file_gdsembed_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UpdateMetadataResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UpdateMetadataResponse) ProtoMessage() {}
+
+func (x *UpdateMetadataResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_gdsembed_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UpdateMetadataResponse.ProtoReflect.Descriptor instead.
+func (*UpdateMetadataResponse) Descriptor() ([]byte, []int) {
+	return file_gdsembed_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *UpdateMetadataResponse) GetPresent() []bool {
+	if x != nil {
+		return x.Present
+	}
+	return nil
+}
+
+func (x *UpdateMetadataResponse) GetToken() string {
+	if x != nil {
+		return x.Token
+	}
+	return ""
+}
+
 type CompactRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Put similar documents side by side, for fewer reads.
@@ -1220,7 +1671,7 @@ type CompactRequest struct {
 
 func (x *CompactRequest) Reset() {
 	*x = CompactRequest{}
-	mi := &file_gdsembed_proto_msgTypes[15]
+	mi := &file_gdsembed_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1232,7 +1683,7 @@ func (x *CompactRequest) String() string {
 func (*CompactRequest) ProtoMessage() {}
 
 func (x *CompactRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_gdsembed_proto_msgTypes[15]
+	mi := &file_gdsembed_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1245,7 +1696,7 @@ func (x *CompactRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompactRequest.ProtoReflect.Descriptor instead.
 func (*CompactRequest) Descriptor() ([]byte, []int) {
-	return file_gdsembed_proto_rawDescGZIP(), []int{15}
+	return file_gdsembed_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *CompactRequest) GetCluster() bool {
@@ -1263,7 +1714,7 @@ type CompactResponse struct {
 
 func (x *CompactResponse) Reset() {
 	*x = CompactResponse{}
-	mi := &file_gdsembed_proto_msgTypes[16]
+	mi := &file_gdsembed_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1275,7 +1726,7 @@ func (x *CompactResponse) String() string {
 func (*CompactResponse) ProtoMessage() {}
 
 func (x *CompactResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_gdsembed_proto_msgTypes[16]
+	mi := &file_gdsembed_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1288,7 +1739,7 @@ func (x *CompactResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompactResponse.ProtoReflect.Descriptor instead.
 func (*CompactResponse) Descriptor() ([]byte, []int) {
-	return file_gdsembed_proto_rawDescGZIP(), []int{16}
+	return file_gdsembed_proto_rawDescGZIP(), []int{22}
 }
 
 type SnapshotRequest struct {
@@ -1299,7 +1750,7 @@ type SnapshotRequest struct {
 
 func (x *SnapshotRequest) Reset() {
 	*x = SnapshotRequest{}
-	mi := &file_gdsembed_proto_msgTypes[17]
+	mi := &file_gdsembed_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1311,7 +1762,7 @@ func (x *SnapshotRequest) String() string {
 func (*SnapshotRequest) ProtoMessage() {}
 
 func (x *SnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_gdsembed_proto_msgTypes[17]
+	mi := &file_gdsembed_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1324,7 +1775,7 @@ func (x *SnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotRequest.ProtoReflect.Descriptor instead.
 func (*SnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_gdsembed_proto_rawDescGZIP(), []int{17}
+	return file_gdsembed_proto_rawDescGZIP(), []int{23}
 }
 
 type SnapshotResponse struct {
@@ -1337,7 +1788,7 @@ type SnapshotResponse struct {
 
 func (x *SnapshotResponse) Reset() {
 	*x = SnapshotResponse{}
-	mi := &file_gdsembed_proto_msgTypes[18]
+	mi := &file_gdsembed_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1349,7 +1800,7 @@ func (x *SnapshotResponse) String() string {
 func (*SnapshotResponse) ProtoMessage() {}
 
 func (x *SnapshotResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_gdsembed_proto_msgTypes[18]
+	mi := &file_gdsembed_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1362,7 +1813,7 @@ func (x *SnapshotResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotResponse.ProtoReflect.Descriptor instead.
 func (*SnapshotResponse) Descriptor() ([]byte, []int) {
-	return file_gdsembed_proto_rawDescGZIP(), []int{18}
+	return file_gdsembed_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *SnapshotResponse) GetName() string {
@@ -1389,7 +1840,7 @@ type Mutation struct {
 
 func (x *Mutation) Reset() {
 	*x = Mutation{}
-	mi := &file_gdsembed_proto_msgTypes[19]
+	mi := &file_gdsembed_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1401,7 +1852,7 @@ func (x *Mutation) String() string {
 func (*Mutation) ProtoMessage() {}
 
 func (x *Mutation) ProtoReflect() protoreflect.Message {
-	mi := &file_gdsembed_proto_msgTypes[19]
+	mi := &file_gdsembed_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1414,7 +1865,7 @@ func (x *Mutation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mutation.ProtoReflect.Descriptor instead.
 func (*Mutation) Descriptor() ([]byte, []int) {
-	return file_gdsembed_proto_rawDescGZIP(), []int{19}
+	return file_gdsembed_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Mutation) GetPuts() *Ids {
@@ -1552,7 +2003,27 @@ const file_gdsembed_proto_rawDesc = "" +
 	"\x03ids\x18\x01 \x01(\v2\x10.gdsembed.v1.IdsR\x03ids\x12!\n" +
 	"\flengths_only\x18\x02 \x01(\bR\vlengthsOnly\x12\x14\n" +
 	"\x05after\x18\x03 \x01(\tR\x05after\x12!\n" +
-	"\fskip_missing\x18\x04 \x01(\bR\vskipMissing\"S\n" +
+	"\fskip_missing\x18\x04 \x01(\bR\vskipMissing\"\x89\x01\n" +
+	"\x12GetMetadataRequest\x12\"\n" +
+	"\x03ids\x18\x01 \x01(\v2\x10.gdsembed.v1.IdsR\x03ids\x12\x16\n" +
+	"\x06fields\x18\x02 \x01(\tR\x06fields\x12!\n" +
+	"\fskip_missing\x18\x03 \x01(\bR\vskipMissing\x12\x14\n" +
+	"\x05after\x18\x04 \x01(\tR\x05after\"1\n" +
+	"\x13GetMetadataResponse\x12\x1a\n" +
+	"\bmetadata\x18\x01 \x03(\tR\bmetadata\"\xa2\x01\n" +
+	"\vListRequest\x12\x14\n" +
+	"\x05where\x18\x01 \x01(\tR\x05where\x12\x16\n" +
+	"\x06cursor\x18\x02 \x01(\tR\x06cursor\x12\x14\n" +
+	"\x05limit\x18\x03 \x01(\x03R\x05limit\x12\x1a\n" +
+	"\bmetadata\x18\x04 \x01(\tR\bmetadata\x12\x1d\n" +
+	"\n" +
+	"count_only\x18\x05 \x01(\bR\tcountOnly\x12\x14\n" +
+	"\x05after\x18\x06 \x01(\tR\x05after\"p\n" +
+	"\x04Page\x12\"\n" +
+	"\x03ids\x18\x01 \x01(\v2\x10.gdsembed.v1.IdsR\x03ids\x12\x1a\n" +
+	"\bmetadata\x18\x02 \x03(\tR\bmetadata\x12\x12\n" +
+	"\x04next\x18\x03 \x01(\tR\x04next\x12\x14\n" +
+	"\x05total\x18\x04 \x01(\x03R\x05total\"S\n" +
 	"\vInfoRequest\x12\x18\n" +
 	"\arefresh\x18\x01 \x01(\bR\arefresh\x12\x14\n" +
 	"\x05after\x18\x02 \x01(\tR\x05after\x12\x14\n" +
@@ -1570,21 +2041,35 @@ const file_gdsembed_proto_rawDesc = "" +
 	"\n" +
 	"stats_json\x18\a \x01(\tR\tstatsJson\x12\x14\n" +
 	"\x05token\x18\b \x01(\tR\x05token\x12\x12\n" +
-	"\x04time\x18\t \x01(\x01R\x04time\"\xa9\x01\n" +
+	"\x04time\x18\t \x01(\x01R\x04time\"\xdf\x01\n" +
 	"\n" +
 	"PutRequest\x12\"\n" +
 	"\x03ids\x18\x01 \x01(\v2\x10.gdsembed.v1.IdsR\x03ids\x122\n" +
 	"\tdocuments\x18\x02 \x01(\v2\x14.gdsembed.v1.VectorsR\tdocuments\x12'\n" +
 	"\x0fidempotency_key\x18\x03 \x01(\tR\x0eidempotencyKey\x12\x1a\n" +
-	"\bdeadline\x18\x04 \x01(\x01R\bdeadline\"#\n" +
+	"\bdeadline\x18\x04 \x01(\x01R\bdeadline\x12\x1a\n" +
+	"\bmetadata\x18\x05 \x03(\tR\bmetadata\x12\x18\n" +
+	"\areplace\x18\x06 \x01(\tR\areplace\"9\n" +
 	"\vPutResponse\x12\x14\n" +
-	"\x05token\x18\x01 \x01(\tR\x05token\"\x9b\x01\n" +
+	"\x05token\x18\x01 \x01(\tR\x05token\x12\x14\n" +
+	"\x05count\x18\x02 \x01(\x03R\x05count\"\xb1\x01\n" +
 	"\rDeleteRequest\x12\"\n" +
 	"\x03ids\x18\x01 \x01(\v2\x10.gdsembed.v1.IdsR\x03ids\x12!\n" +
 	"\fskip_missing\x18\x02 \x01(\bR\vskipMissing\x12'\n" +
 	"\x0fidempotency_key\x18\x03 \x01(\tR\x0eidempotencyKey\x12\x1a\n" +
-	"\bdeadline\x18\x04 \x01(\x01R\bdeadline\"@\n" +
+	"\bdeadline\x18\x04 \x01(\x01R\bdeadline\x12\x14\n" +
+	"\x05where\x18\x05 \x01(\tR\x05where\"V\n" +
 	"\x0eDeleteResponse\x12\x18\n" +
+	"\apresent\x18\x01 \x03(\bR\apresent\x12\x14\n" +
+	"\x05token\x18\x02 \x01(\tR\x05token\x12\x14\n" +
+	"\x05count\x18\x03 \x01(\x03R\x05count\"\xbd\x01\n" +
+	"\x15UpdateMetadataRequest\x12\"\n" +
+	"\x03ids\x18\x01 \x01(\v2\x10.gdsembed.v1.IdsR\x03ids\x12\x18\n" +
+	"\achanges\x18\x02 \x03(\tR\achanges\x12!\n" +
+	"\fskip_missing\x18\x03 \x01(\bR\vskipMissing\x12'\n" +
+	"\x0fidempotency_key\x18\x04 \x01(\tR\x0eidempotencyKey\x12\x1a\n" +
+	"\bdeadline\x18\x05 \x01(\x01R\bdeadline\"H\n" +
+	"\x16UpdateMetadataResponse\x12\x18\n" +
 	"\apresent\x18\x01 \x03(\bR\apresent\x12\x14\n" +
 	"\x05token\x18\x02 \x01(\tR\x05token\"*\n" +
 	"\x0eCompactRequest\x12\x18\n" +
@@ -1601,15 +2086,18 @@ const file_gdsembed_proto_rawDesc = "" +
 	"\bmetadata\x18\x05 \x03(\tR\bmetadata\x12*\n" +
 	"\aupdates\x18\x06 \x01(\v2\x10.gdsembed.v1.IdsR\aupdates\x12\x18\n" +
 	"\achanges\x18\a \x03(\tR\achanges\x12!\n" +
-	"\fdelete_where\x18\b \x01(\tR\vdeleteWhere2\xbf\x04\n" +
+	"\fdelete_where\x18\b \x01(\tR\vdeleteWhere2\xa1\x06\n" +
 	"\x06Engine\x127\n" +
 	"\x06Search\x12\x1a.gdsembed.v1.SearchRequest\x1a\x11.gdsembed.v1.Hits\x127\n" +
 	"\x06Rerank\x12\x1a.gdsembed.v1.RerankRequest\x1a\x11.gdsembed.v1.Hits\x12D\n" +
 	"\aExplain\x12\x1b.gdsembed.v1.ExplainRequest\x1a\x1c.gdsembed.v1.ExplainResponse\x124\n" +
-	"\x03Get\x12\x17.gdsembed.v1.GetRequest\x1a\x14.gdsembed.v1.Vectors\x12;\n" +
+	"\x03Get\x12\x17.gdsembed.v1.GetRequest\x1a\x14.gdsembed.v1.Vectors\x12P\n" +
+	"\vGetMetadata\x12\x1f.gdsembed.v1.GetMetadataRequest\x1a .gdsembed.v1.GetMetadataResponse\x123\n" +
+	"\x04List\x12\x18.gdsembed.v1.ListRequest\x1a\x11.gdsembed.v1.Page\x12;\n" +
 	"\x04Info\x12\x18.gdsembed.v1.InfoRequest\x1a\x19.gdsembed.v1.InfoResponse\x128\n" +
 	"\x03Put\x12\x17.gdsembed.v1.PutRequest\x1a\x18.gdsembed.v1.PutResponse\x12A\n" +
-	"\x06Delete\x12\x1a.gdsembed.v1.DeleteRequest\x1a\x1b.gdsembed.v1.DeleteResponse\x12D\n" +
+	"\x06Delete\x12\x1a.gdsembed.v1.DeleteRequest\x1a\x1b.gdsembed.v1.DeleteResponse\x12Y\n" +
+	"\x0eUpdateMetadata\x12\".gdsembed.v1.UpdateMetadataRequest\x1a#.gdsembed.v1.UpdateMetadataResponse\x12D\n" +
 	"\aCompact\x12\x1b.gdsembed.v1.CompactRequest\x1a\x1c.gdsembed.v1.CompactResponse\x12G\n" +
 	"\bSnapshot\x12\x1c.gdsembed.v1.SnapshotRequest\x1a\x1d.gdsembed.v1.SnapshotResponseB(Z&github.com/gdsembed/gdsembed/server/pbb\x06proto3"
 
@@ -1625,28 +2113,34 @@ func file_gdsembed_proto_rawDescGZIP() []byte {
 	return file_gdsembed_proto_rawDescData
 }
 
-var file_gdsembed_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_gdsembed_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_gdsembed_proto_goTypes = []any{
-	(*Ids)(nil),              // 0: gdsembed.v1.Ids
-	(*Matrix)(nil),           // 1: gdsembed.v1.Matrix
-	(*Vectors)(nil),          // 2: gdsembed.v1.Vectors
-	(*SearchRequest)(nil),    // 3: gdsembed.v1.SearchRequest
-	(*RerankRequest)(nil),    // 4: gdsembed.v1.RerankRequest
-	(*Hits)(nil),             // 5: gdsembed.v1.Hits
-	(*ExplainRequest)(nil),   // 6: gdsembed.v1.ExplainRequest
-	(*ExplainResponse)(nil),  // 7: gdsembed.v1.ExplainResponse
-	(*GetRequest)(nil),       // 8: gdsembed.v1.GetRequest
-	(*InfoRequest)(nil),      // 9: gdsembed.v1.InfoRequest
-	(*InfoResponse)(nil),     // 10: gdsembed.v1.InfoResponse
-	(*PutRequest)(nil),       // 11: gdsembed.v1.PutRequest
-	(*PutResponse)(nil),      // 12: gdsembed.v1.PutResponse
-	(*DeleteRequest)(nil),    // 13: gdsembed.v1.DeleteRequest
-	(*DeleteResponse)(nil),   // 14: gdsembed.v1.DeleteResponse
-	(*CompactRequest)(nil),   // 15: gdsembed.v1.CompactRequest
-	(*CompactResponse)(nil),  // 16: gdsembed.v1.CompactResponse
-	(*SnapshotRequest)(nil),  // 17: gdsembed.v1.SnapshotRequest
-	(*SnapshotResponse)(nil), // 18: gdsembed.v1.SnapshotResponse
-	(*Mutation)(nil),         // 19: gdsembed.v1.Mutation
+	(*Ids)(nil),                    // 0: gdsembed.v1.Ids
+	(*Matrix)(nil),                 // 1: gdsembed.v1.Matrix
+	(*Vectors)(nil),                // 2: gdsembed.v1.Vectors
+	(*SearchRequest)(nil),          // 3: gdsembed.v1.SearchRequest
+	(*RerankRequest)(nil),          // 4: gdsembed.v1.RerankRequest
+	(*Hits)(nil),                   // 5: gdsembed.v1.Hits
+	(*ExplainRequest)(nil),         // 6: gdsembed.v1.ExplainRequest
+	(*ExplainResponse)(nil),        // 7: gdsembed.v1.ExplainResponse
+	(*GetRequest)(nil),             // 8: gdsembed.v1.GetRequest
+	(*GetMetadataRequest)(nil),     // 9: gdsembed.v1.GetMetadataRequest
+	(*GetMetadataResponse)(nil),    // 10: gdsembed.v1.GetMetadataResponse
+	(*ListRequest)(nil),            // 11: gdsembed.v1.ListRequest
+	(*Page)(nil),                   // 12: gdsembed.v1.Page
+	(*InfoRequest)(nil),            // 13: gdsembed.v1.InfoRequest
+	(*InfoResponse)(nil),           // 14: gdsembed.v1.InfoResponse
+	(*PutRequest)(nil),             // 15: gdsembed.v1.PutRequest
+	(*PutResponse)(nil),            // 16: gdsembed.v1.PutResponse
+	(*DeleteRequest)(nil),          // 17: gdsembed.v1.DeleteRequest
+	(*DeleteResponse)(nil),         // 18: gdsembed.v1.DeleteResponse
+	(*UpdateMetadataRequest)(nil),  // 19: gdsembed.v1.UpdateMetadataRequest
+	(*UpdateMetadataResponse)(nil), // 20: gdsembed.v1.UpdateMetadataResponse
+	(*CompactRequest)(nil),         // 21: gdsembed.v1.CompactRequest
+	(*CompactResponse)(nil),        // 22: gdsembed.v1.CompactResponse
+	(*SnapshotRequest)(nil),        // 23: gdsembed.v1.SnapshotRequest
+	(*SnapshotResponse)(nil),       // 24: gdsembed.v1.SnapshotResponse
+	(*Mutation)(nil),               // 25: gdsembed.v1.Mutation
 }
 var file_gdsembed_proto_depIdxs = []int32{
 	1,  // 0: gdsembed.v1.Vectors.cls:type_name -> gdsembed.v1.Matrix
@@ -1660,36 +2154,45 @@ var file_gdsembed_proto_depIdxs = []int32{
 	2,  // 8: gdsembed.v1.ExplainRequest.query:type_name -> gdsembed.v1.Vectors
 	0,  // 9: gdsembed.v1.ExplainRequest.id:type_name -> gdsembed.v1.Ids
 	0,  // 10: gdsembed.v1.GetRequest.ids:type_name -> gdsembed.v1.Ids
-	0,  // 11: gdsembed.v1.PutRequest.ids:type_name -> gdsembed.v1.Ids
-	2,  // 12: gdsembed.v1.PutRequest.documents:type_name -> gdsembed.v1.Vectors
-	0,  // 13: gdsembed.v1.DeleteRequest.ids:type_name -> gdsembed.v1.Ids
-	0,  // 14: gdsembed.v1.Mutation.puts:type_name -> gdsembed.v1.Ids
-	2,  // 15: gdsembed.v1.Mutation.documents:type_name -> gdsembed.v1.Vectors
-	0,  // 16: gdsembed.v1.Mutation.deletes:type_name -> gdsembed.v1.Ids
-	0,  // 17: gdsembed.v1.Mutation.updates:type_name -> gdsembed.v1.Ids
-	3,  // 18: gdsembed.v1.Engine.Search:input_type -> gdsembed.v1.SearchRequest
-	4,  // 19: gdsembed.v1.Engine.Rerank:input_type -> gdsembed.v1.RerankRequest
-	6,  // 20: gdsembed.v1.Engine.Explain:input_type -> gdsembed.v1.ExplainRequest
-	8,  // 21: gdsembed.v1.Engine.Get:input_type -> gdsembed.v1.GetRequest
-	9,  // 22: gdsembed.v1.Engine.Info:input_type -> gdsembed.v1.InfoRequest
-	11, // 23: gdsembed.v1.Engine.Put:input_type -> gdsembed.v1.PutRequest
-	13, // 24: gdsembed.v1.Engine.Delete:input_type -> gdsembed.v1.DeleteRequest
-	15, // 25: gdsembed.v1.Engine.Compact:input_type -> gdsembed.v1.CompactRequest
-	17, // 26: gdsembed.v1.Engine.Snapshot:input_type -> gdsembed.v1.SnapshotRequest
-	5,  // 27: gdsembed.v1.Engine.Search:output_type -> gdsembed.v1.Hits
-	5,  // 28: gdsembed.v1.Engine.Rerank:output_type -> gdsembed.v1.Hits
-	7,  // 29: gdsembed.v1.Engine.Explain:output_type -> gdsembed.v1.ExplainResponse
-	2,  // 30: gdsembed.v1.Engine.Get:output_type -> gdsembed.v1.Vectors
-	10, // 31: gdsembed.v1.Engine.Info:output_type -> gdsembed.v1.InfoResponse
-	12, // 32: gdsembed.v1.Engine.Put:output_type -> gdsembed.v1.PutResponse
-	14, // 33: gdsembed.v1.Engine.Delete:output_type -> gdsembed.v1.DeleteResponse
-	16, // 34: gdsembed.v1.Engine.Compact:output_type -> gdsembed.v1.CompactResponse
-	18, // 35: gdsembed.v1.Engine.Snapshot:output_type -> gdsembed.v1.SnapshotResponse
-	27, // [27:36] is the sub-list for method output_type
-	18, // [18:27] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	0,  // 11: gdsembed.v1.GetMetadataRequest.ids:type_name -> gdsembed.v1.Ids
+	0,  // 12: gdsembed.v1.Page.ids:type_name -> gdsembed.v1.Ids
+	0,  // 13: gdsembed.v1.PutRequest.ids:type_name -> gdsembed.v1.Ids
+	2,  // 14: gdsembed.v1.PutRequest.documents:type_name -> gdsembed.v1.Vectors
+	0,  // 15: gdsembed.v1.DeleteRequest.ids:type_name -> gdsembed.v1.Ids
+	0,  // 16: gdsembed.v1.UpdateMetadataRequest.ids:type_name -> gdsembed.v1.Ids
+	0,  // 17: gdsembed.v1.Mutation.puts:type_name -> gdsembed.v1.Ids
+	2,  // 18: gdsembed.v1.Mutation.documents:type_name -> gdsembed.v1.Vectors
+	0,  // 19: gdsembed.v1.Mutation.deletes:type_name -> gdsembed.v1.Ids
+	0,  // 20: gdsembed.v1.Mutation.updates:type_name -> gdsembed.v1.Ids
+	3,  // 21: gdsembed.v1.Engine.Search:input_type -> gdsembed.v1.SearchRequest
+	4,  // 22: gdsembed.v1.Engine.Rerank:input_type -> gdsembed.v1.RerankRequest
+	6,  // 23: gdsembed.v1.Engine.Explain:input_type -> gdsembed.v1.ExplainRequest
+	8,  // 24: gdsembed.v1.Engine.Get:input_type -> gdsembed.v1.GetRequest
+	9,  // 25: gdsembed.v1.Engine.GetMetadata:input_type -> gdsembed.v1.GetMetadataRequest
+	11, // 26: gdsembed.v1.Engine.List:input_type -> gdsembed.v1.ListRequest
+	13, // 27: gdsembed.v1.Engine.Info:input_type -> gdsembed.v1.InfoRequest
+	15, // 28: gdsembed.v1.Engine.Put:input_type -> gdsembed.v1.PutRequest
+	17, // 29: gdsembed.v1.Engine.Delete:input_type -> gdsembed.v1.DeleteRequest
+	19, // 30: gdsembed.v1.Engine.UpdateMetadata:input_type -> gdsembed.v1.UpdateMetadataRequest
+	21, // 31: gdsembed.v1.Engine.Compact:input_type -> gdsembed.v1.CompactRequest
+	23, // 32: gdsembed.v1.Engine.Snapshot:input_type -> gdsembed.v1.SnapshotRequest
+	5,  // 33: gdsembed.v1.Engine.Search:output_type -> gdsembed.v1.Hits
+	5,  // 34: gdsembed.v1.Engine.Rerank:output_type -> gdsembed.v1.Hits
+	7,  // 35: gdsembed.v1.Engine.Explain:output_type -> gdsembed.v1.ExplainResponse
+	2,  // 36: gdsembed.v1.Engine.Get:output_type -> gdsembed.v1.Vectors
+	10, // 37: gdsembed.v1.Engine.GetMetadata:output_type -> gdsembed.v1.GetMetadataResponse
+	12, // 38: gdsembed.v1.Engine.List:output_type -> gdsembed.v1.Page
+	14, // 39: gdsembed.v1.Engine.Info:output_type -> gdsembed.v1.InfoResponse
+	16, // 40: gdsembed.v1.Engine.Put:output_type -> gdsembed.v1.PutResponse
+	18, // 41: gdsembed.v1.Engine.Delete:output_type -> gdsembed.v1.DeleteResponse
+	20, // 42: gdsembed.v1.Engine.UpdateMetadata:output_type -> gdsembed.v1.UpdateMetadataResponse
+	22, // 43: gdsembed.v1.Engine.Compact:output_type -> gdsembed.v1.CompactResponse
+	24, // 44: gdsembed.v1.Engine.Snapshot:output_type -> gdsembed.v1.SnapshotResponse
+	33, // [33:45] is the sub-list for method output_type
+	21, // [21:33] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_gdsembed_proto_init() }
@@ -1705,7 +2208,7 @@ func file_gdsembed_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_gdsembed_proto_rawDesc), len(file_gdsembed_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   20,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -18,17 +18,23 @@ import (
 
 // pairings says which type of package base each message stands for.
 var pairings = map[reflect.Type]*pairing{
-	reflect.TypeFor[*pb.SearchRequest]():  pair[pb.SearchRequest, base.Request](nil),
-	reflect.TypeFor[*pb.RerankRequest]():  pair[pb.RerankRequest, base.Request](names{"candidates": byHand, "lengths": byHand}),
-	reflect.TypeFor[*pb.GetRequest]():     pair[pb.GetRequest, base.Lookup](names{"ids": "keys"}),
-	reflect.TypeFor[*pb.ExplainRequest](): pair[pb.ExplainRequest, base.Lookup](names{"id": "keys", "query": byHand}),
-	reflect.TypeFor[*pb.PutRequest]():     pair[pb.PutRequest, base.Mutation](names{"ids": "puts"}),
-	reflect.TypeFor[*pb.DeleteRequest]():  pair[pb.DeleteRequest, base.Mutation](names{"ids": "deletes"}),
-	reflect.TypeFor[*pb.Mutation]():       pair[pb.Mutation, base.Mutation](nil),
+	reflect.TypeFor[*pb.SearchRequest]():         pair[pb.SearchRequest, base.Request](nil),
+	reflect.TypeFor[*pb.RerankRequest]():         pair[pb.RerankRequest, base.Request](names{"candidates": byHand, "lengths": byHand}),
+	reflect.TypeFor[*pb.GetRequest]():            pair[pb.GetRequest, base.Lookup](names{"ids": "keys"}),
+	reflect.TypeFor[*pb.ExplainRequest]():        pair[pb.ExplainRequest, base.Lookup](names{"id": "keys", "query": byHand}),
+	reflect.TypeFor[*pb.PutRequest]():            pair[pb.PutRequest, base.Mutation](names{"ids": "puts", "replace": "delete_where"}),
+	reflect.TypeFor[*pb.DeleteRequest]():         pair[pb.DeleteRequest, base.Mutation](names{"ids": "deletes", "where": "delete_where"}),
+	reflect.TypeFor[*pb.UpdateMetadataRequest](): pair[pb.UpdateMetadataRequest, base.Mutation](names{"ids": "updates"}),
+	reflect.TypeFor[*pb.GetMetadataRequest]():    pair[pb.GetMetadataRequest, base.MetadataLookup](names{"ids": "keys"}),
+	reflect.TypeFor[*pb.ListRequest]():           pair[pb.ListRequest, base.Listing](nil),
+	reflect.TypeFor[*pb.Mutation]():              pair[pb.Mutation, base.Mutation](nil),
 
-	reflect.TypeFor[*pb.Hits]():           pair[pb.Hits, base.Result](names{"ids": "keys", "lengths": "counts"}).answer(),
-	reflect.TypeFor[*pb.PutResponse]():    pair[pb.PutResponse, base.Receipt](nil).answer(),
-	reflect.TypeFor[*pb.DeleteResponse](): pair[pb.DeleteResponse, base.Receipt](names{"present": "deleted"}).answer(),
+	reflect.TypeFor[*pb.Hits]():                   pair[pb.Hits, base.Result](names{"ids": "keys", "lengths": "counts"}).answer(),
+	reflect.TypeFor[*pb.PutResponse]():            pair[pb.PutResponse, base.Receipt](nil).answer(),
+	reflect.TypeFor[*pb.DeleteResponse]():         pair[pb.DeleteResponse, base.Receipt](names{"present": "deleted"}).answer(),
+	reflect.TypeFor[*pb.UpdateMetadataResponse](): pair[pb.UpdateMetadataResponse, base.Receipt](names{"present": "updated"}).answer(),
+	reflect.TypeFor[*pb.GetMetadataResponse]():    pair[pb.GetMetadataResponse, base.Page](nil).answer(),
+	reflect.TypeFor[*pb.Page]():                   pair[pb.Page, base.Page](names{"ids": "keys"}).answer(),
 }
 
 // Decode returns the value that a message stands for, in a collection of the given shape. The value shares

@@ -16,7 +16,8 @@ import (
 
 func TestTheProtoFileAndTheStructsAgree(t *testing.T) {
 	// These messages must carry all of their value, apart from the options of the other kind of query.
-	otherKind := map[string]string{"SearchRequest": "rerank", "RerankRequest": "search", "GetRequest": "none", "Mutation": "none", "Hits": "none"}
+	otherKind := map[string]string{"SearchRequest": "rerank", "RerankRequest": "search", "GetRequest": "none", "Mutation": "none", "Hits": "none",
+		"GetMetadataRequest": "none", "ListRequest": "none", "Page": "none"}
 	carriedApart := []string{"candidates", "idempotency_key", "deadline"} // the last two are headers of a log's entry
 	converted := map[[2]reflect.Type]bool{
 		{reflect.TypeFor[*pb.Ids](), reflect.TypeFor[base.Keys]()}:        true,
