@@ -12,6 +12,7 @@ import (
 
 	"github.com/gdsembed/gdsembed/index"
 	"github.com/gdsembed/gdsembed/internal/base"
+	"github.com/gdsembed/gdsembed/internal/invalid"
 	"github.com/gdsembed/gdsembed/server/internal/failure"
 	"github.com/gdsembed/gdsembed/server/internal/wire"
 	"github.com/nats-io/nats.go"
@@ -45,9 +46,12 @@ func (s *shardClient) Apply(ctx context.Context, m *base.Mutation) (*base.Receip
 		if err != nil {
 			return nil, fmt.Errorf("the write was logged, and may yet be made: %w", err)
 		}
+		if result.Refusal != "" {
+			return nil, invalid.Errorf("%s", result.Refusal)
+		}
 		if !result.Late {
-			if result.Receipt.Token = token; result.Receipt.Deleted == nil {
-				result.Receipt.Deleted = make([]bool, m.Deletes.Len())
+			if result.Receipt.Token = token; len(result.Receipt.Deleted)+len(result.Receipt.Updated) == 0 {
+				result.Receipt.Deleted, result.Receipt.Updated = make([]bool, m.Deletes.Len()), make([]bool, m.Updates.Len())
 			}
 			return &result.Receipt, nil
 		}
@@ -157,6 +161,8 @@ func (s *shardClient) publish(ctx context.Context, id string, header nats.Header
 type outcome struct {
 	Late    bool
 	Receipt base.Receipt
+	// Refusal says why the entry had no effect although it was in time.
+	Refusal string `json:",omitzero"`
 
 	id       string
 	sequence uint64

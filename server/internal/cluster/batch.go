@@ -57,12 +57,16 @@ func (b *batch) commit(ctx context.Context) error {
 	}
 	e, done := b.node.host.Engine()
 	defer done()
+	refused := -1
 	err := e.Update(ctx, func(w *index.Writer) error {
 		if w.Position() != b.stored {
 			return errStoreMoved
 		}
 		for i, m := range b.mutations {
 			receipt, err := m.Write(ctx, w)
+			if errors.Is(err, base.ErrInvalid) && m.Updates.Len() > 0 {
+				refused = i
+			}
 			if err != nil {
 				return err
 			}
@@ -70,6 +74,11 @@ func (b *batch) commit(ctx context.Context) error {
 		}
 		return w.SetPosition(b.next)
 	})
+	if refused >= 0 {
+		// The changes make a document's metadata too large. Every replica finds that, and passes over the entry.
+		b.mutations[refused], b.outcomes[refused].Refusal = new(base.Mutation), err.Error()
+		return b.commit(ctx)
+	}
 	if errors.Is(err, base.ErrCorrupt) {
 		return fmt.Errorf("%w: %w", errStuck, err)
 	} else if err != nil {

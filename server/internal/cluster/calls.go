@@ -45,6 +45,7 @@ var (
 	answerers = map[string]func(context.Context, *Node, []byte) ([]byte, error){
 		searchCall.name: searchCall.answerPeer, rerankCall.name: rerankCall.answerPeer,
 		getCall.name: getCall.answerPeer, describeCall.name: describeCall.answerPeer,
+		metadataCall.name: metadataCall.answerPeer, listCall.name: listCall.answerPeer,
 		prepareCall.name: prepareCall.answerPeer, outcomeCall.name: outcomeCall.answerPeer, madeCall.name: madeCall.answerPeer,
 	}
 )
@@ -72,6 +73,9 @@ func (c call[Request, Answer]) ask(ctx context.Context, s *shardClient, request 
 	}
 	if err != nil {
 		return nil, s.blame(err)
+	}
+	if err := base.Reserve(ctx, len(body)); err != nil {
+		return nil, err
 	}
 	return c.answer.unmarshal(body, n.definition.Shape)
 }

@@ -9,13 +9,15 @@ import (
 	"sync"
 
 	"github.com/gdsembed/gdsembed/index"
+	"github.com/gdsembed/gdsembed/internal/metadata"
 )
 
-// digest sums up a store's ids and the checksums of their records. It does not depend on the order of the
+// digest sums up a store's ids, the checksums of their records, and their metadata. It does not depend on the order of the
 // records or on how they are divided into segments. visit sees each id, and may fail.
 //
 // Logs record the digest of the store that they began with, so the digest of a store must never change.
 func digest(ctx context.Context, store *index.Store, visit func(id string) error) (sum uint64, err error) {
+	hasMetadata := store.Info().MetadataBytes > 0
 	for id, err := range store.IDs() {
 		var at [1]index.Location
 		name, nameErr := store.Name(id)
@@ -25,7 +27,17 @@ func digest(ctx context.Context, store *index.Store, visit func(id string) error
 		if err := visit(name); err != nil {
 			return 0, err
 		}
-		hash := sha256.Sum256(binary.LittleEndian.AppendUint32([]byte(name), at[0].Checksum))
+		contents := binary.LittleEndian.AppendUint32([]byte(name), at[0].Checksum)
+		if hasMetadata {
+			object, err := store.Metadata(id)
+			if err != nil {
+				return 0, err
+			}
+			if object != metadata.Empty {
+				contents = append(contents, object...)
+			}
+		}
+		hash := sha256.Sum256(contents)
 		sum += binary.LittleEndian.Uint64(hash[:])
 	}
 	return sum, nil

@@ -48,7 +48,7 @@ func (c *testCluster) awaitRefusal(cause error, nodes ...*testNode) {
 	for _, n := range nodes {
 		c.await(func() error {
 			if err := n.Ready(); !errors.Is(err, cause) {
-				return fmt.Errorf("%s should refuse with "%w", and has: %w", n.Address, cause, err)
+				return fmt.Errorf("%s should refuse with %w, and has: %w", n.Address, cause, err)
 			}
 			return nil
 		})

@@ -63,6 +63,9 @@ func (c *Cluster) Join(ctx context.Context, config Config) (_ *Node, err error) 
 // followed a log gets its first position.
 func (n *Node) enrol(ctx context.Context, store *index.Store) (err error) {
 	info := store.Info()
+	if info.Shape == (index.Shape{}) {
+		return fmt.Errorf("%s was created empty, and a cluster needs the vectors' widths from the start; use gdsembed.create with a width", n.Dir)
+	}
 	n.definition = definition{n.Shard.Count, info.Shape, info.Named, info.Model}
 	position, base := info.Position, ""
 	if position.Log == "" {

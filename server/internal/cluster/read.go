@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"slices"
 
 	"github.com/gdsembed/gdsembed/gds"
 	"github.com/gdsembed/gdsembed/index"
@@ -14,7 +13,11 @@ import (
 // Get returns documents from their shards, in the order of the keys.
 func (r *Router) Get(ctx context.Context, lookup *base.Lookup) (whole base.Vectors, err error) {
 	s := r.spread(lookup.Keys)
-	parts, _, err := r.getParts(ctx, s, *lookup, false)
+	parts, _, err := scatter(ctx, r, r.concerned(s), false, func(ctx context.Context, shard *shardClient) (base.Vectors, error) {
+		part := *lookup
+		part.Keys = s.keys[shard.number]
+		return shard.Get(ctx, &part)
+	})
 	if err != nil {
 		return whole, err
 	}
@@ -33,26 +36,6 @@ func (r *Router) Get(ctx context.Context, lookup *base.Lookup) (whole base.Vecto
 		whole.Append(document)
 	}
 	return whole, nil
-}
-
-func (r *Router) getParts(ctx context.Context, s spread, lookup base.Lookup, partial bool) ([]base.Vectors, []int32, error) {
-	return scatter(ctx, r, r.concerned(s), partial, func(ctx context.Context, shard *shardClient) (base.Vectors, error) {
-		part := lookup
-		part.Keys = s.keys[shard.number]
-		return shard.Get(ctx, &part)
-	})
-}
-
-// lengths returns documents' token counts. The count is -1 for an unknown key, and for a key of a missing shard.
-func (r *Router) lengths(ctx context.Context, s spread, after string, partial bool) (lengths, missing []int32, err error) {
-	parts, missing, err := r.getParts(ctx, s, base.Lookup{LengthsOnly: true, SkipMissing: true, After: after}, partial)
-	if err != nil {
-		return nil, nil, err
-	}
-	for _, shard := range missing {
-		parts[shard].Lengths = slices.Repeat([]int32{-1}, s.keys[shard].Len())
-	}
-	return gather(s, func(shard int) []int32 { return parts[shard].Lengths }), missing, nil
 }
 
 // diskInfo is the Info of a server's Description.
@@ -81,7 +64,7 @@ func (r *Router) DescribeAfter(ctx context.Context, after string) (*base.Descrip
 		return nil, err
 	}
 	store := &sum.Store
-	store.Documents, store.Tokens, store.VectorBytes, store.DiskBytes = 0, 0, 0, 0
+	store.Documents, store.Tokens, store.VectorBytes, store.DiskBytes, store.MetadataBytes = 0, 0, 0, 0, 0
 	for _, part := range parts {
 		var info diskInfo
 		if err := json.Unmarshal(part.Info, &info); err != nil {
@@ -91,6 +74,7 @@ func (r *Router) DescribeAfter(ctx context.Context, after string) (*base.Descrip
 		store.Tokens += info.Store.Tokens
 		store.VectorBytes += info.Store.VectorBytes
 		store.DiskBytes += info.Store.DiskBytes
+		store.MetadataBytes += info.Store.MetadataBytes
 		sum.Disk.Free, sum.Disk.Full = min(sum.Disk.Free, info.Disk.Free), sum.Disk.Full || info.Disk.Full
 	}
 	whole["store"], whole["disk"], own.Documents = store, sum.Disk, store.Documents

@@ -32,7 +32,7 @@ func sameAnswer[Request, Answer any](c *testCluster, cluster, single base.Collec
 // describe prints an answer without its token. An empty list prints as a nil list does.
 func describe(answer any) string {
 	if receipt, ok := answer.(*base.Receipt); ok && receipt != nil {
-		answer = receipt.Deleted
+		answer = []any{receipt.Deleted, receipt.Updated, receipt.Count}
 	} else if documents, ok := answer.(base.Vectors); ok {
 		answer = wire.EncodeVectors(documents)
 	}

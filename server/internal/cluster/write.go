@@ -12,25 +12,27 @@ import (
 
 // Apply sends each shard its part of a mutation. The mutation is atomic within each shard, but not across shards.
 func (r *Router) Apply(ctx context.Context, m *base.Mutation) (*base.Receipt, error) {
-	if len(m.Metadata)+m.Updates.Len() > 0 || m.DeleteWhere != nil {
-		return nil, errNoMetadataYet
-	}
-	if err := m.Check(r.Schema()); err != nil || m.Puts.Len()+m.Deletes.Len() == 0 {
+	if err := m.Check(r.Schema()); err != nil || m.Puts.Len()+m.Updates.Len()+m.Deletes.Len() == 0 && m.DeleteWhere == nil {
 		return new(base.Receipt), err
 	}
-	puts, deletes := r.spread(m.Puts), r.spread(m.Deletes)
+	puts, updates, deletes := r.spread(m.Puts), r.spread(m.Updates), r.spread(m.Deletes)
 	documents := make([]base.Vectors, len(r.shards))
 	for i, document := range m.Documents.Items() {
 		documents[puts.shardOf[i]].Append(document)
 	}
+	metadata, changes := puts.divide(m.Metadata), updates.divide(m.Changes)
 	partOf := func(s *shardClient) *base.Mutation {
-		part := *m
-		part.Puts, part.Documents, part.Deletes = puts.keys[s.number], documents[s.number], deletes.keys[s.number]
+		part, n := *m, s.number
+		part.Puts, part.Documents, part.Metadata = puts.keys[n], documents[n], metadata[n]
+		part.Updates, part.Changes, part.Deletes = updates.keys[n], changes[n], deletes.keys[n]
 		part.SkipMissing = true // one shard must not refuse what the others carry out
 		return &part
 	}
-	shards := r.concerned(puts, deletes)
-	if refusal := r.checkPresent(ctx, m, deletes); refusal != nil {
+	shards := r.shards
+	if m.DeleteWhere == nil {
+		shards = r.concerned(puts, updates, deletes)
+	}
+	if refusal := cmp.Or(r.checkPresent(ctx, m, m.Updates), r.checkPresent(ctx, m, m.Deletes)); refusal != nil {
 		if !errors.Is(refusal, base.ErrNotFound) {
 			return nil, refusal
 		}
@@ -46,21 +48,42 @@ func (r *Router) Apply(ctx context.Context, m *base.Mutation) (*base.Receipt, er
 	if err != nil {
 		return nil, err
 	}
-	return &base.Receipt{Deleted: gather(deletes, func(shard int) []bool { return receipts[shard].Deleted }), Token: joinTokens(receipts)}, nil
+	receipt := &base.Receipt{
+		Deleted: gather(deletes, func(shard int) []bool { return receipts[shard].Deleted }),
+		Updated: gather(updates, func(shard int) []bool { return receipts[shard].Updated }),
+		Token:   joinTokens(receipts),
+	}
+	for _, s := range shards {
+		receipt.Count += receipts[s.number].Count
+	}
+	return receipt, nil
 }
 
-// checkPresent fails if a mutation deletes an unknown document, unless it has SkipMissing.
-func (r *Router) checkPresent(ctx context.Context, m *base.Mutation, deletes spread) error {
-	if m.SkipMissing || m.Deletes.Len() == 0 {
+// divide sorts objects into the shards of their keys. A single object is for all of the keys.
+func (s spread) divide(objects []base.Metadata) [][]base.Metadata {
+	parts := make([][]base.Metadata, len(s.keys))
+	for i, shard := range s.shardOf {
+		if len(objects) > 1 {
+			parts[shard] = append(parts[shard], objects[i])
+		} else {
+			parts[shard] = objects
+		}
+	}
+	return parts
+}
+
+// checkPresent fails if one of a mutation's keys is unknown, unless the mutation has SkipMissing.
+func (r *Router) checkPresent(ctx context.Context, m *base.Mutation, keys base.Keys) error {
+	if m.SkipMissing || keys.Len() == 0 {
 		return nil
 	}
-	after, err := r.sync(ctx, r.concerned(deletes))
+	after, err := r.sync(ctx, r.concerned(r.spread(keys)))
 	if err != nil {
 		return err
 	}
-	lengths, _, err := r.lengths(ctx, deletes, after, false)
-	if i := slices.Index(lengths, -1); i >= 0 {
-		return base.NotFound(m.Deletes.At(i))
+	found, err := r.Get(ctx, &base.Lookup{Keys: keys, LengthsOnly: true, SkipMissing: true, After: after})
+	if i := slices.Index(found.Lengths, -1); i >= 0 {
+		return base.NotFound(keys.At(i))
 	}
 	return err
 }
