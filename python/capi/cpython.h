@@ -39,6 +39,7 @@ FROM_PYTHON void PyBuffer_Release(Py_buffer *view);
 FROM_PYTHON unsigned long long PyLong_AsUnsignedLongLong(PyObject *number);
 FROM_PYTHON char *PyBytes_AsString(PyObject *bytes);
 FROM_PYTHON PyObject *PyByteArray_FromStringAndSize(const char *bytes, ssize_t size);
+FROM_PYTHON PyObject *PyUnicode_FromStringAndSize(const char *text, ssize_t size);
 FROM_PYTHON PyObject *PyTuple_New(ssize_t size);
 FROM_PYTHON int PyTuple_SetItem(PyObject *tuple, ssize_t position, PyObject *item);
 FROM_PYTHON void Py_DecRef(PyObject *object);

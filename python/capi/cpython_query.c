@@ -1,6 +1,7 @@
 // gds_query as a built-in function of Python. A search leaves the processor's caches cold, and ctypes then
 // takes about 0.1 ms to describe the arguments, make the call, copy the results and free them.
 #include <pthread.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "cpython.h"
@@ -35,13 +36,16 @@ static const gds_ids *ids_of(const Py_buffer *array, gds_ids *ids) {
 	return array->obj ? ids : NULL;
 }
 
-// Returns the ids, scores, flags and lengths as a tuple of bytearrays.
+// Returns a tuple of the ids, scores, flags and lengths, and the JSON if there is any. String ids and JSON
+// are a str, and the other parts are bytearrays.
 static PyObject *hits_of(const gds_call *call) {
-	enum { PARTS = 4 };
-	const gds_buffer parts[PARTS] = {call->ids.buffer, call->scores, call->flags, call->lengths};
-	PyObject *hits = PyTuple_New(PARTS);
-	for (int i = 0; hits && i < PARTS; i++) {
-		PyObject *part = PyByteArray_FromStringAndSize(parts[i].data, parts[i].bytes);
+	enum { IDS, JSON = 4 };
+	const gds_buffer parts[] = {call->ids.buffer, call->scores, call->flags, call->lengths, {call->json, call->json ? strlen(call->json) : 0}};
+	int count = JSON + (call->json != NULL);
+	PyObject *hits = PyTuple_New(count);
+	for (int i = 0; hits && i < count; i++) {
+		int is_text = i == JSON || (i == IDS && call->ids.strings);
+		PyObject *part = (is_text ? PyUnicode_FromStringAndSize : PyByteArray_FromStringAndSize)(parts[i].data, parts[i].bytes);
 		if (!part || PyTuple_SetItem(hits, i, part) < 0) {
 			Py_DecRef(hits);
 			hits = NULL;

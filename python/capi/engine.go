@@ -55,6 +55,7 @@ func gds_open(out *C.gds_call, path, options *C.text_in) C.gds_status {
 			Device           string   `json:"device"`
 			IO               string   `json:"io"`
 			Model            string   `json:"model"`
+			Create           bool     `json:"create"`
 			Buffered         bool     `json:"buffered"`
 			SkipChecksums    bool     `json:"skip_checksums"`
 			CacheBytes       int64    `json:"cache_bytes"`
@@ -79,7 +80,7 @@ func gds_open(out *C.gds_call, path, options *C.text_in) C.gds_status {
 		}
 		e := &engine{log: &warningLog{Handler: slog.DiscardHandler}, pace: pace{gpu: home.IsGPU()}}
 		e.Engine, err = gds.Open(C.GoString(path), gds.Options{
-			SharedDevice: home.Device, IO: o.IO, Model: o.Model, Buffered: o.Buffered, SkipChecksums: o.SkipChecksums,
+			SharedDevice: home.Device, IO: o.IO, Model: o.Model, Create: o.Create, Buffered: o.Buffered, SkipChecksums: o.SkipChecksums,
 			CacheBytes: o.CacheBytes, ArenaBytes: o.ArenaBytes, PoolBytes: o.PoolBytes, MergeGap: o.MergeGap,
 			Depth: o.Depth, Queues: o.Queues, ReadTimeout: o.ReadTimeout.duration(), WriteWait: writeWait(o.WriteWait),
 			ManualRefresh: o.ManualRefresh, ManualRetraining: o.ManualRetraining, Workers: o.Workers, CPUs: o.CPUs,

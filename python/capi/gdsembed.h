@@ -123,7 +123,7 @@ gds_status gds_wait(gds_call *call);
 void gds_end(gds_call *call);
 
 // A comment says which results a function gives. Hits are ids, scores, flags for whether each was scored,
-// and lengths for how many each query has.
+// and lengths for how many each query has. With the option "metadata", json is {"metadata": [an object for each hit]}.
 
 gds_status gds_open(gds_call *, const char *path, const char *options); // handle
 // Closes an engine, aborts a writer or cancels a prefetch. Closing again does nothing.
@@ -155,6 +155,13 @@ enum {
 gds_status gds_read(gds_call *, gds_handle engine, const gds_ids *, int32_t how); // cls, bow and lengths
 gds_status gds_lengths(gds_call *, gds_handle engine, const gds_ids *);           // lengths
 
+gds_status gds_contains(gds_call *, gds_handle engine, const gds_ids *); // flags
+// json is {"metadata": [an object for each id]}.
+gds_status gds_metadata(gds_call *, gds_handle engine, const gds_ids *, const char *options);
+// A page of ids, with the options "where", "limit", "cursor" and "count_only". json is {"total": the number of
+// matches, "next": the cursor of the next page, or "" after the last page}.
+gds_status gds_list(gds_call *, gds_handle engine, const char *options);
+
 // Functions that take your tensors first wait for all work on their GPU, and finish theirs before they
 // have a result. They call no deleter.
 
@@ -170,12 +177,19 @@ gds_status gds_download(gds_call *, const gds_tensor *, void *destination, int64
 
 gds_status gds_create(gds_call *, const char *path, const char *options); // handle
 gds_status gds_write(gds_call *, gds_handle writer, const gds_ids *, const gds_vectors *documents);
+gds_status gds_write_with(gds_call *, gds_handle writer, const gds_ids *, const gds_vectors *documents, const char *options); // see gds_put_with
 gds_status gds_commit(gds_call *, gds_handle writer);
 // Deletes a store's own files, and then its folder if that is empty.
 gds_status gds_remove(gds_call *, const char *path);
 
 gds_status gds_put(gds_call *, gds_handle engine, const gds_ids *, const gds_vectors *documents);
 gds_status gds_delete(gds_call *, gds_handle engine, const gds_ids *, int32_t skip_missing); // flags
+// gds_put with the options "metadata", a list of an object or null for each document, and "replace", a filter.
+gds_status gds_put_with(gds_call *, gds_handle engine, const gds_ids *, const gds_vectors *documents, const char *options);
+// json is {"count": the number of documents that matched the filter}.
+gds_status gds_delete_where(gds_call *, gds_handle engine, const char *filter);
+// flags. The option "changes" is a list of an object for each id, or of one object for all.
+gds_status gds_update_metadata(gds_call *, gds_handle engine, const gds_ids *, const char *options);
 gds_status gds_refresh(gds_call *, gds_handle engine);
 gds_status gds_compact(gds_call *, gds_handle engine, const char *options);
 gds_status gds_build_sketch(gds_call *, gds_handle engine, const gds_vectors *queries, const char *options);

@@ -71,6 +71,12 @@ func gds_prefetch_add(out *C.gds_call, handle C.gds_handle, given *C.ids_in) C.g
 func gds_prefetch_finish(out *C.gds_call, handle C.gds_handle, given *C.ids_in) C.gds_status {
 	return onPrefetch(out, handle, given, func(c *call, p *prefetch, keys base.Keys) error {
 		hits, report, err := p.FinishKeys(c.ctx, keys)
-		return cmp.Or(c.setHits(hits, err), c.setJSON(report))
+		if err := c.setHits(hits, err); err != nil {
+			return err
+		}
+		return c.setJSON(struct {
+			gds.PrefetchReport
+			Metadata []base.Metadata `json:"metadata,omitzero"`
+		}{report, hits.Metadata})
 	})
 }

@@ -37,6 +37,9 @@ func (a queryArguments) run(c *call, e *engine, options base.Options) error {
 	if err = cmp.Or(onlyErr, exceptErr, err); err != nil {
 		return err
 	}
+	if options.Metadata.Wanted() {
+		c.setMetadata(nil) // for a result without hits
+	}
 	return c.setHits(e.Query(c.ctx, &request))
 }
 

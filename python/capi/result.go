@@ -29,6 +29,9 @@ func (r *result) setHits(hits *base.Result, err error) error {
 	if err == nil {
 		r.keys, r.lengths, r.scores, r.flags = hits.Keys, hits.Counts, hits.Scores, hits.Scored
 	}
+	if err == nil && hits.Metadata != nil {
+		r.setMetadata(hits.Metadata)
+	}
 	return err
 }
 

@@ -61,14 +61,31 @@ func gds_create(out *C.gds_call, path, options *C.text_in) C.gds_status {
 	})
 }
 
+// putOf returns the mutation that puts documents. options may be nil.
+func putOf(given *C.ids_in, documents *C.vectors_in, options *C.text_in) (*base.Mutation, error) {
+	var o struct {
+		Metadata []base.Metadata `json:"metadata"`
+		Replace  *base.Filter    `json:"replace"`
+	}
+	keys, err := keysOf(given)
+	if err == nil && options != nil {
+		err = parseOptions(options, &o)
+	}
+	return &base.Mutation{Puts: keys, Documents: vectorsOf(documents), Metadata: o.Metadata, DeleteWhere: o.Replace}, err
+}
+
 //export gds_write
 func gds_write(out *C.gds_call, handle C.gds_handle, given *C.ids_in, documents *C.vectors_in) C.gds_status {
+	return gds_write_with(out, handle, given, documents, nil)
+}
+
+//export gds_write_with
+func gds_write_with(out *C.gds_call, handle C.gds_handle, given *C.ids_in, documents *C.vectors_in, options *C.text_in) C.gds_status {
 	return onWriter(out, handle, func(c *call, w *index.Writer) error {
-		keys, err := keysOf(given)
-		if err != nil {
-			return err
+		mutation, err := putOf(given, documents, options)
+		if err == nil {
+			_, err = mutation.Write(c.ctx, w)
 		}
-		_, err = (&base.Mutation{Puts: keys, Documents: vectorsOf(documents)}).Write(c.ctx, w)
 		return err
 	})
 }
@@ -93,16 +110,26 @@ func gds_remove(out *C.gds_call, path *C.text_in) C.gds_status {
 func (c *call) apply(e *engine, mutation *base.Mutation) error {
 	receipt, err := e.Apply(c.ctx, mutation)
 	c.warnings = e.log.take()
-	if err == nil {
-		c.flags = receipt.Deleted
+	if err != nil {
+		return err
 	}
-	return err
+	c.flags = append(receipt.Deleted, receipt.Updated...)
+	return c.setJSON(map[string]int64{"count": receipt.Count})
 }
 
 //export gds_put
 func gds_put(out *C.gds_call, handle C.gds_handle, given *C.ids_in, documents *C.vectors_in) C.gds_status {
-	return onIDs(out, handle, given, func(c *call, e *engine, keys base.Keys) error {
-		return c.apply(e, &base.Mutation{Puts: keys, Documents: vectorsOf(documents)})
+	return gds_put_with(out, handle, given, documents, nil)
+}
+
+//export gds_put_with
+func gds_put_with(out *C.gds_call, handle C.gds_handle, given *C.ids_in, documents *C.vectors_in, options *C.text_in) C.gds_status {
+	return onEngine(out, handle, func(c *call, e *engine) error {
+		mutation, err := putOf(given, documents, options)
+		if err != nil {
+			return err
+		}
+		return c.apply(e, mutation)
 	})
 }
 

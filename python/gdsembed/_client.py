@@ -19,7 +19,7 @@ import urllib3
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
 from google.protobuf.message_factory import GetMessages
 
-from . import _native
+from . import _metadata, _native
 from ._errors import (
     ClosedError,
     Error,
@@ -39,7 +39,7 @@ _FILE = _MESSAGES["gdsembed.v1.Ids"].DESCRIPTOR.file
 _METHODS = _FILE.services_by_name["Engine"].methods_by_name
 
 CONTENT_TYPE = "application/proto"
-WRITES = {"Put", "Delete", "Snapshot"}
+WRITES = {"Put", "Delete", "UpdateMetadata", "Snapshot"}
 WITHOUT_DEADLINE = {"Compact", "Snapshot"}
 # How long to wait past a call's deadline, so that the server's own error can arrive.
 GRACE_SECONDS = 1
@@ -229,8 +229,8 @@ def _encode(method: str, fields: dict[str, Any]) -> bytes:
     A string field that is given another type, such as a filter, gets the value as JSON.
     """
     schema = _METHODS[method].input_type
+    empty = _MESSAGES[schema.full_name]()
     for name, value in fields.items():
-        field = schema.fields_by_name[name]
-        if field.type == field.TYPE_STRING and not isinstance(value, str | None):
-            fields[name] = json.dumps(value)
-    return bytes(_MESSAGES[schema.full_name](**fields).SerializeToString())
+        if isinstance(getattr(empty, name), str) and not isinstance(value, str | None):
+            fields[name] = _metadata.to_json(value)
+    return bytes(type(empty)(**fields).SerializeToString())

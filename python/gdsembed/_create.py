@@ -9,10 +9,12 @@ from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from . import _documents, _inputs, _native
+from ._documents import Put
 from ._embeddings import Entry
 from ._engine import Encoding, Engine, OpenOptions
 from ._errors import InvalidError
-from ._inputs import Embeddings, IdList, Ids, Vectors
+from ._inputs import Embeddings, IdList
+from ._metadata import Objects
 from ._native import Handle, Path, call
 
 if TYPE_CHECKING:
@@ -32,19 +34,19 @@ def _print_progress(stage: str, done: int, total: int | None) -> None:
     print(f"\r{stage} {amount}", end=end, file=sys.stderr, flush=True)
 
 
-def _parts(documents: Iterable[Entry], width: int) -> Iterator[tuple[Ids, Vectors]]:
-    part: list[Entry] = []
+def _parts(documents: Iterable[tuple[Entry, str]], width: int) -> Iterator[Put]:
+    part: list[tuple[Entry, str]] = []
     size = 0
-    for entry in documents:
-        part.append(entry)
-        size += sum(
+    for entry, metadata in documents:
+        part.append((entry, metadata))
+        size += len(metadata) + sum(
             rows.nbytes for rows in (entry.cls, entry.tokens) if rows is not None
         )
         if size >= PART_BYTES or len(part) >= PART_DOCUMENTS:
-            yield _documents.joined(part, width)
+            yield _documents.put(part, width)
             part, size = [], 0
     if part:
-        yield _documents.joined(part, width)
+        yield _documents.put(part, width)
 
 
 def _width(rows: _inputs.Array | None) -> int:
@@ -58,6 +60,7 @@ def create(
     *,
     mask: Any = None,
     cls: Any = None,
+    metadata: Objects = None,
     encoding: Encoding = "fp16",
     cluster: bool = True,
     sketch: bool = True,
@@ -78,6 +81,7 @@ def create(
             and `cls` may be iterators, so the corpus need not fit in memory.
         mask: the batches' attention masks. Without them, rows of zeros are left out.
         cls: one more vector for each document.
+        metadata: a dict for each document, as for `Engine.put`. It may be an iterator.
         encoding: how to keep tokens. At width 128, one takes 256, 130, 66, 34 or 18 bytes.
         cluster: put similar documents side by side, for fewer reads. It needs room for
             the store twice.
@@ -89,16 +93,19 @@ def create(
     """
     report = _print_progress if progress is True else progress or (lambda *_: None)
     total = len(ids) if isinstance(ids, Sized) and not _inputs.is_one_id(ids) else None
-    parts = _parts(_documents.each(ids, documents, mask, cls, numbering=True), width)
+    entries = _documents.each(ids, documents, mask, cls, numbering=True)
+    parts = _parts(_documents.with_metadata(entries, metadata), width)
     if first := next(parts, None):
         parts = chain([first], parts)
         width, cls_width = (
-            width or _width(first[1].bow),
-            cls_width or _width(first[1].cls),
+            width or _width(first.vectors.bow),
+            cls_width or _width(first.vectors.cls),
         )
-        string_ids = first[0].strings if string_ids is None else string_ids
+        string_ids = first.ids.strings if string_ids is None else string_ids
     elif not width and not cls_width:
-        raise InvalidError("there are no documents: give `width` for an empty store")
+        raise InvalidError(
+            "there are no documents: for an empty store, give `width` or use open(create=True)"
+        )
 
     settings = _native.options(
         width=width,
@@ -112,9 +119,10 @@ def create(
     with closing(
         call("gds_create", _native.path(path), settings, result=Handle)
     ) as writer:
-        for names, vectors in parts:
+        for names, vectors, objects in parts:
             report("writing", done, total)
-            call("gds_write", writer, _native.ids(names), _native.vectors(vectors))
+            given = _native.ids(names), _native.vectors(vectors)
+            call("gds_write_with", writer, *given, _native.put_options(objects))
             done += len(names.given)
         call("gds_commit", writer)
     report("writing", done, done)

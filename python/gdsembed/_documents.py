@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
-from typing import Any
+from itertools import chain, repeat
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _embeddings, _inputs
+from . import _embeddings, _inputs, _metadata
 from ._embeddings import ID_KEYS, MASK_KEYS, Entry, keys_among
 from ._errors import InvalidError
 from ._inputs import TOKEN_KEYS, Embeddings, IdList, Ids, Vectors, is_instance
+from ._metadata import Objects
 
 # A mapping with any of these keys is an encoder's output or a table. Any other is by id.
 RECORD_KEYS = (*TOKEN_KEYS, *MASK_KEYS, "last_hidden_state")
@@ -20,12 +22,17 @@ def _is_pandas(value: Any) -> bool:
     return any(is_instance(value, "pandas", name) for name in ("Series", "DataFrame"))
 
 
+def _is_labelled(index: Any) -> bool:
+    """Say whether a pandas index surely holds more than row numbers."""
+    return index.name is not None or index.dtype.kind not in "iu"
+
+
 def _index_ids(values: Any, ids: IdList) -> IdList:
     """Return the index of a pandas object, unless it only numbers the rows."""
     index = values.index
     if _is_pandas(ids) and ids.index.equals(index):
         return None  # they are columns of one frame
-    if index.name is not None or index.dtype.kind not in "iu":
+    if _is_labelled(index):
         return index
     if _is_pandas(ids):
         raise InvalidError(
@@ -80,6 +87,52 @@ def each(
         yield Entry(entry.cls, entry.tokens, position) if numbered else entry
 
 
+def with_metadata(
+    documents: Iterator[Entry], metadata: Objects
+) -> Iterator[tuple[Entry, str]]:
+    """Pair documents with their metadata as JSON, or with the empty string for none."""
+    if metadata is None:
+        return zip(documents, repeat(""))
+    if isinstance(metadata, Mapping):
+        return _with_mapping(documents, metadata)
+    if _is_pandas(metadata) and _is_labelled(metadata.index):
+        documents = _embeddings.with_ids(metadata.index, documents)
+    return _inputs.paired(
+        documents, _metadata.texts(metadata), "documents and metadata"
+    )
+
+
+def _with_mapping(
+    documents: Iterator[Entry], given: Mapping[Any, Any]
+) -> Iterator[tuple[Entry, str]]:
+    """A mapping has metadata by id, or else is the metadata of the only document."""
+    for first in documents:
+        if _metadata.is_by_id(given, first.id):
+            for entry in chain([first], documents):
+                key = entry.id if entry.id in given else str(entry.id)
+                if key not in given:
+                    raise InvalidError(
+                        f"the metadata has no entry for the id {entry.id!r}"
+                    )
+                yield entry, _metadata.text(given[key])
+        elif next(documents, None) is None:
+            yield first, _metadata.text(given)
+        else:
+            raise InvalidError(
+                "`metadata` needs a dict for each document: give a list of dicts, or a dict of id to dict"
+            )
+
+
+def changes(ids: Ids, given: Objects) -> list[str]:
+    """Return the changes of `update_metadata` as JSON: for each id, or one for all."""
+    if given is None:
+        raise TypeError("the changes are None: give a dict, or a dict for each id")
+    if isinstance(given, Mapping):
+        return [_metadata.text(given)]
+    documents = (Entry(None, None, id) for id in _inputs.each_id(ids.given))
+    return [text or "{}" for _, text in with_metadata(documents, given)]
+
+
 def joined(documents: list[Entry], width: int) -> tuple[Ids, Vectors]:
     ids = _inputs.ids([document.id for document in documents])
     return ids, _embeddings.flatten(documents, width, stored=True)
@@ -89,3 +142,15 @@ def flattened(
     ids: IdList, tokens: Embeddings, mask: Any, cls: Any, width: int
 ) -> tuple[Ids, Vectors]:
     return joined(list(each(ids, tokens, mask, cls)), width)
+
+
+class Put(NamedTuple):
+    ids: Ids
+    vectors: Vectors
+    metadata: list[str]  # JSON for each document, or empty if no document has any
+
+
+def put(pairs: list[tuple[Entry, str]], width: int) -> Put:
+    texts = [text for _, text in pairs]
+    ids, vectors = joined([entry for entry, _ in pairs], width)
+    return Put(ids, vectors, texts if any(texts) else [])

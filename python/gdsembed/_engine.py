@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 import numpy as np
 
-from . import _abi, _embeddings, _inputs, _native, _request, _results
-from ._base import BaseEngine
+from . import _abi, _embeddings, _inputs, _metadata, _native, _request, _results
+from ._base import BaseEngine, Page
 from ._cache import Cache
+from ._documents import Put
 from ._inputs import Array, Embeddings, IdList, Ids, Vectors
+from ._metadata import Filter
 from ._native import Handle, Path, Progress, call
 from ._prefetch import Prefetch
 from ._request import Request, RerankOptions
@@ -45,6 +47,7 @@ def open(
     path: Path,
     device: Any = "auto",
     *,
+    create: bool = False,
     model: str | None = None,
     **options: Unpack[OpenOptions],
 ) -> Engine:
@@ -52,6 +55,8 @@ def open(
 
     Args:
         device: "cpu", "cuda:N", a torch device, or "auto" for a GPU if there is one.
+        create: make an empty store if there is none. Its first put fixes the widths of the
+            vectors and the kind of id. The new store records `model`.
         model: raise WrongModelError unless the store records this model's name.
         options: the fields of Go's `gds.Options`, with sizes in bytes and times in seconds.
             `cache_bytes` keeps popular documents on the device, and `buffered` reads
@@ -60,7 +65,7 @@ def open(
             was durable before it began, unless `manual_refresh` keeps the engine on one
             commit until it writes or you call `refresh`.
     """
-    return Engine(path, device, model=model, **options)
+    return Engine(path, device, create=bool(create), model=model, **options)
 
 
 class Engine(BaseEngine):
@@ -83,7 +88,7 @@ class Engine(BaseEngine):
         request = _request.rerank(self._width, True, query, [], top_k=top_k, **options)
         given = _native.vectors(request.queries), request.options.json
         handle = call("gds_prefetch_query", self._handle, *given, result=Handle)
-        return Prefetch(handle, self._handle, self._string_ids)
+        return Prefetch(handle, self._handle)
 
     def read_into(self, ids: IdList, *, bow: Any = None, cls: Any = None) -> Array:
         """Read into your own float16 tensors on the engine's device, and return lengths.
@@ -167,7 +172,7 @@ class Engine(BaseEngine):
     def _query(self, request: Request) -> list[Hits]:
         (cls, bow, lengths), options, only, exclude, candidates, counts = request
         cancelled = _native.cancelled.get()
-        ids, scores, scored, counts_found = self._native_query(
+        found = self._native_query(
             cls,
             bow,
             lengths,
@@ -179,7 +184,7 @@ class Engine(BaseEngine):
             options.json,
             cancelled and cancelled.is_set,
         )
-        return _results.hits(self._string_ids, ids, scores, scored, counts_found)
+        return _results.hits(*found)
 
     def _explain(self, query: Vectors, id: Ids) -> Explanation:
         def matches(state: _abi.Call) -> Explanation:
@@ -197,8 +202,61 @@ class Engine(BaseEngine):
         given = _native.ids(ids)
         return call("gds_lengths", self._handle, given, result=_native.lengths)
 
-    def _put(self, ids: Ids, documents: Vectors) -> None:
-        call("gds_put", self._handle, _native.ids(ids), _native.vectors(documents))
+    def _contains(self, ids: Ids) -> Array:
+        given = self._handle, _native.ids(ids)
+        return call("gds_contains", *given, result=_native.flags, brief=True)
+
+    def _metadata(self, ids: Ids, fields: object, skip_missing: bool) -> list[Any]:
+        settings = _native.options(fields=fields, skip_missing=skip_missing)
+        given, brief = _native.ids(ids), len(ids.given) <= _native.BRIEF_DOCUMENTS
+        found = call(
+            "gds_metadata",
+            self._handle,
+            given,
+            settings,
+            result=_native.parsed,
+            brief=brief,
+        )
+        return list(found["metadata"])
+
+    def _list(self, **listing: Any) -> Page:
+        def page(state: _abi.Call) -> Page:
+            ids = _native.found_ids(state)
+            if isinstance(ids, str):
+                return Page([*ids.split("\0")[:-1]], **_native.parsed(state))
+            return Page(np.frombuffer(ids, np.int64).tolist(), **_native.parsed(state))
+
+        return call(
+            "gds_list", self._handle, _metadata.to_json(listing).encode(), result=page
+        )
+
+    def _put(self, put: Put, replace: Filter | None) -> None:
+        given = _native.ids(put.ids), _native.vectors(put.vectors)
+        call(
+            "gds_put_with",
+            self._handle,
+            *given,
+            _native.put_options(put.metadata, replace),
+        )
+
+    def _update(self, ids: Ids, changes: list[str], skip_missing: bool) -> Array:
+        objects, skip = _metadata.as_list(changes), _metadata.to_json(skip_missing)
+        settings = f'{{"changes":{objects},"skip_missing":{skip}}}'.encode()
+        return call(
+            "gds_update_metadata",
+            self._handle,
+            _native.ids(ids),
+            settings,
+            result=_native.flags,
+        )
+
+    def _delete_where(self, where: Filter) -> int:
+        given = _metadata.to_json(where).encode()
+        return int(
+            call("gds_delete_where", self._handle, given, result=_native.parsed)[
+                "count"
+            ]
+        )
 
     def _delete(self, ids: Ids, skip_missing: bool) -> Array:
         given = _native.ids(ids), skip_missing

@@ -15,7 +15,7 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from . import _abi
+from . import _abi, _metadata
 from ._errors import BY_CLASS, Error, InvalidError, StoreWarning, exception
 from ._inputs import Array, Ids, Vectors
 
@@ -48,9 +48,7 @@ def _fail(status: int, message: bytes, errno: int) -> NoReturn:
 
 
 @cache
-def query_function() -> Callable[
-    ..., tuple[bytearray, bytearray, bytearray, bytearray]
-]:
+def query_function() -> Callable[..., tuple[Any, ...]]:
     """Return the built-in function of capi/cpython_query.c, which lists its arguments."""
     prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object, ctypes.c_ulong)
     make: Any = prototype(("gds_private_query_function", _abi.library()))
@@ -161,6 +159,17 @@ def copied(results: _abi.Buffer) -> bytearray:
 
 def array(results: _abi.Buffer, dtype: type[np.generic]) -> Array:
     return np.frombuffer(copied(results), dtype)
+
+
+def found_ids(state: _abi.Call) -> bytearray | str:
+    """Copy the ids of a result, in the form that `query_function` gives them."""
+    found = copied(_abi.Buffer(state.ids.data, state.ids.bytes))
+    return found.decode() if state.ids.strings else found
+
+
+def put_options(metadata: list[str], replace: object = None) -> bytes:
+    objects, where = _metadata.as_list(metadata), _metadata.to_json(replace)
+    return f'{{"metadata":{objects},"replace":{where}}}'.encode()
 
 
 def flags(state: _abi.Call) -> Array:

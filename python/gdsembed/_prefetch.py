@@ -20,8 +20,8 @@ class Prefetch:
         hit_rate: after `finish`, the share of its candidates that were scored early.
     """
 
-    def __init__(self, handle: Handle, engine: Handle, string_ids: bool) -> None:
-        self._handle, self._engine, self._string_ids = handle, engine, string_ids
+    def __init__(self, handle: Handle, engine: Handle) -> None:
+        self._handle, self._engine = handle, engine
         self.hit_rate = 0.0
 
     def add(self, ids: IdList) -> None:
@@ -34,10 +34,12 @@ class Prefetch:
         def hits(state: _abi.Call) -> Hits:
             report = _native.parsed(state)
             self.hit_rate = report["hits"] / max(report["candidates"], 1)
-            parts = state.scores, state.flags, state.lengths
-            ids = _abi.Buffer(state.ids.data, state.ids.bytes)
-            buffers = map(_native.copied, (ids, *parts))
-            return _results.hits(self._string_ids, *buffers)[0]
+            scores, scored, counts = map(
+                _native.copied, (state.scores, state.flags, state.lengths)
+            )
+            return _results.hits(
+                _native.found_ids(state), scores, scored, counts, state.json
+            )[0]
 
         given = _native.ids(_inputs.ids(candidates))
         return call("gds_prefetch_finish", self._handle, given, result=hits)

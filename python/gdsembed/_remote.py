@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from . import _results
-from ._base import BaseEngine
+from . import _metadata, _results
+from ._base import BaseEngine, Page
+from ._documents import Put
 from ._inputs import Array, Ids, Vectors
+from ._metadata import Filter
 from ._native import Path
 from ._request import Request
 from ._results import Batch, Explanation, Hits
@@ -107,6 +109,8 @@ class RemoteEngine(BaseEngine):
             _array(answer.scored, bool) if answer.scored else np.ones(len(scores), bool)
         )
         whole = Hits(found, scores, scored, tuple(answer.missing_shards))
+        if fields.get("metadata", False) is not False:
+            whole.metadata = _objects(answer.metadata)
         return _results.split_hits(whole, _array(answer.lengths, np.int32))
 
     def _explain(self, query: Vectors, id: Ids) -> Explanation:
@@ -129,13 +133,40 @@ class RemoteEngine(BaseEngine):
         answer = self._ask("Get", ids=_ids(ids), lengths_only=True)
         return _array(answer.lengths, np.int32)
 
-    def _put(self, ids: Ids, documents: Vectors) -> None:
-        answer = self._client.call("Put", ids=_ids(ids), documents=_vectors(documents))
+    def _contains(self, ids: Ids) -> Array:
+        answer = self._ask("Get", ids=_ids(ids), lengths_only=True, skip_missing=True)
+        return _array(answer.lengths, np.int32) >= 0
+
+    def _metadata(self, ids: Ids, fields: object, skip_missing: bool) -> list[Any]:
+        answer = self._ask(
+            "GetMetadata", ids=_ids(ids), fields=fields, skip_missing=skip_missing
+        )
+        return _objects(answer.metadata)
+
+    def _list(self, **listing: Any) -> Page:
+        page = self._ask("List", **listing)
+        return Page([*page.ids.names, *page.ids.numbers], page.next, page.total)
+
+    def _write(self, method: str, **fields: Any) -> Any:
+        answer = self._client.call(method, **fields)
         self._written.add(answer.token)
+        return answer
+
+    def _put(self, put: Put, replace: Filter | None) -> None:
+        documents = {"ids": _ids(put.ids), "documents": _vectors(put.vectors)}
+        self._write("Put", **documents, metadata=put.metadata, replace=replace)
+
+    def _update(self, ids: Ids, changes: list[str], skip_missing: bool) -> Array:
+        answer = self._write(
+            "UpdateMetadata", ids=_ids(ids), changes=changes, skip_missing=skip_missing
+        )
+        return _array(answer.present, bool)
+
+    def _delete_where(self, where: Filter) -> int:
+        return int(self._write("Delete", where=where).count)
 
     def _delete(self, ids: Ids, skip_missing: bool) -> Array:
-        answer = self._client.call("Delete", ids=_ids(ids), skip_missing=skip_missing)
-        self._written.add(answer.token)
+        answer = self._write("Delete", ids=_ids(ids), skip_missing=skip_missing)
         return _array(answer.present, bool)
 
 
@@ -182,6 +213,10 @@ def _vectors(vectors: Vectors) -> dict[str, Any]:
                 "half": half,
             }
     return fields
+
+
+def _objects(texts: Any) -> list[Any]:
+    return list(json.loads(_metadata.as_list(texts)))
 
 
 def _array(repeated: Any, dtype: type) -> Array:

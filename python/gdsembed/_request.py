@@ -4,15 +4,15 @@ An option is declared here and nowhere else in Python. It travels by its name, w
 also its name in Go's `base.Options` and in the proto file.
 """
 
-import json
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Annotated, Any, Literal, NamedTuple, TypedDict
 
-from . import _embeddings, _inputs
+from . import _embeddings, _inputs, _metadata
 from ._errors import InvalidError
 from ._inputs import Array, Embeddings, IdList, Ids, Vectors
+from ._metadata import Filter
 
 AUTO_SHORTLIST = -1
 CACHED_OPTIONS = 256
@@ -33,6 +33,12 @@ def _number(value: Any, name: str) -> float:
     return float(value)
 
 
+def _field(value: Any, name: str) -> str:
+    if not isinstance(value, str) or not value:
+        raise TypeError(f"{name} is {value!r}, and must be the name of one field")
+    return str.__str__(value)
+
+
 def _flag(value: Any, _: str) -> bool:
     return bool(value)
 
@@ -42,6 +48,9 @@ Count = Annotated[int | None, _count]
 Shortlist = Annotated[int | Literal["auto"] | None, _shortlist]
 Number = Annotated[float | None, _number]
 Flag = Annotated[bool, _flag]
+Field = Annotated[str | None, _field]
+Fields = Annotated[bool | Iterable[str] | None, _metadata.fields]
+Where = Annotated[Filter | Sequence[Filter | None] | None, _metadata.filters]
 
 
 class _SharedOptions(TypedDict, total=False):
@@ -49,6 +58,11 @@ class _SharedOptions(TypedDict, total=False):
     cls: Any
     cls_weight: Number
     shortlist: Shortlist
+    where: Where
+    min_score: Number
+    group_by: Field
+    group_size: Count
+    metadata: Fields
 
 
 class SearchOptions(_SharedOptions, total=False):
@@ -86,7 +100,7 @@ def _checked(kind: type, /, **given: Any) -> Options:
             raise TypeError(f"{name!r} is not one of the options {sorted(declared)}")
         if value is not None:
             by_name[name] = declared[name].__metadata__[0](value, name)
-    return Options(by_name, json.dumps(by_name).encode())
+    return Options(by_name, _metadata.to_json(by_name).encode())
 
 
 @lru_cache(CACHED_OPTIONS, typed=True)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import json
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate, compress, pairwise
-from typing import SupportsIndex, overload
+from typing import Any, SupportsIndex, overload
 
 import numpy as np
 
@@ -29,6 +30,8 @@ class Hits:
     """False beyond a re-rank's `depth`, where scores only keep the order."""
     missing_shards: tuple[int, ...] = ()
     """With `connect`'s `allow_partial`, the shards whose documents are left out."""
+    metadata: list[dict[str, Any]] | None = None
+    """A dict for each hit, if the call asked for `metadata`."""
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -46,7 +49,8 @@ class Hits:
     def __getitem__(self, place: SupportsIndex | slice) -> tuple[Id, float] | Hits:
         if isinstance(place, slice):
             parts = self.ids[place], self.scores[place], self.scored[place]
-            return Hits(*parts, self.missing_shards)
+            metadata = self.metadata and self.metadata[place]
+            return Hits(*parts, self.missing_shards, metadata)
         rank = operator.index(place)
         id = self.ids[rank]
         return id if isinstance(id, str) else int(id), float(self.scores[rank])
@@ -94,18 +98,20 @@ def split_hits(whole: Hits, lengths: Array) -> list[Hits]:
 
 
 def hits(
-    strings: bool,
-    ids: bytearray,
+    ids: bytearray | str,
     scores: bytearray,
     scored: bytearray,
     counts: bytearray,
+    rest: str | bytes | None = None,
 ) -> list[Hits]:
     """Make each query's hits from the library's buffers, without copying them."""
     whole = Hits(
-        ids.decode().split("\0")[:-1] if strings else np.frombuffer(ids, INT64),
+        ids.split("\0")[:-1] if type(ids) is str else np.frombuffer(ids, INT64),  # type: ignore[arg-type]
         np.frombuffer(scores, FLOAT32),
         np.frombuffer(scored, BOOL),
     )
+    if rest:
+        whole.metadata = json.loads(rest).get("metadata")
     if len(counts) == COUNT_BYTES:
         return [whole]
     return split_hits(whole, np.frombuffer(counts, np.int32))

@@ -86,6 +86,7 @@ def test_python_agrees_with_the_header():
     declared = re.findall(r"^\w+ (gds_\w+)\(gds_call \*(.*?)\);", header, re.MULTILINE)
     counts = {name: len(arguments) for name, arguments in _abi.SIGNATURES.items()}
     not_through_ctypes = "gds_query", "gds_search", "gds_rerank", "gds_prefetch"
+    not_through_ctypes += "gds_put", "gds_write"
     declared = [pair for pair in declared if pair[0] not in not_through_ctypes]
     assert {name: rest.count(",") for name, rest in declared} == counts
     statuses = re.findall(r"^\tGDS_(?!READ)(\w+),", header, re.MULTILINE)
