@@ -1,13 +1,13 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
 	"github.com/gdsembed/gdsembed/cmd/gdsbench/internal/export"
 	"github.com/gdsembed/gdsembed/cmd/gdsbench/internal/report"
 	"github.com/gdsembed/gdsembed/gds"
-	"github.com/gdsembed/gdsembed/index"
 	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/textio"
 	"github.com/spf13/cobra"
@@ -18,10 +18,10 @@ func getCommand() *cobra.Command {
 		list, out string
 		options   export.Options
 	)
-	cmd := engineCommand("get STORE --out DIR", "Write documents as cls.npy, bow.npy, lengths.npy and ids.txt", func(cmd *cobra.Command, dir string, engine *gds.Engine) (err error) {
+	cmd := engineCommand("get STORE --out DIR", "Write documents as cls.npy, bow.npy, lengths.npy, ids.txt and metadata.jsonl", func(cmd *cobra.Command, _ string, engine *gds.Engine) (err error) {
 		var keys gds.Keys
 		if list == "" {
-			keys, err = allKeys(dir)
+			keys, err = allKeys(cmd.Context(), engine)
 		} else {
 			keys.Names, err = textio.ReadIDs(list)
 		}
@@ -56,24 +56,17 @@ func blameList(path string, err error) error {
 }
 
 // allKeys lists the store's documents.
-func allKeys(dir string) (keys gds.Keys, err error) {
-	store, err := index.Open(dir)
-	if err != nil {
-		return keys, err
-	}
-	defer store.Close()
-	named := store.Info().Named
-	for id, err := range store.IDs() {
-		key := base.Number(id)
-		if named && err == nil {
-			var name string
-			name, err = store.Name(id)
-			key = base.Name(name)
-		}
+func allKeys(ctx context.Context, c gds.Collection) (keys gds.Keys, _ error) {
+	for listing := (base.Listing{Limit: base.MaxPageLength}); ; {
+		page, err := c.List(ctx, &listing)
 		if err != nil {
 			return keys, err
 		}
-		keys.Append(key)
+		for i := range page.Keys.Len() {
+			keys.Append(page.Keys.At(i))
+		}
+		if listing.Cursor = page.Next; page.Next == "" {
+			return keys, nil
+		}
 	}
-	return keys, nil
 }

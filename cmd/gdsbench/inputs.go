@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"github.com/gdsembed/gdsembed/index/importer"
+	"github.com/gdsembed/gdsembed/internal/textio"
 	"github.com/spf13/cobra"
 )
 
@@ -12,6 +13,7 @@ type inputs struct {
 	arrays       importer.Arrays
 	parquet      importer.Parquet
 	arrow, plaid string
+	metadata     importer.Metadata
 	options      importer.Options
 }
 
@@ -29,14 +31,31 @@ func (in *inputs) declare(cmd *cobra.Command) {
 	f.StringVar(&in.parquet.BOWColumn, "bow-column", "", `a table's column of token vectors, or none (default: "bow", or the only column of matrices)`)
 	f.StringVar(&in.parquet.MaskColumn, "mask-column", "", `a table's column of masks, or none (default: "mask" or "attention_mask")`)
 	f.StringVar(&in.parquet.IDColumn, "id-column", "", `a table's column of ids, or none to count from 0 (default: "id", a pandas index, or the only column of strings)`)
+	f.StringVar(&in.metadata.Path, "metadata", "", "the documents' metadata, as JSON lines, CSV or Parquet; joined on its id column, or else taken in order")
+	f.StringVar(&in.metadata.IDColumn, "metadata-id-column", "", `the column of ids in --metadata, or none to take the rows in order (default: "id", or a name like "docid")`)
+	f.StringToStringVar(&in.metadata.Types, "metadata-types", nil, "`COLUMN=TYPE`,… for a CSV file of metadata: "+textio.ColumnTypes)
+	f.StringVar(&in.parquet.MetadataColumns, "metadata-columns", "", "the columns `A,B` of a table to keep as metadata, or all")
 	f.StringVar(&in.options.Clusters, "clusters", "", "a cluster number for each document, such as its IVF list")
 }
 
 func (in *inputs) open() (*importer.Source, error) {
+	source, err := in.openVectors()
+	switch m := in.metadata; {
+	case err != nil:
+		return nil, err
+	case m.Path != "" && m.Path != importer.None:
+		return source, source.AddMetadata(m)
+	case m.IDColumn != "" || m.Types != nil:
+		return nil, errors.New("--metadata-id-column and --metadata-types need --metadata FILE")
+	}
+	return source, nil
+}
+
+func (in *inputs) openVectors() (*importer.Source, error) {
 	noArrays, noTable := in.arrays == importer.Arrays{}, in.parquet == importer.Parquet{} && in.arrow == ""
 	switch {
 	case in.plaid != "" && noTable && in.arrays == importer.Arrays{IDs: in.arrays.IDs}:
-		return importer.OpenPlaid(importer.Plaid{Dir: in.plaid, IDs: in.arrays.IDs})
+		return importer.OpenPlaid(importer.Plaid{Dir: in.plaid, IDs: in.arrays.IDs, SkipMetadata: in.metadata.Path != ""})
 	case in.plaid != "":
 	case !noArrays && noTable:
 		return importer.OpenArrays(in.arrays)

@@ -29,6 +29,9 @@ func inspect(cmd *cobra.Command, dir string) error {
 	t.Add("shape", "CLS %d, BOW %d, %.1f tokens a document", info.Shape.CLS, info.Shape.BOW, float64(info.Tokens)/float64(max(info.Documents, 1)))
 	t.Add("encoding", "%s, %d bytes a token%s", info.Encoding, info.TokenBytes, describeRecall(info))
 	describeSketch(&t, info)
+	if info.MetadataBytes > 0 {
+		t.Add("metadata", "%s", report.Bytes(info.MetadataBytes))
+	}
 	if info.Model != "" {
 		t.Add("model", "%s", info.Model)
 	}

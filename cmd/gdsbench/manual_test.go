@@ -134,14 +134,15 @@ func writeExampleInputs(t *testing.T, testdata string) {
 	writeArchive(t, "all.npz", map[string]string{"cls": "CLS/0.npy", "bow": "bow.npy", "lengths": "lengths.npy"})
 	writeArchive(t, "by-id.npz", map[string]string{"a": "by-id/a.npy", "b": "by-id/b.npy"})
 
-	var ids string
+	ids, passages := "", "id,source,page,zip\n"
 	for i := range documents {
 		ids += fmt.Sprintf("d%d\n", i)
+		passages += fmt.Sprintf("d%d,a.pdf,%[1]d,10115\n", i)
 	}
 	record := make([]byte, recordBytes)
 	copy(record, view.Bytes(slices.Concat(cls[:clsWidth], bow[:bowWidth])))
 	for path, text := range map[string]string{
-		"ids.txt": ids, "out/ids.txt": ids, "BOW/0.json": strings.ReplaceAll(fmt.Sprint(lengths), " ", ","),
+		"ids.txt": ids, "passages.csv": passages, "out/ids.txt": ids, "BOW/0.json": strings.ReplaceAll(fmt.Sprint(lengths), " ", ","),
 		"out/candidates.trec": "0 Q0 d1 1 2 x\n0 Q0 d0 2 1 x\n",
 		"embeddings.bin":      string(record), "offsets.json": fmt.Sprintf(`[{"doc_id": 0, "offset_size": 0, "io_size": %d}]`, recordBytes),
 		"data/0.parquet": read(t, filepath.Join(testdata, "saved/docid.parquet")),

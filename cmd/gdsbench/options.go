@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/gdsembed/gdsembed/gds"
+	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/textio"
 	"github.com/spf13/cobra"
 )
@@ -42,6 +43,9 @@ type option struct {
 	text  string
 }
 
+// optionOf returns the flag of the variable that a pointer points to.
+func optionOf(pointer any) *option { return &option{field: reflect.ValueOf(pointer).Elem()} }
+
 func (o *option) String() string { return o.text }
 
 func (o *option) target() reflect.Type {
@@ -64,13 +68,16 @@ func (o *option) Type() string {
 		return "number"
 	case *string:
 		return "string"
-	case *[]string:
+	case *[]string, *base.Fields:
 		return "A,B"
 	}
 	return "JSON"
 }
 
 func (o *option) Set(text string) (err error) {
+	if _, isFilter := o.field.Interface().(*base.Filter); isFilter && o.text != "" { // dropping the first could show what it hides
+		return errors.New("the flag is given twice; join the filters with $and")
+	}
 	value := reflect.New(o.target())
 	switch target := value.Interface().(type) {
 	case *gds.IDSet:
@@ -88,6 +95,10 @@ func (o *option) Set(text string) (err error) {
 		*target = text
 	case *[]string:
 		*target = strings.Split(text, ",")
+	case *base.Fields:
+		if target.All = text == "all"; !target.All {
+			target.Names = strings.Split(text, ",")
+		}
 	default:
 		err = json.Unmarshal([]byte(text), target)
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/gdsembed/gdsembed/cmd/gdsbench/internal/report"
 	"github.com/gdsembed/gdsembed/gds"
+	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/docname"
 	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
@@ -69,6 +70,9 @@ func printHits(out io.Writer, asJSON bool, queries []string, result *gds.Result)
 		for i := range hits {
 			key := result.Keys.At(first + i)
 			hits[i] = hit{Doc: key.String(), Score: result.Scores[first+i], Scored: result.Scored[first+i]}
+			if result.Metadata != nil {
+				hits[i].Metadata = result.Metadata[first+i]
+			}
 			if id, _ := key.AsNumber(); !key.IsName() {
 				hits[i].ID = &id
 			}
@@ -82,10 +86,11 @@ func printHits(out io.Writer, asJSON bool, queries []string, result *gds.Result)
 }
 
 type hit struct {
-	Doc    string  `json:"doc"`
-	ID     *int64  `json:"id,omitempty"` // in a store of numeric ids
-	Score  float32 `json:"score"`
-	Scored bool    `json:"scored"`
+	Doc      string        `json:"doc"`
+	ID       *int64        `json:"id,omitempty"` // in a store of numeric ids
+	Score    float32       `json:"score"`
+	Scored   bool          `json:"scored"`
+	Metadata base.Metadata `json:"metadata,omitempty"`
 }
 
 func writeJSON(out io.Writer, query string, hits []hit) error {

@@ -136,6 +136,7 @@ func (r *resharding) makeShard(cmd *cobra.Command, own shard.Shard) error {
 func (r *resharding) copyDocuments(ctx context.Context, w *index.Writer, own shard.Shard, progress func(done, total int64)) error {
 	var done int64
 	for _, store := range r.stores {
+		hasMetadata := store.Info().MetadataBytes > 0
 		for id, err := range store.IDs() {
 			name, nameErr := store.Name(id)
 			if err := cmp.Or(err, nameErr, ctx.Err()); err != nil {
@@ -145,6 +146,9 @@ func (r *resharding) copyDocuments(ctx context.Context, w *index.Writer, own sha
 				continue
 			}
 			doc, err := store.Get(id)
+			if err == nil && hasMetadata {
+				doc.Metadata, err = store.Metadata(id)
+			}
 			if err != nil {
 				return err
 			}

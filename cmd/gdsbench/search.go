@@ -31,6 +31,12 @@ type batch struct {
 // queryCommand is a command that prints the hits for the batches that plan makes of its queries.
 func queryCommand(use, short, call string, q *querying, plan func(*cobra.Command, *gds.Engine, *export.Queries) ([]batch, error)) *cobra.Command {
 	cmd := engineCommand(use, short, func(cmd *cobra.Command, _ string, engine *gds.Engine) error {
+		if q.options.Metadata.Wanted() && !wantsJSON(cmd) {
+			return errors.New("a TREC run cannot hold metadata; add --json")
+		}
+		if q.options.Where.IsList() {
+			return errors.New("--where takes one filter for all the queries; join a list's parts with $and or $or")
+		}
 		queries, err := export.ReadQueries(q.dir, warner(cmd))
 		if err != nil {
 			return err

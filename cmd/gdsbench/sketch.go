@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"reflect"
 
 	"github.com/dustin/go-humanize"
 	"github.com/gdsembed/gdsembed/cmd/gdsbench/internal/export"
@@ -31,7 +30,7 @@ func sketchCommand() *cobra.Command {
 		return inspect(cmd, dir)
 	})
 	queriesFlag(cmd, &queriesDir)
-	cmd.Flags().Var(&option{field: reflect.ValueOf(&options.CLSWeight).Elem()}, "cls-weight", "the CLS vectors' share of the score, from 0 to 1 (default 0.5)")
+	cmd.Flags().Var(optionOf(&options.CLSWeight), "cls-weight", "the CLS vectors' share of the score, from 0 to 1 (default 0.5)")
 	cmd.Flags().IntVar(&options.Centroids, "centroids", 0, "the most centroids to train (default: 32 times the square root of the tokens)")
 	cmd.Flags().IntVar(&options.Workers, "workers", 0, "processors to train on (default: all, up to 16, or 8 beside a GPU)")
 	deviceFlag(cmd, &device)

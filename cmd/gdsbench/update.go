@@ -28,6 +28,7 @@ func putCommand() *cobra.Command {
 	cmd, in := importCommand("put STORE", "Insert or replace documents, in one commit", importer.Put, retrainFlag)
 	waitFlag(cmd, &in.options.Wait)
 	expectModelFlag(cmd, &in.options.Model)
+	cmd.Flags().Var(optionOf(&in.options.Replace), "replace", "in the same commit, delete the other documents whose metadata matches this filter")
 	return cmd
 }
 
@@ -38,10 +39,12 @@ func deleteCommand() *cobra.Command {
 		// A delete reads no vectors, so it needs neither a GPU nor a fast transport.
 		options = gds.Options{Device: "cpu", IO: "pread", ManualRetraining: true}
 	)
-	cmd := writeCommand("delete STORE --ids FILE", "Delete documents, in one commit", "deleting",
+	cmd := writeCommand("delete STORE --ids FILE | --where JSON", "Delete documents, in one commit", "deleting",
 		func(cmd *cobra.Command, dir string, _ func(done, total int64)) (err error) {
-			if mutation.Deletes.Names, err = textio.ReadIDs(list); err != nil {
-				return err
+			if mutation.DeleteWhere == nil {
+				if mutation.Deletes.Names, err = textio.ReadIDs(list); err != nil {
+					return err
+				}
 			}
 			options.Logger = warningLog(cmd)
 			return withEngine(dir, options, func(engine *gds.Engine) error {
@@ -52,7 +55,9 @@ func deleteCommand() *cobra.Command {
 	cmd.Flags().StringVar(&list, "ids", "", "a file of the ids to delete")
 	cmd.Flags().BoolVar(&mutation.SkipMissing, "skip-missing", false, "ignore ids that the store lacks")
 	waitFlag(cmd, &options.WriteWait)
-	require(cmd, "ids")
+	cmd.Flags().Var(optionOf(&mutation.DeleteWhere), "where", "delete the documents whose metadata matches this filter")
+	cmd.MarkFlagsOneRequired("ids", "where")
+	cmd.MarkFlagsMutuallyExclusive("ids", "where")
 	return cmd
 }
 

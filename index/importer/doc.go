@@ -2,7 +2,8 @@
 // .npy and .npz, safetensors, Parquet, Arrow and FastPlaid indexes.
 //
 // [OpenArrays], [OpenParquet], [OpenArrow] and [OpenPlaid] check every header and count,
-// and return a [Source]. [Pack] makes a new store from it, and [Put] adds it to an existing
+// and return a [Source]. [Source.AddMetadata] joins a file of metadata to it.
+// [Pack] makes a new store from it, and [Put] adds it to an existing
 // one. Both stream, so a source may be far larger than memory, and both leave
 // nothing behind if they fail.
 //

@@ -27,6 +27,8 @@ type Plaid struct {
 	Dir string
 	// IDs is as in [Arrays]. Without it, documents keep FastPlaid's numbers, which count from 0.
 	IDs string
+	// SkipMetadata allows an index that has a metadata.db, which is SQLite and is not read.
+	SkipMetadata bool
 }
 
 // OpenPlaid opens a FastPlaid index, and decodes its tokens as FastPlaid does. It reads none of its pickles.
@@ -36,6 +38,9 @@ func OpenPlaid(p Plaid) (_ *Source, err error) {
 	if !exists(x.path("bucket_weights.npy")) {
 		_, err := os.Stat(p.Dir)
 		return nil, fmt.Errorf("%s: %w", p.Dir, cmp.Or(err, foreign.Explain(p.Dir), errors.New("not a FastPlaid index: it has no bucket_weights.npy")))
+	}
+	if exists(x.path("metadata.db")) && !p.SkipMetadata {
+		return nil, fmt.Errorf(`%s has metadata in SQLite, which only Python reads: import gdsembed; gdsembed.import_plaid("store", %[1]q); or give --metadata FILE, or --metadata none to do without`, p.Dir)
 	}
 	if err := x.openCodebook(); err != nil {
 		return nil, err

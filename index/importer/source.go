@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"iter"
 	"slices"
-	"strconv"
 	"sync"
 	"sync/atomic"
 
@@ -33,6 +32,7 @@ type Source struct {
 	// Each is nil where the source lacks that part.
 	cls, bow vectors
 	ids      fields
+	metadata iter.Seq2[base.Metadata, error]
 
 	idsFrom   location
 	firstName *textio.Field // the first id that is not a number
@@ -87,18 +87,16 @@ func (s *Source) Documents() iter.Seq2[index.Document, error] {
 			yield(index.Document{}, blameInput(errors.New("the source is closed")))
 			return
 		}
-		ids, cls, bow := pull(s.ids), pull(s.cls), pull(s.bow)
+		ids, cls, bow, metadata := pull(s.names()), pull(s.cls), pull(s.bow), pull(s.metadata)
+		defer metadata.stop()
 		defer ids.stop()
 		defer cls.stop()
 		defer bow.stop()
-		for n := range s.length {
+		for range s.length {
 			id := ids.next()
-			doc := index.Document{Name: id.Text, CLS: cls.next(), BOW: bow.next(), TokenWidth: s.shape.BOW}
-			if s.ids == nil {
-				doc.Name = strconv.FormatInt(n, 10)
-			}
+			doc := index.Document{Name: id.Text, CLS: cls.next(), BOW: bow.next(), TokenWidth: s.shape.BOW, Metadata: metadata.next()}
 			doc.ID, _ = parseID(doc.Name)
-			err := ids.err
+			err := cmp.Or(ids.err, metadata.err)
 			if bad := cmp.Or(cls.err, bow.err); err == nil && bad != nil {
 				err = fmt.Errorf("document %s: %w", doc.Name, bad)
 			}
@@ -110,7 +108,7 @@ func (s *Source) Documents() iter.Seq2[index.Document, error] {
 				return
 			}
 		}
-		if err := cmp.Or(ids.end(), cls.end(), bow.end()); err != nil {
+		if err := cmp.Or(ids.end(), cls.end(), bow.end(), metadata.end()); err != nil {
 			yield(index.Document{}, blameInput(err))
 		}
 	}

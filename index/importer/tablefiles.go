@@ -46,6 +46,14 @@ func (f tableFormat) open(path string) (*table.File, error) {
 	return file, err
 }
 
+func (f tableFormat) openAll(files tableFiles) (t tables, err error) {
+	t = make(tables, len(files.paths))
+	for i := 0; i < len(t) && err == nil; i++ {
+		t[i], err = f.open(files.paths[i])
+	}
+	return t, err
+}
+
 // tableFiles are the files of a table.
 type tableFiles struct {
 	paths []string

@@ -30,6 +30,8 @@ type Parquet struct {
 	// MaskColumn is a list with 1 for each token and 0 for padding. The default is "mask",
 	// "masks" or "attention_mask".
 	MaskColumn string
+	// MetadataColumns names the columns to keep as metadata, separated by commas, or is [All].
+	MetadataColumns string
 }
 
 // Arrow is as [Parquet], for Arrow files and streams. Its Path may also be a folder from Hugging Face's
@@ -49,14 +51,15 @@ func (p Parquet) open(format tableFormat) (_ *Source, err error) {
 	if err != nil {
 		return nil, err
 	}
-	s, tables := new(Source), make(tables, len(files.paths))
-	for i, path := range files.paths {
-		if tables[i], err = format.open(path); err != nil {
-			return nil, err
-		}
-		s.length += tables[i].Rows
+	tables, err := format.openAll(files)
+	if err != nil {
+		return nil, err
 	}
-	if err := cmp.Or(p.openVectors(tables, s), p.openIDs(tables, s)); err != nil {
+	s := new(Source)
+	for _, file := range tables {
+		s.length += file.Rows
+	}
+	if err := cmp.Or(p.openVectors(tables, s), p.openIDs(tables, s), p.openMetadata(tables, s)); err != nil {
 		return nil, err
 	}
 	if s.ids == nil && files.disorder != nil {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/gdsembed/gdsembed/index"
+	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/textio"
 )
 
@@ -26,6 +27,8 @@ type Options struct {
 	Clusters string
 	// Keep, if set, chooses the documents to write, by the text of their ids.
 	Keep func(id string) bool
+	// Replace, if set, makes Put also delete the other documents whose metadata matches, in the same commit.
+	Replace *base.Filter
 	// Progress, if set, is called on the caller's goroutine as documents are
 	// written. The commit follows its last call.
 	Progress func(done, total int64)
@@ -73,7 +76,10 @@ func (s *Source) write(ctx context.Context, opts Options, begin func() (*index.W
 	if err := s.fits(w); err != nil {
 		return blameInput(err)
 	}
-	if err = s.putAll(ctx, w, clusters, opts); err == nil {
+	if err = s.putAll(ctx, w, clusters, opts); err == nil && opts.Replace != nil {
+		_, err = w.DeleteWhere(ctx, opts.Replace)
+	}
+	if err == nil {
 		err = w.Commit(ctx)
 	}
 	for _, warning := range append(s.Warnings(), w.Warnings()...) {
@@ -88,7 +94,9 @@ func (s *Source) write(ctx context.Context, opts Options, begin func() (*index.W
 }
 
 func (s *Source) fits(w *index.Writer) error {
-	if shape := w.Shape(); shape != s.shape {
+	if shape := w.Shape(); shape == (index.Shape{}) {
+		return nil // the store was created empty, and takes any widths and ids
+	} else if shape != s.shape {
 		return fmt.Errorf("the new documents have CLS width %d and BOW width %d; expected %d and %d, as in the store",
 			s.shape.CLS, s.shape.BOW, shape.CLS, shape.BOW)
 	}
@@ -102,13 +110,14 @@ func (s *Source) putAll(ctx context.Context, w *index.Writer, clusters iter.Seq2
 	cluster := pull(clusters)
 	defer cluster.stop()
 	var done int64
+	named := w.Named() || s.Named()
 	for doc, err := range s.Documents() {
 		number := cluster.next()
 		if err := cmp.Or(err, blameInput(cluster.err), ctx.Err()); err != nil {
 			return err
 		}
 		kept := opts.Keep == nil || opts.Keep(doc.Name)
-		if !w.Named() {
+		if !named {
 			doc.Name = ""
 		}
 		if kept && clusters != nil {

@@ -48,7 +48,7 @@ type Options struct {
 	// GroupSize is the most hits of each group: 1 if 0.
 	GroupSize int `json:"group_size,omitzero" flag:"group-size" help:"the most hits of each group (default 1)"`
 	// Metadata asks for each hit's metadata.
-	Metadata *Fields `json:"metadata,omitzero"`
+	Metadata *Fields `json:"metadata,omitzero" flag:"metadata" help:"with --json, print these fields of each hit's metadata, or all"`
 
 	// Exact makes a search read and score every document, as it does in a store without a sketch.
 	Exact bool `json:"exact,omitzero" in:"search" flag:"exact" help:"read and score the whole store"`

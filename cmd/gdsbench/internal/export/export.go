@@ -21,12 +21,13 @@ import (
 	"github.com/x448/float16"
 )
 
-// The files of an export. A store without CLS or BOW vectors has no file for them.
+// The files of an export. A store without CLS vectors, BOW vectors or metadata has no file for them.
 const (
-	CLS     = "cls.npy"
-	BOW     = "bow.npy"
-	Lengths = "lengths.npy"
-	IDs     = "ids.txt"
+	CLS      = "cls.npy"
+	BOW      = "bow.npy"
+	Lengths  = "lengths.npy"
+	IDs      = "ids.txt"
+	Metadata = "metadata.jsonl"
 )
 
 const (
@@ -42,11 +43,11 @@ type Options struct {
 	Warn     func(error)
 }
 
-var fileNames = []string{CLS, BOW, Lengths, IDs}
+var fileNames = []string{CLS, BOW, Lengths, IDs, Metadata}
 
 // Write copies documents into dir, a chunk at a time. The files take their places only once all are complete.
 func Write(ctx context.Context, c gds.Collection, keys gds.Keys, dir string, o Options) (err error) {
-	if err := o.checkFree(dir); err != nil {
+	if err := o.checkFree(dir, ""); err != nil {
 		return err
 	}
 	x := exporter{Options: o, collection: c, shape: c.Schema().Shape, keys: keys}
@@ -61,7 +62,7 @@ func Write(ctx context.Context, c gds.Collection, keys gds.Keys, dir string, o O
 		return err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(staging)) }()
-	if err := x.writeIDs(filepath.Join(staging, IDs)); err != nil {
+	if err := errors.Join(x.writeIDs(filepath.Join(staging, IDs)), x.writeMetadata(ctx, filepath.Join(staging, Metadata))); err != nil {
 		return err
 	}
 	if err = x.createArrays(staging); err == nil {
@@ -181,8 +182,12 @@ func (x *exporter) append(chunk gds.Vectors) error {
 	return x.lengths.Append(chunk.Len(), chunk.Lengths)
 }
 
-func (o Options) checkFree(dir string) error {
+// checkFree fails if the export would replace a user's file. A file of metadata counts only once one is staged.
+func (o Options) checkFree(dir, staging string) error {
 	for _, name := range fileNames {
+		if _, err := os.Stat(filepath.Join(staging, name)); name == Metadata && (staging == "" || err != nil) {
+			continue
+		}
 		if err := owned.CheckFree(filepath.Join(dir, name)); err != nil && !o.Force {
 			return err
 		}
@@ -192,7 +197,7 @@ func (o Options) checkFree(dir string) error {
 
 // publish moves the files into place. It removes an earlier export's file if the new export has no such part.
 func (o Options) publish(staging, dir string) error {
-	if err := o.checkFree(dir); err != nil { // the export may have taken hours
+	if err := o.checkFree(dir, staging); err != nil { // the export may have taken hours
 		return err
 	}
 	for _, name := range fileNames {

@@ -1,4 +1,4 @@
-// Package table streams single columns of Parquet and Arrow files: ids, vectors and lists of vectors.
+// Package table streams single columns of Parquet and Arrow files: ids, vectors, lists of vectors and metadata.
 // arrow-go reads the formats.
 package table
 

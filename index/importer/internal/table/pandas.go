@@ -56,7 +56,6 @@ func (r rangeIndex) batches(rows int64) batches {
 		if !r.fits(rows) {
 			return fmt.Errorf("pandas' index does not fit the file's %d rows, so their ids are lost; save the table after reset_index()", rows)
 		}
-		const batchRows = 4096
 		builder := array.NewInt64Builder(memory.DefaultAllocator)
 		for row := range rows {
 			if builder.Append(r.Start + row*r.Step); builder.Len() == batchRows || row == rows-1 {

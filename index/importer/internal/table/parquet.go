@@ -20,6 +20,9 @@ const ParquetMagic = "PAR1"
 // batchValues is about how many numbers of a column are decoded at a time.
 const batchValues = 1 << 18
 
+// batchRows bounds a batch of strings, which may be long.
+const batchRows = 4096
+
 // StatParquet reads a Parquet file's footer.
 func StatParquet(path string) (table *File, err error) {
 	err = withParquet(path, func(_ *os.File, r *pqarrow.FileReader) error {
@@ -88,37 +91,50 @@ func checkFooter(f *os.File, size int64) error {
 }
 
 func readColumn(f *os.File, r *pqarrow.FileReader, column int, visit func(arrow.Array) error) error {
-	field := &r.Manifest.Fields[column]
-	for !field.IsLeaf() {
-		field = &field.Children[0]
-	}
+	leaves := leavesOf(r.Manifest.Fields[column])
 	for group := range r.ParquetReader().NumRowGroups() {
-		if err := readChunk(f, r, column, field.ColIndex, group, visit); err != nil {
+		if err := readChunk(f, r, column, leaves, group, visit); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
+func leavesOf(field pqarrow.SchemaField) (leaves []int) {
+	if field.IsLeaf() {
+		return []int{field.ColIndex}
+	}
+	for _, child := range field.Children {
+		leaves = append(leaves, leavesOf(child)...)
+	}
+	return leaves
+}
+
 // readChunk reads a column's part of a row group.
-func readChunk(f *os.File, r *pqarrow.FileReader, column, leaf, group int, visit func(arrow.Array) error) error {
+func readChunk(f *os.File, r *pqarrow.FileReader, column int, leaves []int, group int, visit func(arrow.Array) error) error {
 	footer := r.ParquetReader().MetaData().RowGroup(group)
 	if footer.NumRows() <= 0 {
 		return nil
 	}
-	chunk, err := footer.ColumnChunk(leaf)
-	if err == nil {
-		err = checkPages(f, chunk)
+	var values int64
+	included := map[int]bool{}
+	for _, leaf := range leaves {
+		chunk, err := footer.ColumnChunk(leaf)
+		if err == nil {
+			err = checkPages(f, chunk)
+		}
+		if err != nil {
+			return damaged(err)
+		}
+		included[leaf], values = true, values+chunk.NumValues()
 	}
-	if err != nil {
-		return damaged(err)
-	}
-	reader, err := r.GetFieldReader(context.Background(), column, map[int]bool{leaf: true}, []int{group})
+	reader, err := r.GetFieldReader(context.Background(), column, included, []int{group})
 	if err != nil {
 		return damaged(err)
 	}
 	defer reader.Release()
-	step := max(batchValues/max(chunk.NumValues()/footer.NumRows(), 1), 1)
+	step := max(batchValues/max(values/footer.NumRows(), 1), 1)
+	step = min(step, batchRows)
 	for left := footer.NumRows(); left > 0; left -= step {
 		pieces, err := reader.NextBatch(min(step, left))
 		if err != nil {
