@@ -11,7 +11,7 @@ from uuid import UUID
 import numpy as np
 import pyarrow as pa
 
-from . import _saved
+from . import _metadata, _saved
 from ._errors import InvalidError
 from ._inputs import Array, Id, is_instance
 
@@ -191,18 +191,39 @@ class Table:
         lists = [name for name, (axes, _) in self._types.items() if axes]
         return _saved.choose_mask(lists, "mask_column")
 
-    def rows(self, *columns: str | None) -> Iterator[tuple[Any, ...]]:
-        """Yield the id, tokens and CLS vector of each row, given those columns and a mask's."""
-        rows = self._cells(columns)
+    def choose_metadata(self, given: Any, taken: set[str | None]) -> list[str]:
+        """Check the columns of metadata. True means all that are not taken, or pandas' own."""
+        names = _metadata.fields(given, "metadata_columns")
+        if isinstance(names, bool):
+            left = (
+                n for n in self._types if n not in taken and "__index_level_" not in n
+            )
+            return list(left) if names else []
+        if unknown := [name for name in names if name not in self._types]:
+            raise InvalidError(
+                f"metadata_columns has {unknown}: choose among {list(self._types)}"
+            )
+        return names
+
+    def rows(
+        self, columns: tuple[str | None, ...], metadata: list[str]
+    ) -> Iterator[tuple[Any, ...]]:
+        """Yield the id, tokens, CLS vector and metadata of each row.
+
+        `columns` names the columns of the first three, and then the mask's column.
+        """
+        rows = self._cells(columns, metadata)
         first = list(islice(rows, 2))
         # Padding makes the rows of a batch equally long.
         is_padded = (
             columns[1] and not columns[3] and len({len(r[1]) for r in first}) == 1
         )
-        for id, tokens, cls in chain(first, rows):
-            yield id, _without_zeros_at_the_ends(tokens) if is_padded else tokens, cls
+        for id, tokens, *rest in chain(first, rows):
+            yield id, _without_zeros_at_the_ends(tokens) if is_padded else tokens, *rest
 
-    def _cells(self, columns: tuple[str | None, ...]) -> Iterator[tuple[Any, ...]]:
+    def _cells(
+        self, columns: tuple[str | None, ...], metadata: list[str]
+    ) -> Iterator[tuple[Any, ...]]:
         if columns[3] is not None and columns[3] not in self._types:
             raise InvalidError(
                 f"mask_column is {columns[3]!r}: there is no such column"
@@ -210,12 +231,14 @@ class Table:
         number = 0
         for batch in self._reader:
             values = [None if name is None else batch[name] for name in columns]
+            kept = [(name, batch[name].to_pylist()) for name in metadata]
             for i in range(len(batch)):
                 try:
                     id, tokens, cls, mask = map(
                         _cell, values, (_id, _matrix, _array, _array), [i] * 4
                     )
-                    yield id, tokens if mask is None else _masked(tokens, mask), cls
+                    tokens = tokens if mask is None else _masked(tokens, mask)
+                    yield id, tokens, cls, {name: cells[i] for name, cells in kept}
                 except InvalidError as error:
                     raise InvalidError(f"row {number + i}: {error}") from None
             number += len(batch)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from itertools import tee
+from collections.abc import Iterable, Iterator
+from itertools import repeat, tee
 from pathlib import Path as FilePath
 from typing import Any
 
@@ -13,7 +13,7 @@ from ._engine import Engine
 from ._errors import InvalidError
 from ._inputs import IdList, each_id, in_order
 from ._native import Path
-from ._plaid import PlaidIndex, pylate_ids
+from ._plaid import PlaidIndex, plaid_metadata, pylate_ids
 
 
 def import_torch(
@@ -35,7 +35,8 @@ def import_plaid(
 ) -> Engine:
     """Make a store from an index of FastPlaid, PyLate or ColBERT. The last needs PyTorch.
 
-    Tokens are decoded as the index decodes them. No code of its pickles is run.
+    Tokens are decoded as the index decodes them. No code of its pickles is run. The rows
+    of FastPlaid's metadata.db become metadata, unless you give `metadata`, or None for it.
 
     Args:
         ids: one for each of the index's numbers. By default a PyLate index keeps its ids,
@@ -57,15 +58,18 @@ def import_plaid(
     ):
         raise InvalidError(f"{len(names)} ids do not fit the {count} documents")
     # ColBERT deletes a document by leaving it without tokens.
+    rows = repeat(None) if "metadata" in options else plaid_metadata(folder, count)
     documents = (
-        (number if names is None else names[number], tokens)
-        for number, tokens in enumerate(index.documents())
+        (number if names is None else names[number], tokens, row)
+        for number, (row, tokens) in enumerate(
+            zip(rows, index.documents(), strict=False)
+        )
         if (names is None or number in names) and (len(tokens) or not index.is_colbert)
     )
-    first, second = tee(documents)
-    return create(
-        path, (id for id, _ in first), (tokens for _, tokens in second), **options
-    )
+    copies = tee(documents, 2 if "metadata" in options else 3)
+    if "metadata" not in options:
+        options["metadata"] = _field(copies[2], 2)
+    return create(path, _field(copies[0], 0), _field(copies[1], 1), **options)
 
 
 def import_arrow(
@@ -76,6 +80,7 @@ def import_arrow(
     bow_column: str | None = None,
     cls_column: str | None = None,
     mask_column: str | None = None,
+    metadata_columns: Iterable[str] | bool = False,
     **options: Any,
 ) -> Engine:
     """Make a store from a table with a document in each row. It needs pyarrow.
@@ -88,6 +93,7 @@ def import_arrow(
         bow_column: the token vectors. By default "bow", or the only column of matrices.
         cls_column: one more vector for each document. By default "cls", if there is one.
         mask_column: 1 for a token and 0 for padding. By default "mask" or "attention_mask".
+        metadata_columns: the columns to keep as metadata, or True for all that are left.
         options: those of `create`.
     """
     from ._arrow import Table  # here, since pyarrow is optional
@@ -95,10 +101,13 @@ def import_arrow(
     table = Table(source)
     columns = table.choose(id_column, bow_column, cls_column)
     mask_column = mask_column or (table.find_mask() if columns[1] else None)
-    rows = tee(
-        table.rows(*columns, mask_column), sum(name is not None for name in columns)
-    )
-    copies = iter(rows)
+    kept = table.choose_metadata(metadata_columns, {*columns, mask_column})
+    if kept and "metadata" in options:
+        raise InvalidError("give either `metadata` or `metadata_columns`")
+    count = sum(name is not None for name in columns) + bool(kept)
+    copies = iter(tee(table.rows((*columns, mask_column), kept), count))
+    if kept:
+        options["metadata"] = _field(next(copies), 3)
     ids, bow, cls = (
         None if name is None else _field(next(copies), i)
         for i, name in enumerate(columns)

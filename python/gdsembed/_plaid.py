@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import pickle
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +56,33 @@ def pylate_ids(folder: Path) -> dict[int, Id] | None:
     # PyLate keeps both versions of an id that is added again. The later one is current.
     latest = {str(id): number for number, id in sorted(added.items())}
     return {number: added[number] for number in latest.values()}
+
+
+def plaid_metadata(folder: Path, count: int) -> Iterator[dict[str, Any] | None]:
+    """Yield each document's row of FastPlaid's metadata.db, or None without that file."""
+    if not (file := folder / "metadata.db").exists():
+        yield from [None] * count
+        return
+    import sqlite3  # here, since some builds of Python lack it
+
+    try:
+        with closing(
+            sqlite3.connect(f"{file.resolve().as_uri()}?mode=ro", uri=True)
+        ) as db:
+            numbers = "SELECT COUNT(*), MAX(_subset_) + 1 FROM METADATA"
+            rows, end = db.execute(numbers).fetchone()
+            if rows != count or (end or 0) != count:
+                raise InvalidError(
+                    f"{file} has {rows} rows for {count} documents: give your own"
+                    " `metadata`, or metadata=None to do without"
+                )
+            cursor = db.execute("SELECT * FROM METADATA ORDER BY _subset_")
+            names = [column[0] for column in cursor.description]
+            for row in cursor:  # a field that a document was not given is NULL
+                pairs = zip(names, row, strict=True)
+                yield {k: v for k, v in pairs if v is not None and k != "_subset_"}
+    except sqlite3.Error as error:
+        raise InvalidError(f"{file}: {error}") from None
 
 
 class PlaidIndex:

@@ -1,0 +1,229 @@
+"""Metadata, filters and groups, in this process and through a server."""
+
+import sqlite3
+import subprocess
+from contextlib import closing
+from datetime import date, datetime, timedelta, timezone
+from decimal import Decimal
+from pathlib import Path
+from shutil import copytree
+from uuid import UUID
+
+import gdsembed
+import numpy as np
+import pytest
+from conftest import installed, maxsim, need, random_documents
+from gdsembed import InvalidError, _base, _metadata
+
+QUERY = random_documents(1, seed=5)[0]
+OBJECTS = [{"n": i, "file": f"f{i % 7}", "text": f"<é {i}>\0"} for i in range(60)]
+
+
+@pytest.fixture
+def filled(make, documents):
+    return make(None, documents, metadata=iter(OBJECTS))
+
+
+def ranked(documents, keep=lambda _: True):
+    return sorted(filter(keep, range(60)), key=lambda i: -maxsim(QUERY, documents[i]))
+
+
+@pytest.mark.parametrize(
+    ("given", "want"),
+    [
+        ((np.int8(3), np.True_, np.float32(0.5), np.str_("a")), [3, True, 0.5, "a"]),
+        (np.array([2**64 - 1], np.uint64), [2**64 - 1]),
+        (np.array([[1.0, np.nan]]), [[1.0, None]]),
+        ([Decimal("19.99"), Decimal(2**62 + 1)], [19.99, 2**62 + 1]),
+        ([date(2024, 1, 2), np.datetime64("2024-01-02")], ["2024-01-02"] * 2),
+        (np.datetime64("NaT", "s"), None),
+        (np.datetime64("2024-01-02T03", "ns"), "2024-01-02T03:00:00.000000Z"),
+        (
+            datetime(2024, 1, 2, 1, tzinfo=timezone(timedelta(hours=2))),
+            "2024-01-01T23:00:00.000000Z",
+        ),
+        ([Path("a/b"), UUID(int=0), {"x"}], ["a/b", str(UUID(int=0)), ["x"]]),
+    ],
+)
+def test_values_become_json(given, want):
+    assert repr(_metadata.plain(given)) == repr(want)
+
+
+def test_values_that_json_would_change_are_refused():
+    cycle = []
+    cycle.append(cycle)
+    for value in (np.inf, b"x", {1: 2}, timedelta(1), cycle, Decimal("0." + "1" * 30)):
+        with pytest.raises((TypeError, InvalidError)):
+            _metadata.plain(value)
+
+
+def test_reading_and_changing(filled, documents):
+    odd = {"big": 2**63 - 1, "a.b": {"$ne": ["😀", None]}}
+    filled.put(7, documents[0], metadata=odd)
+    filled.put([7, 8, 99], documents[:3], metadata=[None, {}, None])
+    filled.put([9], documents[:1])
+    assert filled.metadata([7, 8, 9, 99]) == [odd, {}, OBJECTS[9], {}]
+    assert filled.metadata([1, 98], ["n"], skip_missing=True) == [{"n": 1}, None]
+    with pytest.raises(KeyError):
+        filled.update_metadata([1, 98], {"n": 0})
+    there = filled.update_metadata([1, 98], {"n": None, "k": 1}, skip_missing=True)
+    filled.update_metadata([2, 3], [{"k": 2}, {"k": 3}])
+    assert there.tolist() == [True, False]
+    want = [{"k": 1}, {"n": 2, "k": 2}, {"n": 3, "k": 3}]
+    assert filled.metadata([1, 2, 3], ["n", "k"]) == want
+    assert 99 in filled and "99" in filled and 98 not in filled and "x" not in filled
+
+
+def test_listing_replacing_and_deleting(filled, documents, monkeypatch):
+    monkeypatch.setattr(_base, "PAGE_LENGTH", 7)
+    assert sorted(filled.ids()) == list(range(60)) and filled.count() == 60
+    assert sorted(filled.ids({"n": {"$in": np.arange(0, 200_000, 2)}})) == [
+        *range(0, 60, 2)
+    ]
+    filled.put(
+        [0, 70], documents[:2], metadata=[{"file": "f0"}] * 2, replace={"file": "f0"}
+    )
+    assert sorted(filled.ids({"file": "f0"})) == [0, 70]
+    filled.put([], [], replace={"file": "f0"})
+    assert filled.delete(where={"n": {"$lt": 5}}) == 4 and len(filled) == 47
+    assert filled.count({"file": "$ne"}) == 0
+
+
+def test_bad_input_is_refused(filled, documents):
+    two = [1, 2], documents[:2]
+    for error, cause, call in [
+        (ValueError, "empty", lambda: filled.delete(where={})),
+        (ValueError, "empty", lambda: filled.put(*two, replace={})),
+        (TypeError, "either", lambda: filled.delete([1], where={"n": 1})),
+        (TypeError, "either", lambda: filled.delete({"n": 1})),
+        (TypeError, "either", lambda: filled.delete(where=None)),
+        (ValueError, "like", lambda: filled.ids({"n": {"$like": 1}})),
+        (TypeError, "a dict", lambda: filled.search(QUERY, where="")),
+        (TypeError, "where", lambda: filled.search(QUERY, metadata={"n": 1})),
+        (ValueError, "differ", lambda: filled.put(*two, metadata=[{}])),
+        (ValueError, "for each", lambda: filled.put(*two, metadata={"n": 1})),
+        (ValueError, "id 2", lambda: filled.put(*two, metadata={1: {}})),
+        (
+            ValueError,
+            "MiB",
+            lambda: filled.put(*two, metadata=[{"t": "x" * 2**20}] * 2),
+        ),
+        (ValueError, "set", lambda: filled.update_metadata({1, 2}, [{}, {}])),
+    ]:
+        with pytest.raises(error, match=cause):
+            call()
+    assert filled.metadata(range(60)) == OBJECTS
+
+
+def test_hits_have_their_metadata(filled, documents):
+    best = ranked(documents)
+    assert filled.search(QUERY).metadata is None
+    hits = filled.search(QUERY, metadata=True)
+    assert hits.metadata == [OBJECTS[i] for i in best[:10]]
+    assert hits[2:4].metadata == hits.metadata[2:4]
+    batch = filled.rerank_batch([QUERY] * 2, [[], [3]], metadata=["n"])
+    assert [hits.metadata for hits in batch] == [[], [{"n": 3}]]
+    assert filled.search(QUERY, only=[], metadata=True).metadata == []
+
+
+def test_a_prefetch_has_metadata(engine):
+    engine.update_metadata([3], {"n": 3})
+    with engine.prefetch(QUERY, metadata=True) as prefetch:
+        assert prefetch.finish([3]).metadata == [{"n": 3}]
+
+
+@pytest.mark.parametrize("id", [5, "5"])
+def test_starting_empty(tmp_path, serve, documents, id):
+    with (
+        gdsembed.open(tmp_path / "a", create=True) as local,
+        gdsembed.open(tmp_path / "a", create=True) as other,
+        gdsembed.connect(serve(tmp_path / "b", "--create")) as remote,
+    ):
+        for engine in (local, remote):
+            assert not engine.search(QUERY) and not [*engine.ids()] and id not in engine
+            engine.put([id], documents[:1], metadata={id: {"n": 1}})
+            engine.put([6], [[]])
+        for engine in (local, other, remote):
+            assert engine.search(QUERY, only=[5])[0][0] == id
+            assert list(engine.ids({"n": 1})) == [id]
+
+
+def test_frames_and_tables(tmp_path, documents):
+    pd, pa = need("pandas"), need("pyarrow")
+    frame = pd.DataFrame(
+        {
+            "big": pd.array([2**62 + 1, None], "Int64"),
+            "x": [0.5, np.nan],
+            "at": pd.to_datetime(["2024-01-02", None]),
+        },
+        index=["a", "b"],
+    )
+    first = {"big": 2**62 + 1, "x": 0.5, "at": "2024-01-02T00:00:00.000000Z"}
+    want = [first, dict.fromkeys(first)]
+    with gdsembed.create(
+        tmp_path / "a", ["a", "b"], documents[:2], metadata=frame
+    ) as made:
+        assert made.metadata(["a", "b"]) == want
+        assert made.count({"at": {"$gte": date(2024, 1, 2)}}) == 1
+        with pytest.raises(InvalidError, match="two ids"):
+            made.put(["b", "a"], documents[:2], metadata=frame)
+        made.put(["c", "d"], documents[:2], metadata=pa.Table.from_pylist(want))
+        assert made.metadata(["c", "d"]) == want
+    frame = frame.rename_axis("id").assign(bow=[d.tolist() for d in documents[:2]])
+    with gdsembed.import_arrow(tmp_path / "b", frame, metadata_columns=True) as made:
+        assert made.metadata(["a", "b"]) == want
+    with pytest.raises(InvalidError, match="'y'"):
+        gdsembed.import_arrow(tmp_path / "c", frame, metadata_columns=["y"])
+
+
+def test_the_metadata_of_fastplaid(tmp_path):
+    plaid = Path(__file__).parents[2] / "index/importer/testdata/plaid/2bit"
+    index = copytree(plaid, tmp_path / "an index?")
+    with gdsembed.import_plaid(tmp_path / "bare", index) as bare:
+        count = len(bare)
+    with closing(sqlite3.connect(index / "metadata.db", isolation_level=None)) as db:
+        db.execute("CREATE TABLE METADATA (_subset_ INTEGER PRIMARY KEY, n, town)")
+        rows = [(i, 10 * i, "Oslo" if i else None) for i in range(count)]
+        db.executemany("INSERT INTO METADATA VALUES (?, ?, ?)", rows)
+        with gdsembed.import_plaid(tmp_path / "a", index) as made:
+            assert made.metadata([0, 1]) == [{"n": 0}, {"n": 10, "town": "Oslo"}]
+        db.execute("DELETE FROM METADATA WHERE _subset_ = 0")
+    with pytest.raises(InvalidError, match="rows for"):
+        gdsembed.import_plaid(tmp_path / "b", index)
+    with gdsembed.import_plaid(tmp_path / "b", index, metadata=None) as made:
+        assert made.metadata(1) == [{}]
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "arrow"])
+def test_the_command_line_reads_tables_as_python_does(tmp_path, documents, suffix):
+    pa = need("pyarrow")
+    write = {
+        "parquet": need("pyarrow.parquet").write_table,
+        "arrow": need("pyarrow.feather").write_feather,
+    }[suffix]
+    columns = {
+        "id": ["b", "a"],
+        "big": pa.array([2**64 - 1, None], pa.uint64()),
+        "x": pa.array([0.1, np.nan], pa.float32()),
+        "at": pa.array(
+            [datetime(2024, 1, 2, 3, tzinfo=timezone.utc), None],
+            pa.timestamp("ms", "Asia/Tokyo"),
+        ),
+        "day": [date(2024, 1, 2), None],
+        "price": [Decimal("19.90"), Decimal("0.05")],
+        "kind": pa.array(["é", "é"]).dictionary_encode(),
+        "authors": [[{"name": "n", "main": True}], []],
+    }
+    table = pa.table(columns | {"bow": [d.tolist() for d in documents[:2]]})
+    write(table, tmp_path / "all")
+    write(pa.table(columns).take([1, 0]), tmp_path / "apart")
+    with gdsembed.import_arrow(
+        tmp_path / "python", table, metadata_columns=True
+    ) as made:
+        want = made.metadata(["b", "a"])
+    assert want[0]["at"] == "2024-01-02T03:00:00.000000Z" and want[1]["x"] is None
+    for store, flag in enumerate(["--metadata-columns=all", "--metadata=apart"]):
+        command = installed("gdsbench"), "pack", str(store), f"--{suffix}=all", flag
+        subprocess.run(command, cwd=tmp_path, check=True, stdout=subprocess.DEVNULL)
+        with gdsembed.open(tmp_path / str(store)) as made:
+            assert made.metadata(["b", "a"]) == want
