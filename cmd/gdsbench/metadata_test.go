@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -20,7 +21,7 @@ func TestMetadataAsPeopleSaveIt(t *testing.T) {
 	const text = "\"a, \"\"b\"\"\n\n# c\""
 	for name, contents := range map[string]string{
 		"clean.csv":    "id,zip,price,day,ok,text\n0,00123,9.5,2024-01-31,true," + text + "\n1,123,1234,2024-02-01,false,NA\n2,,,,,é\n",
-		"german.csv":   "\ufeffsep=;\r\nExport, today;;;;;\r\n;;;;;\r\nID;zip;price;day;ok;text;\r\n2;;;;;é;\r\n0;00123;9,5;31.01.2024;TRUE;" + text + ";\r\n1;123;1.234;01.02.2024;FALSE;NA;\r\n",
+		"german.csv":   "\ufeffsep=;\r\nExport, today;;;;;\r\n;;;;;\r\nID;zip;price;day;ok;text;\r\n2;;;;;é;\r\n0;00123;9,5;31.01.2024;TRUE;" + text + ";\r\n1;123;1\u00a0234;01.02.2024;FALSE;NA;\r\n",
 		"pandas.tsv":   "\tzip\tprice\tday\tok\ttext\n0\t00123\t9.5\t1/31/2024\tTrue\t" + text + "\n1\t123\t1,234\t2/1/2024\tFalse\tNA\n2\t\tNaN\tNA\t\té\n",
 		"typed.csv":    "docid, zip, price, day, ok, text\n0, 00123, 9.5, 2024/1/31, true, " + text + "\n\n1, 123, 1234, 2024/2/1, false, NA\n2, , , , , é\n",
 		"again.jsonl":  exported,
@@ -57,6 +58,16 @@ func TestACSVColumnLosesNothing(t *testing.T) {
 		if got := read(t, "again/metadata.jsonl"); !strings.HasPrefix(got, `{"id":"0","x":`+c.want+"}") {
 			t.Errorf("%v gives %s", c, got)
 		}
+	}
+}
+
+func TestAStrayCellAmongNumbersIsPointedOut(t *testing.T) {
+	start(t, 4)
+	write(t, "m.csv", "x,y\r1,a\r2,b\r#DIV/0!,c\r4,5\r")
+	var stderr strings.Builder
+	code := execute(t.Context(), strings.Fields("pack a --metadata m.csv"+inputsOf("all")), io.Discard, &stderr)
+	if code != 0 || strings.Count(stderr.String(), "\n") != 1 || !strings.Contains(stderr.String(), `line 4: "#DIV/0!" keeps the column "x" as text`) {
+		t.Errorf("exit %d with %q", code, &stderr)
 	}
 }
 

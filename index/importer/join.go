@@ -25,7 +25,8 @@ func (s *Source) joinedByID(all rows, path, idColumn string) iter.Seq2[base.Meta
 		err := seq.Each(s.names(), func(id textio.Field) error {
 			object, err := j.find(id.Text)
 			if errors.Is(err, errChanged) {
-				return fmt.Errorf("%s: no row has the document's id %.80q in the column %.60q, or two documents have that id; %s", path, id.Text, idColumn, chooseIDColumn)
+				return fmt.Errorf("%s: no row has the document's id %.80q in the column %.60q, which ends with %.80q, or two documents have that id; %s",
+					path, id.Text, idColumn, j.latest, chooseIDColumn)
 			} else if err != nil {
 				return err
 			}
@@ -50,6 +51,7 @@ type join struct {
 	idColumn string
 	seed     maphash.Seed
 	seen     map[uint64]bool // the hashes of the ids so far
+	latest   string
 
 	early map[string]span
 	file  *os.File
@@ -79,7 +81,7 @@ func (j *join) next() (id string, object base.Metadata, err error) {
 	} else if j.seen[hash] {
 		return "", "", fmt.Errorf("%v: an earlier row has the id %.80q in the column %.60q too; %s", row.Place, id, j.idColumn, chooseIDColumn)
 	}
-	j.seen[hash] = true
+	j.seen[hash], j.latest = true, id
 	object, err = objectOf(row, j.idColumn)
 	return id, object, err
 }

@@ -39,7 +39,7 @@ func (s *Source) AddMetadata(m Metadata) (err error) {
 	if s.metadata != nil {
 		return errors.New("give either --metadata or --metadata-columns")
 	}
-	all, err := m.open()
+	all, err := m.open(s.warn)
 	if err != nil {
 		return err
 	}
@@ -55,7 +55,7 @@ func (s *Source) AddMetadata(m Metadata) (err error) {
 	return err
 }
 
-func (m Metadata) open() (rows, error) {
+func (m Metadata) open(warn func(error)) (rows, error) {
 	for _, format := range []tableFormat{parquetFormat, arrowFormat} {
 		if files, err := format.files(m.Path); err == nil && format.hasMagic(files.paths[0]) {
 			t, err := format.openAll(files)
@@ -71,7 +71,7 @@ func (m Metadata) open() (rows, error) {
 	if info, err := os.Stat(m.Path); err != nil || !info.Mode().IsRegular() { // a pipe could not be read twice
 		return nil, cmp.Or(err, errNotAFile(m.Path))
 	}
-	return textio.Rows(m.Path, m.Types)
+	return textio.Rows(m.Path, m.Types, warn)
 }
 
 func isUnnamedIndex(c *table.Column) bool { return strings.HasPrefix(c.Name, "__index_level_") }
@@ -151,12 +151,15 @@ func (s *Source) names() fields {
 		return s.ids
 	}
 	return func(yield func(textio.Field, error) bool) {
-		for n := int64(0); n < s.length && yield(textio.Field{Text: strconv.FormatInt(n, 10)}, nil); n++ {
+		for n := range s.length {
+			if !yield(textio.Field{Text: strconv.FormatInt(n, 10)}, nil) {
+				return
+			}
 		}
 	}
 }
 
-// All, as Parquet.MetadataColumns, stands for every column that has no other use.
+// All is the value of Parquet.MetadataColumns that keeps every column without another use.
 const All = "all"
 
 // openMetadata makes some of a table's columns the metadata.

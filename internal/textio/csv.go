@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"github.com/gdsembed/gdsembed/internal/seq"
+	"golang.org/x/text/runes"
+	"golang.org/x/text/transform"
 )
 
 // The start of a file that its layout is told from.
@@ -25,6 +27,8 @@ type csvFile struct {
 	separator rune
 	// looseQuotes allows a quote inside a cell that is not quoted, as in 5" disk.
 	looseQuotes bool
+	// bareCR says that lines end in CR alone, as Excel for the Mac can save them.
+	bareCR bool
 	// padded says that spaces surround the cells, as they do in the header.
 	padded bool
 	titles int // the number of records above the header
@@ -32,7 +36,7 @@ type csvFile struct {
 }
 
 // csvRows reads the file once to choose each column's type, and returns an iterator that reads it again.
-func csvRows(path string, types map[string]string) (iter.Seq2[Row, error], error) {
+func csvRows(path string, types map[string]string, warn func(error)) (iter.Seq2[Row, error], error) {
 	f := &csvFile{path: path}
 	if err := f.findLayout(); err != nil {
 		return nil, err
@@ -41,6 +45,11 @@ func csvRows(path string, types map[string]string) (iter.Seq2[Row, error], error
 	if errors.Is(err, csv.ErrBareQuote) {
 		f.looseQuotes = true
 		columns, err = f.chooseTypes(types)
+	}
+	for i, c := range columns {
+		if c.numbers > 2*c.others && c.others > 0 {
+			warn(fmt.Errorf("%v: %.40q keeps the column %.60q as text, so no filter will compare it as numbers; mend the cell, or give --metadata-types COLUMN=text", c.firstOther.Place, c.firstOther.Text, f.header[i]))
+		}
 	}
 	return seq.From(func(visit func(Row) error) error {
 		return f.eachRecord(func(cells []string, at Place) error {
@@ -57,6 +66,14 @@ func csvRows(path string, types map[string]string) (iter.Seq2[Row, error], error
 
 // read visits the records that are not empty.
 func (f *csvFile) read(text io.Reader, visit func(cells []string, at Place) error) error {
+	if f.bareCR {
+		text = transform.NewReader(text, runes.Map(func(r rune) rune {
+			if r == '\r' {
+				return '\n'
+			}
+			return r
+		}))
+	}
 	r := csv.NewReader(text)
 	r.Comma, r.FieldsPerRecord, r.LazyQuotes, r.TrimLeadingSpace = f.separator, -1, f.looseQuotes, f.padded && f.separator != '\t'
 	for {
@@ -108,12 +125,10 @@ func (f *csvFile) findLayout() error {
 	if err != nil {
 		return err
 	}
-	if bytes.Contains(sample, []byte("\r")) && !bytes.Contains(sample, []byte("\n")) {
-		return fmt.Errorf("%s: its lines end in CR alone; save it with LF or CRLF", f.path)
-	}
+	bareCR := !bytes.Contains(sample, []byte("\n"))
 	best := -1
 	for _, separator := range []rune{',', '\t', ';', '|'} {
-		trial := csvFile{path: f.path, separator: separator, looseQuotes: true}
+		trial := csvFile{path: f.path, separator: separator, looseQuotes: true, bareCR: bareCR}
 		if fitting := trial.findHeader(sample); fitting > best {
 			*f, best = trial, fitting
 		}

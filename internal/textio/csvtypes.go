@@ -21,7 +21,7 @@ type cellType struct {
 
 var cellTypes = []cellType{
 	{"number", numberWith(".", ",")},
-	{"decimal-comma", numberWith(",", ".")},
+	{"decimal-comma", numberWith(",", ".' \u00a0\u202f")},
 	{"boolean", func(cell string) string {
 		return map[string]string{"true": "true", "false": "false"}[strings.ToLower(cell)]
 	}},
@@ -40,16 +40,17 @@ const textType = "text"
 // ColumnTypes lists the types that a column of a CSV file may be given.
 const ColumnTypes = "text, number, decimal-comma, boolean, dmy, mdy or json"
 
-// numberWith reads numbers that have the given marks for decimals and for thousands. It refuses a leading
+// numberWith reads numbers that have the given mark for decimals, and any of the marks for thousands. It refuses a leading
 // zero, as in 00123, and more digits than 64 bits hold.
 func numberWith(point, thousands string) func(string) string {
-	p, t := regexp.QuoteMeta(point), regexp.QuoteMeta(thousands)
+	p, t := regexp.QuoteMeta(point), "["+thousands+"]"
+	mark := regexp.MustCompile(t)
 	form := regexp.MustCompile(`^-?(0|[1-9]\d*|[1-9]\d{0,2}(` + t + `\d{3})+)(` + p + `\d+)?([eE](-\d\d+|\+\d\d+))?$`)
 	return func(cell string) string {
 		if !form.MatchString(cell) {
 			return ""
 		}
-		number := strings.ReplaceAll(strings.ReplaceAll(cell, thousands, ""), point, ".")
+		number := strings.ReplaceAll(mark.ReplaceAllString(cell, ""), point, ".")
 		value, err := strconv.ParseFloat(number, 64)
 		if _, decimals, _ := strings.Cut(number, "."); !strings.ContainsAny(number, ".eE") {
 			_, err = strconv.ParseInt(number, 10, 64)
@@ -75,10 +76,12 @@ func dateIn(layouts ...string) func(string) string {
 	}
 }
 
+var missingValues = []string{"", "NA", "N/A", "#N/A", "NaN", "NULL", "None", "<NA>", `\N`}
+
 // isMissing reports whether R, pandas, SQL or a spreadsheet writes the text for a missing value. In a column
 // of text, such a cell is kept.
 func isMissing(cell string) bool {
-	return slices.Contains([]string{"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", `\n`}, strings.ToLower(cell))
+	return slices.ContainsFunc(missingValues, func(missing string) bool { return strings.EqualFold(cell, missing) })
 }
 
 // typedColumn narrows down a column's type, cell by cell.
@@ -92,10 +95,30 @@ type typedColumn struct {
 	places int
 	// With both of these, the zero tells two cells apart, as it does in the versions 1.1 and 1.10.
 	unevenPlaces, trailingZero bool
+
+	// A few other cells among numbers, such as #DIV/0! or a total, earn a warning.
+	numbers, others int
+	firstOther      Field
+}
+
+var likeANumber = regexp.MustCompile(`^[-+]?\d[\d.,' \x{a0}\x{202f}]*([eE][-+]?\d+)?$`)
+
+func (c *typedColumn) count(cell Field) {
+	const plainlyText = 100
+	switch {
+	case c.given || c.others > plainlyText+c.numbers || isMissing(cell.Text):
+	case likeANumber.MatchString(cell.Text):
+		c.numbers++
+	default:
+		if c.others++; c.others == 1 {
+			c.firstOther = cell
+		}
+	}
 }
 
 func (c *typedColumn) note(cell Field) error {
-	if cell.Text = strings.TrimSpace(cell.Text); len(c.types) == 0 || isMissing(cell.Text) {
+	cell.Text = strings.TrimSpace(cell.Text)
+	if c.count(cell); len(c.types) == 0 || isMissing(cell.Text) {
 		return nil
 	}
 	var value string

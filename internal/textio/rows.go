@@ -29,9 +29,9 @@ type Cell struct {
 
 // Rows yields the objects of JSON Lines or of a JSON array, or else the rows of a CSV file. types names a
 // [ColumnTypes] entry for some of a CSV file's columns.
-func Rows(path string, types map[string]string) (iter.Seq2[Row, error], error) {
+func Rows(path string, types map[string]string, warn func(error)) (iter.Seq2[Row, error], error) {
 	if !isJSON(path) {
-		return csvRows(path, types)
+		return csvRows(path, types, warn)
 	}
 	if len(types) > 0 {
 		return nil, fmt.Errorf("%s is JSON, whose values have their types already", path)
