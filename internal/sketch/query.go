@@ -103,7 +103,8 @@ func (q *Query) Estimate(b *Block, doc int) (float32, error) {
 	}
 	sum := 0
 	for i := range q.panels {
-		sum += kernels.Best.MaxSum(q.panels[i].scores, codes, q.book.CodeBytes()) - Lanes*kernels.ScoreOffset
+		panelSum, _ := kernels.Best.MaxSum(q.panels[i].scores, codes, q.book.CodeBytes())
+		sum += panelSum - Lanes*kernels.ScoreOffset
 	}
 	return estimate[0] + float32(q.Step*float32(sum)), nil
 }

@@ -5,6 +5,7 @@ package kernels
 import (
 	"encoding/binary"
 	"math"
+	"slices"
 )
 
 const (
@@ -26,6 +27,8 @@ const (
 	IndexBits = 12
 	// ScoreOffset is the byte that stands for a score of 0.
 	ScoreOffset = 128
+	// Saturated is the byte that stands for any score from 127 up.
+	Saturated = 255
 )
 
 // Term is what goes with a vector of bytes.
@@ -64,12 +67,19 @@ type Set struct {
 	// With none, it returns the number of rows.
 	NextAbove func(scores [][Lanes]uint8, floors *[Lanes]uint8) (row int, lanes uint32)
 	// MaxSum returns the sum of each lane's greatest score among the rows that codes name. A code has
-	// 2 or 3 bytes, and one past the end names the last row.
-	MaxSum func(scores [][Lanes]uint8, codes []byte, codeBytes int) int
+	// 2 or 3 bytes, and one past the end names the last row. It also reports whether any of those is Saturated.
+	MaxSum func(scores [][Lanes]uint8, codes []byte, codeBytes int) (sum int, saturated bool)
+	// Magnitudes returns the sum of the values' magnitudes, and the largest.
+	Magnitudes func(values []float32) (sum, largest float32)
+	// RoundMagnitudes is Round that returns the sum of the bytes' magnitudes.
+	RoundMagnitudes func(bytes []int8, values []float32, factor float32) int32
+	// Refine sets best to each lane's greatest similarity with the residuals of at least one token, in
+	// any order of the lanes. It reports whether any token's centroid has a Saturated score.
+	Refine func(best *[Lanes]int32, scores [][Lanes]uint8, panel *SignPanel, tokens []byte) (saturated bool)
 }
 
 // All lists the sets that this processor runs, fastest first.
-var All = append(vectorSets(), &Set{"portable", subtract, round, addScaled, dots, scores, nearest, peaks, nextAbove, maxSum})
+var All = append(vectorSets(), &Set{"portable", subtract, round, addScaled, dots, scores, nearest, peaks, nextAbove, maxSum, magnitudes, roundMagnitudes, refine})
 
 // Best is the set in use.
 var Best = All[0]
@@ -90,6 +100,24 @@ func round(bytes []int8, values []float32, factor float32) (sum, squares int32) 
 		squares += rounded * rounded
 	}
 	return sum, squares
+}
+
+// magnitudes adds in the order of a vector register's eight lanes, so that every set rounds alike.
+func magnitudes(values []float32) (sum, largest float32) {
+	var s [Step]float32
+	for i, value := range values {
+		magnitude := max(value, -value)
+		s[i%Step], largest = s[i%Step]+magnitude, max(largest, magnitude)
+	}
+	return ((s[0] + s[4]) + (s[2] + s[6])) + ((s[1] + s[5]) + (s[3] + s[7])), largest
+}
+
+func roundMagnitudes(bytes []int8, values []float32, factor float32) (sum int32) {
+	round(bytes, values, factor)
+	for _, value := range bytes[:len(values)] {
+		sum += max(int32(value), -int32(value))
+	}
+	return sum
 }
 
 func addScaled(sums []float32, bytes []int8, scale float32) {
@@ -162,7 +190,7 @@ func nextAbove(scores [][Lanes]uint8, floors *[Lanes]uint8) (row int, lanes uint
 	return len(scores), 0
 }
 
-func maxSum(scores [][Lanes]uint8, codes []byte, codeBytes int) (sum int) {
+func maxSum(scores [][Lanes]uint8, codes []byte, codeBytes int) (sum int, saturated bool) {
 	var best [Lanes]uint8
 	for ; len(codes) >= codeBytes; codes = codes[codeBytes:] {
 		for lane, score := range &scores[min(int(Code(codes, codeBytes)), len(scores)-1)] {
@@ -172,7 +200,7 @@ func maxSum(scores [][Lanes]uint8, codes []byte, codeBytes int) (sum int) {
 	for _, score := range best {
 		sum += int(score)
 	}
-	return sum
+	return sum, slices.Contains(best[:], Saturated)
 }
 
 // Code returns the first of some codes.

@@ -3,16 +3,19 @@ package kernels
 import "golang.org/x/sys/cpu"
 
 func vectorSets() []*Set {
-	if !cpu.X86.HasAVX2 {
+	if !cpu.X86.HasAVX2 || !cpu.X86.HasBMI2 {
 		return nil
 	}
-	avx2 := Set{"avx2", subtractAVX2, roundAVX2, addScaledAVX2, dotsAVX2, scoresAVX2, nearestAVX2, peaksAVX2, nextAboveAVX2, maxSumAVX2}
-	if !cpu.X86.HasAVX512VNNI {
+	avx2 := Set{
+		"avx2", subtractAVX2, roundAVX2, addScaledAVX2, dotsAVX2, scoresAVX2, nearestAVX2, peaksAVX2, nextAboveAVX2, maxSumAVX2,
+		magnitudesAVX2, roundMagnitudesAVX2, refineAVX2,
+	}
+	if !cpu.X86.HasAVX512VNNI || !cpu.X86.HasAVX512BW {
 		return []*Set{&avx2}
 	}
-	// The dot products are nearly all of the work, so only they have a wider form.
+	// The dot products and the residuals are nearly all of the work, so only they have a wider form.
 	vnni := avx2
-	vnni.Name, vnni.Dots = "avx512vnni", dotsVNNI
+	vnni.Name, vnni.Dots, vnni.Refine = "avx512vnni", dotsVNNI, refineAVX512
 	return []*Set{&vnni, &avx2}
 }
 
@@ -44,4 +47,16 @@ func peaksAVX2(out *[Lanes]uint8, scores [][Lanes]uint8)
 func nextAboveAVX2(scores [][Lanes]uint8, floors *[Lanes]uint8) (row int, lanes uint32)
 
 //go:noescape
-func maxSumAVX2(scores [][Lanes]uint8, codes []byte, codeBytes int) int
+func maxSumAVX2(scores [][Lanes]uint8, codes []byte, codeBytes int) (sum int, saturated bool)
+
+//go:noescape
+func magnitudesAVX2(values []float32) (sum, largest float32)
+
+//go:noescape
+func roundMagnitudesAVX2(bytes []int8, values []float32, factor float32) int32
+
+//go:noescape
+func refineAVX2(best *[Lanes]int32, scores [][Lanes]uint8, panel *SignPanel, tokens []byte) bool
+
+//go:noescape
+func refineAVX512(best *[Lanes]int32, scores [][Lanes]uint8, panel *SignPanel, tokens []byte) bool

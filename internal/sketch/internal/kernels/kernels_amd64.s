@@ -34,6 +34,15 @@ eight:
 	VZEROUPPER
 	RET
 
+// ROUND_EIGHT rounds the values at AX, times the factor in Y4. It stores them as bytes, and leaves them in Y2.
+#define ROUND_EIGHT \
+	VMULPS       (SI)(AX*4), Y4, Y2; \
+	VCVTPS2DQ    Y2, Y2;             \
+	VEXTRACTI128 $1, Y2, X3;         \
+	VPACKSSDW    X3, X2, X3;         \
+	VPACKSSWB    X3, X3, X3;         \
+	VMOVQ        X3, (DI)(AX*1)
+
 // func roundAVX2(bytes []int8, values []float32, factor float32) (sum, squares int32)
 TEXT ·roundAVX2(SB), NOSPLIT, $0-64
 	MOVQ         bytes_base+0(FP), DI
@@ -45,23 +54,65 @@ TEXT ·roundAVX2(SB), NOSPLIT, $0-64
 	XORQ         AX, AX
 
 eight:
-	VMULPS       (SI)(AX*4), Y4, Y2
-	VCVTPS2DQ    Y2, Y2
-	VPADDD       Y2, Y0, Y0
-	VPMULLD      Y2, Y2, Y3
-	VPADDD       Y3, Y1, Y1
-	VEXTRACTI128 $1, Y2, X3
-	VPACKSSDW    X3, X2, X2
-	VPACKSSWB    X2, X2, X2
-	VMOVQ        X2, (DI)(AX*1)
-	ADDQ         $8, AX
-	CMPQ         AX, CX
-	JB           eight
+	ROUND_EIGHT
+	VPADDD  Y2, Y0, Y0
+	VPMULLD Y2, Y2, Y3
+	VPADDD  Y3, Y1, Y1
+	ADDQ    $8, AX
+	CMPQ    AX, CX
+	JB      eight
 
 	REDUCE(VPADDD, Y0, X0)
 	REDUCE(VPADDD, Y1, X1)
 	VMOVSS X0, sum+56(FP)
 	VMOVSS X1, squares+60(FP)
+	VZEROUPPER
+	RET
+
+// func magnitudesAVX2(values []float32) (sum, largest float32)
+TEXT ·magnitudesAVX2(SB), NOSPLIT, $0-32
+	MOVQ     values_base+0(FP), SI
+	MOVQ     values_len+8(FP), CX
+	VPCMPEQD Y3, Y3, Y3
+	VPSRLD   $1, Y3, Y3 // all but the sign bit
+	VPXOR    Y0, Y0, Y0
+	VPXOR    Y1, Y1, Y1
+	XORQ     AX, AX
+
+eight:
+	VPAND   (SI)(AX*4), Y3, Y2
+	VADDPS  Y2, Y0, Y0
+	VPMAXUD Y2, Y1, Y1
+	ADDQ    $8, AX
+	CMPQ    AX, CX
+	JB      eight
+
+	REDUCE(VADDPS, Y0, X0)
+	REDUCE(VPMAXUD, Y1, X1)
+	VMOVSS X0, sum+24(FP)
+	VMOVSS X1, largest+28(FP)
+	VZEROUPPER
+	RET
+
+// func roundMagnitudesAVX2(bytes []int8, values []float32, factor float32) int32
+TEXT ·roundMagnitudesAVX2(SB), NOSPLIT, $0-60
+	MOVQ         bytes_base+0(FP), DI
+	MOVQ         values_base+24(FP), SI
+	MOVQ         values_len+32(FP), CX
+	VBROADCASTSS factor+48(FP), Y4
+	VPXOR        Y0, Y0, Y0
+	XORQ         AX, AX
+
+eight:
+	ROUND_EIGHT
+	VPABSD Y2, Y2
+	VPADDD Y2, Y0, Y0
+	ADDQ   $8, AX
+	CMPQ   AX, CX
+	JB     eight
+
+	REDUCE(VPADDD, Y0, X0)
+	VMOVSS X0, ret+56(FP)
 	VZEROUPPER
 	RET
 
@@ -253,8 +304,8 @@ done:
 	SHLQ    $5, AX; \
 	VPMAXUB (DI)(AX*1), Y0, Y0
 
-// func maxSumAVX2(scores [][32]uint8, codes []byte, codeBytes int) int
-TEXT ·maxSumAVX2(SB), NOSPLIT, $0-64
+// func maxSumAVX2(scores [][32]uint8, codes []byte, codeBytes int) (sum int, saturated bool)
+TEXT ·maxSumAVX2(SB), NOSPLIT, $0-65
 	MOVQ  scores_base+0(FP), DI
 	MOVQ  scores_len+8(FP), DX
 	DECQ  DX
@@ -286,10 +337,16 @@ threeBytes:
 	JAE     threeBytes
 
 sum:
+	VPCMPEQB  Y1, Y1, Y1
+	VPCMPEQB  Y0, Y1, Y1
+	VPMOVMSKB Y1, AX
+	TESTL     AX, AX
+	SETNE     saturated+64(FP)
+
 	VPXOR   Y1, Y1, Y1
 	VPSADBW Y1, Y0, Y0
 	REDUCE(VPADDD, Y0, X0)
 	VMOVD   X0, AX
-	MOVQ    AX, ret+56(FP)
+	MOVQ    AX, sum+56(FP)
 	VZEROUPPER
 	RET

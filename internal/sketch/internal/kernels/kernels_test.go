@@ -1,6 +1,7 @@
 package kernels
 
 import (
+	"encoding/binary"
 	"math"
 	"math/rand/v2"
 	"reflect"
@@ -48,17 +49,62 @@ func results(set *Set, seed uint64) map[string]any {
 	row, above := set.NextAbove(table[:r.IntN(used+1)], &floors)
 	greatest := [Lanes]uint8{255, 255}
 	set.Peaks(&greatest, table[:used])
-	var sums []int
+	var sums []any
 	for _, codeBytes := range []int{2, 3} {
 		codes := make([]byte, r.IntN(20)*codeBytes)
 		for i := 0; i < len(codes); i += codeBytes {
 			codes[i], codes[i+codeBytes-1] = byte(r.IntN(used)), byte(r.IntN(20)/19) // some are past the end
 		}
-		sums = append(sums, set.MaxSum(table[:used], codes, codeBytes))
+		sum, saturated := set.MaxSum(table[:used], codes, codeBytes)
+		sums = append(sums, sum, saturated)
 	}
+	magnitudes, peak := set.Magnitudes(values)
+	rounded := slices.Repeat([]int8{-128}, width+1)
+	roundedMagnitudes := set.RoundMagnitudes(rounded[:width], values, math.MaxInt8/largest)
 	return map[string]any{
 		"Subtract": []any{values, largest}, "Round": []any{bytes, sum, squares}, "Dots": products, "Scores": table,
 		"AddScaled": added, "Nearest": keys, "Peaks": greatest, "NextAbove": []any{row, above}, "MaxSum": sums,
+		"Magnitudes": []any{magnitudes, peak}, "RoundMagnitudes": []any{rounded, roundedMagnitudes}, "Refine": refined(set, r),
+	}
+}
+
+func randomSigns(r *rand.Rand, words, tokenCount int) (panel SignPanel, scores [][Lanes]uint8, tokens []byte) {
+	const greatestEntry = math.MaxUint8 / (2 * GroupBytes) // so that a group's sum fits a byte
+	panel.Tables = fill(8*words, func() SignTable {
+		return SignTable(fill(16, func() [Lanes]uint8 {
+			return [Lanes]uint8(fill(Lanes, func() uint8 { return uint8(r.IntN(greatestEntry + 1)) }))
+		}))
+	})
+	copy(panel.Magnitudes[:], fill(Lanes, func() int16 { return int16(r.IntN(64 * words)) }))
+	copy(panel.Weights[:], fill(len(panel.Weights), func() int16 { return int16(r.IntN(math.MaxInt16)) }))
+	scores = fill(20, func() [Lanes]uint8 {
+		return [Lanes]uint8(fill(Lanes, func() uint8 { return uint8(r.IntN(1020)/4 + r.IntN(2)) }))
+	})
+	for range tokenCount {
+		head := r.Uint32()<<CentroidBits | r.Uint32N(22) // some centroids are past the end
+		tokens = append(binary.LittleEndian.AppendUint32(tokens, head), fill(4*words, func() byte { return byte(r.Uint32()) })...)
+	}
+	return panel, scores, tokens
+}
+
+func refined(set *Set, r *rand.Rand) []any {
+	panel, scores, tokens := randomSigns(r, 1+r.IntN(10), 1+r.IntN(9))
+	var best [Lanes]int32
+	saturated := set.Refine(&best, scores, &panel, tokens)
+	slices.Sort(best[:])
+	return []any{best, saturated}
+}
+
+func BenchmarkRefine(b *testing.B) {
+	const tokenCount = 64
+	panel, scores, tokens := randomSigns(rand.New(rand.NewPCG(1, 2)), 4, tokenCount)
+	for _, set := range All {
+		b.Run(set.Name, func(b *testing.B) {
+			for b.Loop() {
+				set.Refine(new([Lanes]int32), scores, &panel, tokens)
+			}
+			b.ReportMetric(float64(b.Elapsed())/float64(b.N*tokenCount), "ns/token")
+		})
 	}
 }
 
