@@ -1,0 +1,547 @@
+// The kernels of one pass over a sketch, in the order in which they run:
+//
+//   score_centroids ─▶ count_scores ─▶ choose_probes ─▶ follow_lists ─▶ count_rough ─▶ gather
+//                   ─▶ estimate ─▶ keep ─▶ refine
+//
+// A launch serves several tasks, each of which is one query, and gives each task the same number of blocks.
+// The best few of many values are chosen in two kernels: one counts the values in bins, and the next takes
+// every value from some bin up. So what is chosen does not depend on the order in which threads run.
+
+#include "codebook.cuh"
+
+constexpr int LANES = 32;           // query tokens in a panel
+constexpr int SCORE_OFFSET = 128;   // the byte that stands for a score of 0
+constexpr int SATURATED = 255;      // the byte that stands for any score from 127 up
+constexpr int LEVELS = 128;         // of a score that is not negative
+constexpr int MOST_PROBES = 1024;   // for one token
+constexpr int BINS = 4096;          // the last is for documents that are always taken
+constexpr int BLOCK_DOCUMENTS = 1 << 16;
+constexpr int SLICE_DOCUMENTS = 1 << 12;
+constexpr int DOCUMENT_THREADS = 8; // each has four of a panel's scores
+
+// Query is followed by its CLSWords, and then by its panels. A panel is a factor for each lane, the lanes'
+// first words, their second words and so on, and then the lanes' values for residuals.
+struct Query {
+  int tokens, panels, cls_words, cls_magnitudes;
+  int sign_words; // of a token, or 0 without residuals
+  float cls_step, step, empty;
+  short sign_weights[128];
+
+  struct CLSWord {
+    u64 signs, ones, twos, fours;
+  };
+
+  __device__ const CLSWord *cls() const { return (const CLSWord *)(this + 1); }
+  __device__ const float *panel(int i, int row_words) const {
+    return (const float *)(cls() + cls_words) + i * LANES * (1 + 2 * row_words + 8 * sign_words);
+  }
+  // For each word of signs, these have 16 bytes of each lane, and then 16 more. Of a lane's 32 bytes, byte
+  // 4k + j goes with bit 8j + k.
+  __device__ const int4 *sign_values(int i, int row_words) const { return (const int4 *)(panel(i, row_words) + LANES * (1 + 2 * row_words)); }
+};
+
+// Block is part of a segment's sketch. An end is in bytes.
+struct Block {
+  const u32 *code_ends, *list_ends, *residual_ends;
+  const u8 *codes, *lists, *residuals;
+  const u32 *cls;
+  int first; // the ordinal of its first document
+  int documents, listed_centroids, padding;
+};
+
+struct Candidate {
+  i64 ordinal;
+  float rough, estimate, refined, padding;
+};
+
+// Found is what a task reports, before its candidates.
+struct Found {
+  int estimated, gathered, kept;
+  float middle_rough;
+};
+
+// Counts start at zero.
+struct Counts {
+  u32 rough[BINS], estimates[BINS];
+  u32 estimated, kept, padding[2];
+};
+
+// PanelCounts start at zero too. They follow the Counts, and are followed by a rough score for each ordinal.
+struct PanelCounts {
+  u32 scores[LEVELS][LANES];
+  u32 probes[LANES];
+};
+
+// Gathered is a document to estimate.
+struct Gathered {
+  u32 ordinal, bin;
+  float estimate;
+};
+
+// Scale places values in bins.
+struct Scale {
+  float lowest, bins_per_unit;
+
+  __device__ int bin(float value) const { return (int)fminf(fmaxf(__fmul_rn(__fsub_rn(value, lowest), bins_per_unit), 0), BINS - 2); }
+};
+
+struct Task {
+  const Codebook *codebook;
+  const Block *blocks;
+  const Query *query;
+  const u32 *allowed; // a bit for each ordinal, or null if all are allowed
+  u32 *scores;        // a byte for each lane, for each centroid, for each panel
+  Counts *counts;
+  u32 *probes; // for each token, MOST_PROBES of a centroid above a byte of gain
+  Gathered *gathered, *kept;
+  Found *found; // in pinned memory
+  int block_count, ordinals;
+  int probe_count, gather_count, keep_count; // with no probes, every allowed document is gathered
+  int zeroed_words;                          // of 16 bytes, from counts on
+  Scale rough_scale, estimate_scale;
+
+  __device__ PanelCounts *panel_counts() const { return (PanelCounts *)(counts + 1); }
+  __device__ u32 *rough() const { return (u32 *)(panel_counts() + query->panels); }
+};
+
+#define KERNEL extern "C" __global__ void __launch_bounds__(THREADS)
+
+// Each kernel's block is one of the parts of one task.
+#define TASK_AND_PART                              \
+  const Task &task = tasks[blockIdx.x / (u32)parts]; \
+  const int part = blockIdx.x % (u32)parts
+
+// score_centroids gives each centroid a byte for each of the query's tokens. A thread takes one centroid and
+// one panel. It also zeroes the counts.
+KERNEL score_centroids(const Task *tasks, i64 parts) {
+  TASK_AND_PART;
+  for (i64 i = part * THREADS + threadIdx.x; i < task.zeroed_words; i += parts * THREADS) ((uint4 *)task.counts)[i] = {0, 0, 0, 0};
+  const Codebook book = *task.codebook;
+  const int panel_parts = max((book.centroids + THREADS - 1) / THREADS, 1);
+  const int panel = part / panel_parts, row = part % panel_parts * THREADS + threadIdx.x;
+  if (panel >= task.query->panels || row >= book.centroids) return;
+  const float *factors = task.query->panel(panel, book.row_words);
+  const int4 *pairs = (const int4 *)(factors + LANES); // the words of two lanes
+
+  int dots[LANES] = {};
+#pragma unroll 4
+  for (int k = 0; k < book.row_words; k++) {
+    const int2 word = book.word(row, k);
+#pragma unroll
+    for (int lane = 0; lane < LANES; lane += 2) {
+      const int4 pair = __ldg(pairs + (k * LANES + lane) / 2);
+      dots[lane] = add_dot({pair.x, pair.y}, word, dots[lane]);
+      dots[lane + 1] = add_dot({pair.z, pair.w}, word, dots[lane + 1]);
+    }
+  }
+
+  const float scale = book.terms[row].scale;
+  const int saturated_lanes = row == book.anywhere ? task.query->tokens - panel * LANES : 0;
+  u32 bytes[LANES / 4] = {};
+#pragma unroll
+  for (int lane = 0; lane < LANES; lane++) {
+    const int score = lane < saturated_lanes ? 127 : __float2int_rn(product(dots[lane], scale, __ldg(factors + lane)));
+    bytes[lane / 4] |= (u32)(min(max(score, -128), 127) + SCORE_OFFSET) << lane % 4 * 8;
+  }
+  uint4 *out = (uint4 *)task.scores + 2 * (panel * book.centroids + row);
+  out[0] = {bytes[0], bytes[1], bytes[2], bytes[3]};
+  out[1] = {bytes[4], bytes[5], bytes[6], bytes[7]};
+}
+
+// ScoreRun is the part of one panel's scores that a block goes through. A thread always has the same four lanes.
+struct ScoreRun {
+  static constexpr int ROWS = 1024, WORDS_EACH = ROWS * DOCUMENT_THREADS / THREADS;
+  int panel, first_row, centroids;
+
+  __device__ ScoreRun(const Task &task, int part) : centroids(task.codebook->centroids) {
+    const int panel_parts = max((centroids + ROWS - 1) / ROWS, 1);
+    panel = part / panel_parts, first_row = part % panel_parts * ROWS;
+  }
+  __device__ bool idle(const Task &task) const { return task.probe_count == 0 || panel >= task.query->panels; }
+  __device__ int lane(int byte) const { return threadIdx.x % DOCUMENT_THREADS * 4 + byte; }
+  __device__ int row(int i) const { return first_row + (i * THREADS + threadIdx.x) / DOCUMENT_THREADS; }
+  // load reads all of a thread's words at once, so that their latencies overlap.
+  __device__ void load(const Task &task, u32 (&words)[WORDS_EACH]) const {
+    const u32 *scores = task.scores + (panel * centroids + first_row) * DOCUMENT_THREADS + threadIdx.x;
+#pragma unroll
+    for (int i = 0; i < WORDS_EACH; i++) words[i] = row(i) < centroids ? __ldg(scores + i * THREADS) : 0;
+  }
+};
+
+// count_scores counts each lane's centroids by their scores.
+KERNEL count_scores(const Task *tasks, i64 parts) {
+  TASK_AND_PART;
+  const ScoreRun run(task, part);
+  if (run.idle(task)) return;
+  __shared__ u32 counts[LEVELS * LANES];
+  u32 words[ScoreRun::WORDS_EACH];
+  run.load(task, words);
+  for (int i = threadIdx.x; i < LEVELS * LANES; i += THREADS) counts[i] = 0;
+  __syncthreads();
+#pragma unroll
+  for (const u32 word : words) {
+#pragma unroll
+    for (int step = 0; step < 4; step++) {
+      const int byte = (step + threadIdx.x / DOCUMENT_THREADS) % 4; // so that a warp's threads use 32 banks
+      const int level = (int)(word >> 8 * byte & 255) - SCORE_OFFSET;
+      if (level > 0) atomicAdd(&counts[level * LANES + run.lane(byte)], 1);
+    }
+  }
+  __syncthreads();
+  u32 *all = task.panel_counts()[run.panel].scores[0];
+  for (int i = threadIdx.x; i < LEVELS * LANES; i += THREADS) {
+    if (counts[i] > 0) atomicAdd(all + i, counts[i]);
+  }
+}
+
+// choose_probes lists each token's best centroids. A token's floor is the least score that at most probe_count
+// centroids exceed, and a probe's gain is its score above the floor.
+KERNEL choose_probes(const Task *tasks, i64 parts) {
+  TASK_AND_PART;
+  const ScoreRun run(task, part);
+  if (run.idle(task)) return;
+  PanelCounts &counts = task.panel_counts()[run.panel];
+  u32 words[ScoreRun::WORDS_EACH];
+  run.load(task, words);
+
+  // Each warp takes a band of levels. A level is above the floor if at most probe_count centroids reach it.
+  constexpr int BANDS = THREADS / 32, BAND_LEVELS = LEVELS / BANDS;
+  __shared__ u32 band_sums[BANDS][LANES], levels_above[LANES];
+  const int band = threadIdx.x / 32, own_lane = threadIdx.x % 32;
+  u32 own[BAND_LEVELS], sum = 0;
+#pragma unroll
+  for (int i = 0; i < BAND_LEVELS; i++) sum += own[i] = counts.scores[LEVELS - 1 - band * BAND_LEVELS - i][own_lane];
+  band_sums[band][own_lane] = sum;
+  if (band == 0) levels_above[own_lane] = 0;
+  __syncthreads();
+  u32 reaching = 0, above = 0;
+  for (int higher = 0; higher < band; higher++) reaching += band_sums[higher][own_lane];
+#pragma unroll
+  for (const u32 count : own) above += (reaching += count) <= task.probe_count;
+  atomicAdd(&levels_above[own_lane], above);
+  __syncthreads();
+
+  u32 floors = 0;
+  for (int byte = 0; byte < 4; byte++) floors |= max(SATURATED - (int)levels_above[run.lane(byte)], SCORE_OFFSET) << 8 * byte;
+#pragma unroll
+  for (int i = 0; i < ScoreRun::WORDS_EACH; i++) {
+    for (u32 gains = __vsubus4(words[i], floors); gains != 0;) {
+      const int byte = (__ffs(gains) - 1) / 8, lane = run.lane(byte);
+      task.probes[(run.panel * LANES + lane) * MOST_PROBES + atomicAdd(&counts.probes[lane], 1)] = run.row(i) << 8 | (gains >> 8 * byte & 255);
+      gains &= ~(255u << 8 * byte);
+    }
+  }
+}
+
+// follow_lists adds to each document's rough score, for each token, the gain of the best probe that lists the
+// document. A block takes one token and half of one Block's documents, whose best gains fill its shared memory.
+// Whenever a best gain rises, the rise is added, so the sum does not depend on the order of the probes.
+KERNEL follow_lists(const Task *tasks, i64 parts) {
+  TASK_AND_PART;
+  constexpr int HALF = BLOCK_DOCUMENTS / 2, PROBE_THREADS = 4;
+  const int token = part / (2 * task.block_count), half = part % 2;
+  const Block block = task.blocks[part / 2 % task.block_count];
+  if (task.probe_count == 0 || token >= task.query->tokens || block.listed_centroids == 0 || half * HALF >= block.documents) return;
+  __shared__ __align__(16) u32 best[HALF / 4];
+  for (int i = threadIdx.x; i < HALF / 16; i += THREADS) ((uint4 *)best)[i] = {0, 0, 0, 0};
+  __syncthreads();
+  u32 *rough = task.rough() + block.first + half * HALF;
+  const int probes = task.panel_counts()[token / LANES].probes[token % LANES], documents = min(block.documents - half * HALF, HALF);
+  for (int i = threadIdx.x / PROBE_THREADS; i < probes; i += THREADS / PROBE_THREADS) {
+    const u32 probe = task.probes[token * MOST_PROBES + i], centroid = probe >> 8, gain = probe & 255;
+    if (centroid >= block.listed_centroids) continue; // it was added after the block was written
+    const u32 begin = centroid > 0 ? block.list_ends[centroid - 1] / 2 : 0, end = block.list_ends[centroid] / 2;
+    for (u32 entry = begin + threadIdx.x % PROBE_THREADS; entry < end; entry += PROBE_THREADS) {
+      const u32 doc = __ldg((const unsigned short *)block.lists + entry) - half * HALF, shift = doc % 4 * 8;
+      if (doc >= documents) continue;
+      for (u32 seen = 0, was = 0; was < gain; was = seen >> shift & 255) {
+        const u32 expected = seen;
+        seen = atomicCAS(&best[doc / 4], expected, expected + ((gain - was) << shift));
+        if (seen != expected) continue;
+        atomicAdd(rough + doc, gain - was);
+        break;
+      }
+    }
+  }
+}
+
+// cls_estimate multiplies the query's CLS vector by a document's code, which is a scale and then words of signs.
+__device__ float cls_estimate(const Query *query, const Block &block, int doc) {
+  if (query->cls_words == 0) return 0;
+  const u32 *code = block.cls + doc * (1 + 2 * query->cls_words);
+  int against = 0;
+  for (int k = 0; k < query->cls_words; k++) {
+    const Query::CLSWord word = query->cls()[k];
+    const u64 differ = ((u64)code[2 + 2 * k] << 32 | code[1 + 2 * k]) ^ word.signs;
+    against += __popcll(differ & word.ones) + 2 * __popcll(differ & word.twos) + 4 * __popcll(differ & word.fours);
+  }
+  return __fadd_rn(0, __fmul_rn(__fmul_rn(__uint_as_float(code[0]), query->cls_step), query->cls_magnitudes - 2 * against));
+}
+
+// Slice is the documents of one Block that a block of threads goes through.
+struct Slice {
+  static constexpr int EACH = SLICE_DOCUMENTS / THREADS, IN_BLOCK = BLOCK_DOCUMENTS / SLICE_DOCUMENTS;
+  Block block;
+  int first;
+  bool idle;
+
+  __device__ Slice(const Task &task, int part) : block(task.blocks[min(part / IN_BLOCK, task.block_count - 1)]), first(part % IN_BLOCK * SLICE_DOCUMENTS) {
+    idle = part / IN_BLOCK >= task.block_count || first >= block.documents;
+  }
+  __device__ int doc(int i) const { return first + i * THREADS + threadIdx.x; }
+  // load reads all of a thread's rough scores at once, so that their latencies overlap.
+  __device__ void load(const u32 *rough, u32 (&values)[EACH]) const {
+#pragma unroll
+    for (int i = 0; i < EACH; i++) values[i] = doc(i) < block.documents ? rough[block.first + doc(i)] : 0;
+  }
+};
+
+// count_rough counts the allowed documents by their rough scores. It replaces each score by 1 more than its bin,
+// or by 0 for a document that is not to be gathered.
+KERNEL count_rough(const Task *tasks, i64 parts) {
+  TASK_AND_PART;
+  const Slice slice(task, part);
+  if (slice.idle) return;
+  __shared__ u32 counts[BINS];
+  const Query *query = task.query;
+  const bool always = task.probe_count == 0 || (query->panels > 0 ? slice.block.listed_centroids == 0 : query->cls_words == 0);
+  u32 *rough = task.rough(), gains[Slice::EACH];
+  slice.load(rough, gains);
+  for (int i = threadIdx.x; i < BINS; i += THREADS) counts[i] = 0;
+  __syncthreads();
+#pragma unroll
+  for (int i = 0; i < Slice::EACH; i++) {
+    const int doc = slice.doc(i), ordinal = slice.block.first + doc;
+    if (doc >= slice.block.documents || (!always && gains[i] == 0 && query->cls_words == 0)) continue;
+    int bin = -1;
+    if (task.allowed == nullptr || task.allowed[ordinal / 32] >> ordinal % 32 & 1) {
+      bin = always ? BINS - 1 : task.rough_scale.bin(__fadd_rn(__fmul_rn(query->step, gains[i]), cls_estimate(query, slice.block, doc)));
+      if (!always) atomicAdd(&counts[bin], 1);
+    }
+    rough[ordinal] = bin + 1;
+  }
+  __syncthreads();
+  for (int i = threadIdx.x; i < BINS; i += THREADS) {
+    if (counts[i] > 0) atomicAdd(&task.counts->rough[i], counts[i]);
+  }
+}
+
+// Cut is a bin, and the number of values from that bin up.
+struct Cut {
+  int bin, count;
+};
+
+// find_cut returns the highest cut that has at least the wanted count, or the next higher cut if that has over
+// twice as many. Every thread of the block must call it.
+__device__ Cut find_cut(const u32 *counts, u32 wanted) {
+  constexpr int EACH = BINS / THREADS;
+  __shared__ u32 warp_sums[THREADS / 32];
+  __shared__ Cut cut;
+  const int highest = BINS - 1 - threadIdx.x * EACH;
+  u32 own[EACH], sum = 0;
+#pragma unroll
+  for (int i = 0; i < EACH; i++) sum += own[i] = counts[highest - i];
+  u32 reaching = sum; // this thread's lowest bin
+  for (int step = 1; step < 32; step *= 2) {
+    const u32 higher = __shfl_up_sync(ALL, reaching, step);
+    if (threadIdx.x % 32 >= step) reaching += higher;
+  }
+  if (threadIdx.x % 32 == 31) warp_sums[threadIdx.x / 32] = reaching;
+  __syncthreads();
+  for (int warp = 0; warp < threadIdx.x / 32; warp++) reaching += warp_sums[warp];
+  if (threadIdx.x == THREADS - 1 && reaching < wanted) cut = {0, (int)reaching};
+  u32 above = reaching - sum;
+#pragma unroll
+  for (int i = 0; i < EACH; i++) {
+    const u32 with = above + own[i];
+    if (above < wanted && with >= wanted) cut = with <= 2 * wanted ? Cut{highest - i, (int)with} : Cut{highest - i + 1, (int)above};
+    above = with;
+  }
+  __syncthreads();
+  const Cut result = cut;
+  __syncthreads(); // before another call changes it
+  return result;
+}
+
+// reserve returns where a thread's items go in a list that every block appends to. Every thread of the block must call it.
+__device__ u32 reserve(u32 *length, u32 items) {
+  __shared__ u32 block_items, block_start;
+  if (threadIdx.x == 0) block_items = 0;
+  __syncthreads();
+  const u32 within = items > 0 ? atomicAdd(&block_items, items) : 0;
+  __syncthreads();
+  if (threadIdx.x == 0 && block_items > 0) block_start = atomicAdd(length, block_items);
+  __syncthreads();
+  return items > 0 ? block_start + within : 0;
+}
+
+// gather lists the documents with the best rough scores, and those that are always taken.
+KERNEL gather(const Task *tasks, i64 parts) {
+  TASK_AND_PART;
+  const Slice slice(task, part);
+  if (slice.idle) return;
+  u32 bins[Slice::EACH], taken = 0;
+  slice.load(task.rough(), bins);
+  const Cut cut = find_cut(task.counts->rough, task.gather_count);
+#pragma unroll
+  for (const u32 bin : bins) taken += bin > cut.bin;
+  Gathered *out = task.gathered + reserve(&task.counts->estimated, taken);
+#pragma unroll
+  for (int i = 0; i < Slice::EACH; i++) {
+    if (bins[i] > cut.bin) *out++ = {(u32)(slice.block.first + slice.doc(i)), bins[i] - 1, 0};
+  }
+  if (part > 0) return;
+  const Cut middle = find_cut(task.counts->rough, cut.count / 2 + 1);
+  if (threadIdx.x == 0) task.found->gathered = cut.count, task.found->middle_rough = middle.bin;
+}
+
+__device__ Block find_block(const Task &task, int ordinal) {
+  int low = 0;
+  for (int high = task.block_count; high - low > 1;) {
+    const int middle = (low + high) / 2;
+    if (task.blocks[middle].first <= ordinal) {
+      low = middle;
+    } else {
+      high = middle;
+    }
+  }
+  return task.blocks[low];
+}
+
+__device__ int document_sum(int value) {
+  for (int step = DOCUMENT_THREADS / 2; step > 0; step /= 2) value += __shfl_xor_sync(ALL, value, step);
+  return value;
+}
+
+// greatest_scores returns the greatest score of each of a thread's four lanes, among the centroids of count codes.
+// The document's threads read a code each, and pass them round. A document that is shorter than the
+// warp's longest repeats its last code, which changes nothing and keeps the warp in step.
+__device__ u32 greatest_scores(const Codebook &book, const u32 *scores, const u8 *codes, int count, int longest) {
+  const int own = threadIdx.x % DOCUMENT_THREADS;
+  u32 best = 0;
+#pragma unroll 2
+  for (int first = 0; first < longest; first += DOCUMENT_THREADS) {
+    int centroid = 0;
+    if (count > 0) {
+      const u8 *code = codes + min(first + own, count - 1) * book.code_bytes;
+      centroid = __ldg(code) | __ldg(code + 1) << 8 | (book.code_bytes > 2 ? __ldg(code + 2) << 16 : 0);
+    }
+    centroid = min(centroid, book.centroids - 1); // only a forged file has a greater one
+#pragma unroll
+    for (int i = 0; i < DOCUMENT_THREADS; i++) {
+      best = __vmaxu4(best, __ldg(scores + __shfl_sync(ALL, centroid, i, DOCUMENT_THREADS) * DOCUMENT_THREADS + own));
+    }
+  }
+  return best;
+}
+
+__device__ float unsure() { return __uint_as_float(0x7F800000); }
+
+__device__ int estimate_bin(const Task &task, float estimate) { return estimate == unsure() ? BINS - 1 : task.estimate_scale.bin(estimate); }
+
+// estimate scores the gathered documents as if their tokens were their centroids, and counts the estimates.
+KERNEL estimate(const Task *tasks, i64 parts) {
+  TASK_AND_PART;
+  constexpr int DOCUMENTS = THREADS / DOCUMENT_THREADS;
+  const Codebook book = *task.codebook;
+  const Query *query = task.query;
+  const i64 count = task.counts->estimated;
+  for (i64 start = part * DOCUMENTS; start < count; start += parts * DOCUMENTS) {
+    const i64 index = start + threadIdx.x / DOCUMENT_THREADS;
+    Gathered &own = task.gathered[min(index, count - 1)];
+    const Block block = find_block(task, own.ordinal);
+    const int doc = own.ordinal - block.first;
+    const u32 begin = doc > 0 ? block.code_ends[doc - 1] : 0;
+    const int codes = (block.code_ends[doc] - begin) / book.code_bytes, longest = -warp_min(-codes);
+    int sum = 0, saturated = 0;
+    for (int panel = 0; panel < query->panels; panel++) {
+      const u32 best = greatest_scores(book, task.scores + panel * book.centroids * DOCUMENT_THREADS, block.codes + begin, codes, longest);
+      sum += __vsadu4(best, 0) - 4 * SCORE_OFFSET;
+      saturated |= __vcmpeq4(best, ALL) != 0;
+    }
+    sum = document_sum(sum), saturated = document_sum(saturated);
+    if (index >= count || threadIdx.x % DOCUMENT_THREADS > 0) continue;
+    float result = cls_estimate(query, block, doc);
+    if (query->panels > 0) result = codes == 0 ? __fadd_rn(result, query->empty) : saturated ? unsure() : __fadd_rn(result, __fmul_rn(query->step, sum));
+    own.estimate = result;
+    atomicAdd(&task.counts->estimates[estimate_bin(task, result)], 1);
+  }
+}
+
+// keep lists the documents with the best estimates.
+KERNEL keep(const Task *tasks, i64 parts) {
+  TASK_AND_PART;
+  const i64 count = task.counts->estimated;
+  if (part > 0 && part * THREADS >= count) return;
+  const Cut cut = find_cut(task.counts->estimates, task.keep_count);
+  for (i64 index = part * THREADS + threadIdx.x; index < count; index += parts * THREADS) {
+    const Gathered own = task.gathered[index];
+    if (estimate_bin(task, own.estimate) >= cut.bin) task.kept[atomicAdd(&task.counts->kept, 1)] = own;
+  }
+  if (part == 0 && threadIdx.x == 0) task.found->estimated = count, task.found->kept = cut.count;
+}
+
+// sum_where returns the sum of those values of a lane whose bits are set. With no bits, it adds up all values.
+__device__ int sum_where(const int4 *values, const u32 *signs, int words) {
+  constexpr int ONES = 0x01010101;
+  int sum = 0;
+#pragma unroll 4
+  for (int word = 0; word < words; word++) {
+    const u32 bits = signs ? __ldg(signs + word) : ALL;
+    const int4 low = __ldg(values + 2 * word * LANES), high = __ldg(values + (2 * word + 1) * LANES);
+    const int quads[8] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+#pragma unroll
+    for (int k = 0; k < 8; k++) sum = __dp4a(quads[k], (int)(bits >> k & ONES), sum);
+  }
+  return sum;
+}
+
+// refine scores the kept documents by their residuals, and reports them. A block takes a document, a warp takes
+// every eighth token, and a thread takes one lane of the query.
+KERNEL refine(const Task *tasks, i64 parts) {
+  TASK_AND_PART;
+  constexpr int WARPS = THREADS / 32, UNIT = 1024, CENTROID_WEIGHT_UNIT = 64, CENTROID_BITS = 18, WEIGHT_BITS = 7;
+  constexpr int LOWEST = -0x7FFFFFFF;
+  __shared__ int greatest[WARPS][LANES];
+  const Codebook book = *task.codebook;
+  const Query *query = task.query;
+  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, words = query->sign_words;
+  for (i64 index = part; index < task.counts->kept; index += parts) {
+    const Gathered own = task.kept[index];
+    float result = __uint_as_float(0x7FC00000); // NaN, without residuals
+    if (words > 0) {
+      const Block block = find_block(task, own.ordinal);
+      const int doc = own.ordinal - block.first;
+      const u32 begin = doc > 0 ? block.residual_ends[doc - 1] : 0;
+      const int tokens = (block.residual_ends[doc] - begin) / (4 + 4 * words);
+      i64 total = 0;
+      int saturated = 0;
+      for (int panel = 0; panel < query->panels && tokens > 0; panel++) {
+        const int4 *values = query->sign_values(panel, book.row_words) + lane;
+        const u8 *scores = (const u8 *)task.scores + (i64)panel * book.centroids * LANES + lane;
+        const int all_values = sum_where(values, nullptr, words);
+        int best = LOWEST;
+#pragma unroll 2
+        for (int token = warp; token < tokens; token += WARPS) {
+          const u32 *residual = (const u32 *)block.residuals + begin / 4 + token * (1 + words), head = __ldg(residual);
+          const int score = __ldg(scores + min((int)(head % (1 << CENTROID_BITS)), book.centroids - 1) * LANES);
+          const int centroid_weight = (head >> CENTROID_BITS) % (1 << WEIGHT_BITS) * (UNIT / CENTROID_WEIGHT_UNIT);
+          const int sign_weight = query->sign_weights[head >> (CENTROID_BITS + WEIGHT_BITS)];
+          best = max(best, centroid_weight * (score - SCORE_OFFSET) + sign_weight * (2 * sum_where(values, residual + 1, words) - all_values));
+          saturated |= score == SATURATED;
+        }
+        greatest[warp][lane] = best;
+        saturated = __syncthreads_or(saturated);
+        for (int other = 0; other < WARPS; other++) best = max(best, greatest[other][lane]);
+        total += best;
+        __syncthreads();
+      }
+      for (int step = 16; step > 0; step /= 2) total += __shfl_xor_sync(ALL, total, step);
+      if (threadIdx.x == 0) {
+        result = __fadd_rn(cls_estimate(query, block, doc), tokens == 0 ? query->empty : __fmul_rn(query->step / UNIT, __ll2float_rn(total)));
+        if (saturated) result = unsure();
+      }
+    }
+    if (threadIdx.x == 0) ((Candidate *)(task.found + 1))[index] = {own.ordinal, own.bin == BINS - 1 ? unsure() : own.bin, own.estimate, result, 0};
+  }
+}
