@@ -3,6 +3,7 @@ package base
 import (
 	"cmp"
 	"math"
+	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 	"github.com/gdsembed/gdsembed/internal/invalid"
@@ -14,6 +15,10 @@ const (
 	// AutoShortlist, as Options.Shortlist, lets the engine decide how many documents to read.
 	AutoShortlist = -1
 
+	// DefaultRecall is the Options.Recall of a search that does not say.
+	DefaultRecall = 0.995
+
+	leastRecall      = 0.9
 	defaultCLSWeight = 0.5
 )
 
@@ -32,8 +37,11 @@ type Options struct {
 	TopK int `json:"top_k,omitzero" flag:"top" help:"the most hits to print for each query"`
 	// CLSWeight is w, from 0 to 1: 0.5 if nil. At 0 a query needs no CLS vector, and at 1 no tokens.
 	CLSWeight *float32 `json:"cls_weight,omitzero" flag:"cls-weight" help:"the CLS vectors' share of the score, from 0 to 1 (default 0.5)"`
-	// Shortlist is the number of documents to read and score, chosen by the store's sketch. At least
-	// TopK are read. A search defaults to AutoShortlist. A re-rank reads all of its candidates by
+	// Recall is the least share of the exact hits that a search finds on average: from 0.9 to 1, and
+	// DefaultRecall if 0. Each query reads as many records as that takes. A re-rank uses it with AutoShortlist.
+	Recall float64 `json:"recall,omitzero" flag:"recall" help:"the share of the exact hits to find, from 0.9 to 1 (default 0.995)"`
+	// Shortlist, if positive, is the exact number of documents to read and score, chosen by the store's sketch.
+	// At least TopK are read. A search defaults to AutoShortlist, which follows Recall. A re-rank reads all of its candidates by
 	// default, and needs a TopK to take a Shortlist.
 	Shortlist int `json:"shortlist,omitzero" flag:"shortlist" help:"the number of documents to read for each query, or auto"`
 
@@ -96,6 +104,26 @@ func (s *IDSet) Keys() Keys {
 	return keys
 }
 
+// Len is the number of ids in the set, with any repeats. A nil set has none.
+func (s *IDSet) Len() int {
+	if s == nil || s.Bitmap == nil {
+		return s.listed()
+	}
+	return s.listed() + int(s.Bitmap.GetCardinality())
+}
+
+// Clone returns a set that shares no memory with s, or nil for nil.
+func (s *IDSet) Clone() *IDSet {
+	if s == nil {
+		return nil
+	}
+	own := &IDSet{IDs: slices.Clone(s.IDs), Names: slices.Clone(s.Names)}
+	if s.Bitmap != nil {
+		own.Bitmap = s.Bitmap.Clone()
+	}
+	return own
+}
+
 func (s *IDSet) listed() int {
 	if s == nil {
 		return 0
@@ -116,6 +144,9 @@ func (o *Options) Weight(shape Shape) float32 {
 	return *o.CLSWeight
 }
 
+// WantedRecall returns Recall, or its default.
+func (o *Options) WantedRecall() float64 { return cmp.Or(o.Recall, DefaultRecall) }
+
 // hasWeight reports whether the user has set the CLS weight to exactly weight.
 func (o *Options) hasWeight(weight float32) bool { return o.CLSWeight != nil && *o.CLSWeight == weight }
 
@@ -135,6 +166,10 @@ func (o *Options) check(rerank bool) error {
 		return invalid.Errorf("cls_weight is %v, outside 0 to 1", *o.CLSWeight)
 	case o.Shortlist < AutoShortlist || o.Shortlist > MaxIDs:
 		return invalid.Errorf("shortlist is %d: give a number of documents up to %d, or -1 to let the engine decide", o.Shortlist, MaxIDs)
+	case o.Recall != 0 && !(o.Recall >= leastRecall && o.Recall <= 1):
+		return invalid.Errorf("recall is %v, outside %v to 1", o.Recall, leastRecall)
+	case o.Recall != 0 && o.Shortlist > 0:
+		return invalid.Errorf("a shortlist fixes how many documents are read, so it cannot promise a recall: give only one of the two")
 	case o.Exact && o.Shortlist > 0:
 		return invalid.Errorf("an exact search has no shortlist: give only one of the two")
 	case rerank && o.Shortlist != 0 && o.TopK == 0:

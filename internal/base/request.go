@@ -103,6 +103,9 @@ type Result struct {
 	Scored []bool
 	// Metadata has an object for each hit if Options.Metadata asked for that.
 	Metadata []Metadata
+	// These have, for each query, the number of documents that were scored by their centroids, by their residuals
+	// and by their records. They are nil for a re-rank without a shortlist.
+	ByCentroids, ByResiduals, ByRecords []int64
 	// MissingShards are the shards that a cluster left out, with Request.AllowPartial.
 	MissingShards []int32
 }

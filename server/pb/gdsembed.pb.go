@@ -211,7 +211,7 @@ type SearchRequest struct {
 	TopK int64 `protobuf:"varint,2,opt,name=top_k,json=topK,proto3" json:"top_k,omitempty"`
 	// The CLS vectors' share of the score: 0.5 by default.
 	ClsWeight *float32 `protobuf:"fixed32,3,opt,name=cls_weight,json=clsWeight,proto3,oneof" json:"cls_weight,omitempty"`
-	// How many documents to read. The default was measured for the store.
+	// The exact number of documents to read, in place of a recall.
 	Shortlist int64 `protobuf:"varint,4,opt,name=shortlist,proto3" json:"shortlist,omitempty"`
 	// Read every document.
 	Exact bool `protobuf:"varint,5,opt,name=exact,proto3" json:"exact,omitempty"`
@@ -222,6 +222,8 @@ type SearchRequest struct {
 	After string `protobuf:"bytes,8,opt,name=after,proto3" json:"after,omitempty"`
 	// In a cluster, answer without the shards that cannot, instead of failing.
 	AllowPartial bool `protobuf:"varint,9,opt,name=allow_partial,json=allowPartial,proto3" json:"allow_partial,omitempty"`
+	// The share of the exact hits to find, from 0.9 to 1: 0.995 by default.
+	Recall float64 `protobuf:"fixed64,25,opt,name=recall,proto3" json:"recall,omitempty"`
 	// A filter on metadata, as JSON. A list gives one filter for each query.
 	Where string `protobuf:"bytes,20,opt,name=where,proto3" json:"where,omitempty"`
 	// Leave out hits with a lower score.
@@ -329,6 +331,13 @@ func (x *SearchRequest) GetAllowPartial() bool {
 	return false
 }
 
+func (x *SearchRequest) GetRecall() float64 {
+	if x != nil {
+		return x.Recall
+	}
+	return 0
+}
+
 func (x *SearchRequest) GetWhere() string {
 	if x != nil {
 		return x.Where
@@ -370,7 +379,7 @@ type RerankRequest struct {
 	// The most hits for each query: all by default.
 	TopK      int64    `protobuf:"varint,2,opt,name=top_k,json=topK,proto3" json:"top_k,omitempty"`
 	ClsWeight *float32 `protobuf:"fixed32,3,opt,name=cls_weight,json=clsWeight,proto3,oneof" json:"cls_weight,omitempty"`
-	// Read only this many candidates, chosen by the sketch. -1 takes a search's default.
+	// Read only this many candidates, chosen by the sketch. -1 reads as many as recall needs.
 	Shortlist int64 `protobuf:"varint,4,opt,name=shortlist,proto3" json:"shortlist,omitempty"`
 	// Score only the first depth candidates. The rest follow in their order.
 	Depth int64 `protobuf:"varint,5,opt,name=depth,proto3" json:"depth,omitempty"`
@@ -381,7 +390,8 @@ type RerankRequest struct {
 	Lengths      []int32 `protobuf:"fixed32,8,rep,packed,name=lengths,proto3" json:"lengths,omitempty"`
 	After        string  `protobuf:"bytes,9,opt,name=after,proto3" json:"after,omitempty"`
 	AllowPartial bool    `protobuf:"varint,10,opt,name=allow_partial,json=allowPartial,proto3" json:"allow_partial,omitempty"`
-	// These five are as in SearchRequest.
+	// These six are as in SearchRequest.
+	Recall        float64  `protobuf:"fixed64,25,opt,name=recall,proto3" json:"recall,omitempty"`
 	Where         string   `protobuf:"bytes,20,opt,name=where,proto3" json:"where,omitempty"`
 	MinScore      *float32 `protobuf:"fixed32,21,opt,name=min_score,json=minScore,proto3,oneof" json:"min_score,omitempty"`
 	GroupBy       string   `protobuf:"bytes,22,opt,name=group_by,json=groupBy,proto3" json:"group_by,omitempty"`
@@ -491,6 +501,13 @@ func (x *RerankRequest) GetAllowPartial() bool {
 	return false
 }
 
+func (x *RerankRequest) GetRecall() float64 {
+	if x != nil {
+		return x.Recall
+	}
+	return 0
+}
+
 func (x *RerankRequest) GetWhere() string {
 	if x != nil {
 		return x.Where
@@ -538,7 +555,12 @@ type Hits struct {
 	// With allow_partial, the shards whose documents are left out.
 	MissingShards []int32 `protobuf:"fixed32,5,rep,packed,name=missing_shards,json=missingShards,proto3" json:"missing_shards,omitempty"`
 	// A JSON object for each hit, if the request asked for metadata.
-	Metadata      []string `protobuf:"bytes,6,rep,name=metadata,proto3" json:"metadata,omitempty"`
+	Metadata []string `protobuf:"bytes,6,rep,name=metadata,proto3" json:"metadata,omitempty"`
+	// For each query, how many documents were scored by their centroids, by their residuals and by their records.
+	// A re-rank without a shortlist leaves them out.
+	ByCentroids   []int64 `protobuf:"varint,20,rep,packed,name=by_centroids,json=byCentroids,proto3" json:"by_centroids,omitempty"`
+	ByResiduals   []int64 `protobuf:"varint,21,rep,packed,name=by_residuals,json=byResiduals,proto3" json:"by_residuals,omitempty"`
+	ByRecords     []int64 `protobuf:"varint,22,rep,packed,name=by_records,json=byRecords,proto3" json:"by_records,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -611,6 +633,27 @@ func (x *Hits) GetMissingShards() []int32 {
 func (x *Hits) GetMetadata() []string {
 	if x != nil {
 		return x.Metadata
+	}
+	return nil
+}
+
+func (x *Hits) GetByCentroids() []int64 {
+	if x != nil {
+		return x.ByCentroids
+	}
+	return nil
+}
+
+func (x *Hits) GetByResiduals() []int64 {
+	if x != nil {
+		return x.ByResiduals
+	}
+	return nil
+}
+
+func (x *Hits) GetByRecords() []int64 {
+	if x != nil {
+		return x.ByRecords
 	}
 	return nil
 }
@@ -1939,7 +1982,7 @@ const file_gdsembed_proto_rawDesc = "" +
 	"\aVectors\x12%\n" +
 	"\x03cls\x18\x01 \x01(\v2\x13.gdsembed.v1.MatrixR\x03cls\x12%\n" +
 	"\x03bow\x18\x02 \x01(\v2\x13.gdsembed.v1.MatrixR\x03bow\x12\x18\n" +
-	"\alengths\x18\x03 \x03(\x0fR\alengths\"\xe4\x03\n" +
+	"\alengths\x18\x03 \x03(\x0fR\alengths\"\xfc\x03\n" +
 	"\rSearchRequest\x12.\n" +
 	"\aqueries\x18\x01 \x01(\v2\x14.gdsembed.v1.VectorsR\aqueries\x12\x13\n" +
 	"\x05top_k\x18\x02 \x01(\x03R\x04topK\x12\"\n" +
@@ -1950,7 +1993,8 @@ const file_gdsembed_proto_rawDesc = "" +
 	"\x04only\x18\x06 \x01(\v2\x10.gdsembed.v1.IdsR\x04only\x12*\n" +
 	"\aexclude\x18\a \x01(\v2\x10.gdsembed.v1.IdsR\aexclude\x12\x14\n" +
 	"\x05after\x18\b \x01(\tR\x05after\x12#\n" +
-	"\rallow_partial\x18\t \x01(\bR\fallowPartial\x12\x14\n" +
+	"\rallow_partial\x18\t \x01(\bR\fallowPartial\x12\x16\n" +
+	"\x06recall\x18\x19 \x01(\x01R\x06recall\x12\x14\n" +
 	"\x05where\x18\x14 \x01(\tR\x05where\x12 \n" +
 	"\tmin_score\x18\x15 \x01(\x02H\x01R\bminScore\x88\x01\x01\x12\x19\n" +
 	"\bgroup_by\x18\x16 \x01(\tR\agroupBy\x12\x1d\n" +
@@ -1959,7 +2003,7 @@ const file_gdsembed_proto_rawDesc = "" +
 	"\bmetadata\x18\x18 \x01(\tR\bmetadataB\r\n" +
 	"\v_cls_weightB\f\n" +
 	"\n" +
-	"_min_score\"\x81\x04\n" +
+	"_min_score\"\x99\x04\n" +
 	"\rRerankRequest\x12.\n" +
 	"\aqueries\x18\x01 \x01(\v2\x14.gdsembed.v1.VectorsR\aqueries\x12\x13\n" +
 	"\x05top_k\x18\x02 \x01(\x03R\x04topK\x12\"\n" +
@@ -1974,7 +2018,8 @@ const file_gdsembed_proto_rawDesc = "" +
 	"\alengths\x18\b \x03(\x0fR\alengths\x12\x14\n" +
 	"\x05after\x18\t \x01(\tR\x05after\x12#\n" +
 	"\rallow_partial\x18\n" +
-	" \x01(\bR\fallowPartial\x12\x14\n" +
+	" \x01(\bR\fallowPartial\x12\x16\n" +
+	"\x06recall\x18\x19 \x01(\x01R\x06recall\x12\x14\n" +
 	"\x05where\x18\x14 \x01(\tR\x05where\x12 \n" +
 	"\tmin_score\x18\x15 \x01(\x02H\x01R\bminScore\x88\x01\x01\x12\x19\n" +
 	"\bgroup_by\x18\x16 \x01(\tR\agroupBy\x12\x1d\n" +
@@ -1983,14 +2028,18 @@ const file_gdsembed_proto_rawDesc = "" +
 	"\bmetadata\x18\x18 \x01(\tR\bmetadataB\r\n" +
 	"\v_cls_weightB\f\n" +
 	"\n" +
-	"_min_score\"\xb7\x01\n" +
+	"_min_score\"\x9c\x02\n" +
 	"\x04Hits\x12\"\n" +
 	"\x03ids\x18\x01 \x01(\v2\x10.gdsembed.v1.IdsR\x03ids\x12\x16\n" +
 	"\x06scores\x18\x02 \x03(\x02R\x06scores\x12\x18\n" +
 	"\alengths\x18\x03 \x03(\x0fR\alengths\x12\x16\n" +
 	"\x06scored\x18\x04 \x03(\bR\x06scored\x12%\n" +
 	"\x0emissing_shards\x18\x05 \x03(\x0fR\rmissingShards\x12\x1a\n" +
-	"\bmetadata\x18\x06 \x03(\tR\bmetadata\"t\n" +
+	"\bmetadata\x18\x06 \x03(\tR\bmetadata\x12!\n" +
+	"\fby_centroids\x18\x14 \x03(\x03R\vbyCentroids\x12!\n" +
+	"\fby_residuals\x18\x15 \x03(\x03R\vbyResiduals\x12\x1d\n" +
+	"\n" +
+	"by_records\x18\x16 \x03(\x03R\tbyRecords\"t\n" +
 	"\x0eExplainRequest\x12*\n" +
 	"\x05query\x18\x01 \x01(\v2\x14.gdsembed.v1.VectorsR\x05query\x12 \n" +
 	"\x02id\x18\x02 \x01(\v2\x10.gdsembed.v1.IdsR\x02id\x12\x14\n" +
