@@ -70,7 +70,10 @@ func (r *call) nameDocument(err error) error {
 
 // searcher returns the search stages, on the call's snapshot.
 func (r *call) searcher() search.Searcher {
-	return search.Searcher{Request: &r.Request, GPU: r.engine.gpuSketch, Turns: r.engine.runtime.chooserTurns}
+	return search.Searcher{
+		Request: &r.Request, Keeper: r.engine.gpuSketch, Launcher: r.engine.runtime.launcher, Turns: r.engine.runtime.chooserTurns,
+		HostResiduals: r.hostResiduals, Caution: r.engine.monitor.currentCaution(),
+	}
 }
 
 // enter admits a call, which Close then waits for until leave. The context that it returns also

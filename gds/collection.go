@@ -78,6 +78,9 @@ func (e *Engine) query(ctx context.Context, shape index.Shape, request *Request,
 		result, err = r.rerank(job, request.Candidates, nil)
 	} else {
 		result, err = r.search(job)
+		if err == nil && e.options.MonitorRecall && r.Snapshot.Info.HasSketch() {
+			e.offerToMonitor(job)
+		}
 	}
 	if err == nil && named && result.Keys.Names == nil {
 		result.Keys.Names, err = r.Snapshot.Names(r.Ctx, result.Keys.Numbers)

@@ -15,6 +15,7 @@ import (
 	"github.com/gdsembed/gdsembed/index"
 	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/store"
+	"github.com/gdsembed/gdsembed/internal/store/manifest"
 	"github.com/gdsembed/gdsembed/internal/store/vfs"
 	"golang.org/x/sync/semaphore"
 )
@@ -29,13 +30,13 @@ import (
 //  4. the snapshot tracker's refreshTurn, for a whole refresh
 //  5. prefetchTurns, for a part of a prefetch
 //  6. the GPU sketch's uploadTurn, for one snapshot's upload
-//  7. chooserTurns, for one query's shortlist
+//  7. chooserTurns or a lane of the GPU's launcher, for sifting
 //  8. a workspace, for one piece of work
 //  9. the cache's locks, in the order that package cache gives
 //
 // The rest are held for moments, with nothing taken under them: admissionMu, the tracker's
 // currentMu, the stateMu of the scheduler, of a prefetch and of the GPU sketch, and the meter's countsMu.
-// The retrainer's runMu is too, above those.
+// The monitor's sampleMu is too, above admissionMu.
 type Engine struct {
 	dir     string
 	options Options
@@ -48,6 +49,9 @@ type Engine struct {
 	gpuSketch *gpusketch.Keeper // nil on the host
 	meter     meter
 	retrainer retrainer
+	monitor   monitor
+
+	sketchIsWarm atomic.Bool
 
 	compactionTurn, writeTurn *semaphore.Weighted
 
@@ -88,11 +92,8 @@ func open(dir string, options Options, seams seams) (_ *Engine, err error) {
 	info := e.Info()
 	e.options.Logger.Info("opened", "store", e.dir, "device", info.Device, "device_reason", info.DeviceReason,
 		"io", info.IO, "io_reason", info.IOReason, "direct", info.Direct)
-	warming := e.snapshots.Pin()
-	e.calls.Go(func() {
-		defer warming.Release()
-		warming.Store.Warm(e.life)
-	})
+	e.warm(manifest.TableComponent, manifest.NamesComponent)
+	e.retrainIfDue(info.Store.SketchDue && !e.options.ManualRefresh)
 	return e, nil
 }
 
@@ -117,7 +118,7 @@ func (e *Engine) start(store *index.Store) (err error) {
 	e.dev, e.cache = rt.dev, rt.cache.NewCache()
 	e.learnSchema(store.Info())
 	if e.dev.IsGPU() {
-		e.gpuSketch = gpusketch.NewKeeper(e.sketchGPU(), e.options.Logger)
+		e.gpuSketch = gpusketch.NewKeeper(rt.sketchGPU(), e.options.Logger)
 	}
 	e.life, e.endLife = context.WithCancelCause(context.Background())
 	return nil

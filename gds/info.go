@@ -16,6 +16,8 @@ type Info struct {
 	Direct   bool   `json:"direct"` // every data file is read with O_DIRECT
 	Queues   int    `json:"queues"`
 
+	Search SearchInfo `json:"search"`
+
 	Workers   int       `json:"workers"`
 	Placement Placement `json:"placement"`
 }
@@ -26,7 +28,7 @@ func (e *Engine) Info() Info {
 	_ = e.whileOpen(func() error { return e.catchUp(e.life) })
 	current := e.snapshots.Peek()
 	info := Info{
-		Store: current.Info, Device: e.dev.String(), Model: e.dev.Model(),
+		Store: current.Info, Search: e.searchInfo(current.Info), Device: e.dev.String(), Model: e.dev.Model(),
 		IO: e.runtime.transport.Name, IOReason: e.runtime.transport.Reason, DMA: e.runtime.transport.DMA, Direct: !e.runtime.options.Buffered,
 		Queues: e.runtime.transport.Queues, Workers: e.runtime.options.workerCount(e.dev.IsGPU()), Placement: e.runtime.options.placement(e.dev.IsGPU()),
 	}

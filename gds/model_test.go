@@ -22,7 +22,6 @@ import (
 var (
 	soak         = flag.Duration("soak", 0, "run the soak test for so long")
 	soakEncoding = flag.String("soak-encoding", "fp16", "the encoding of its store")
-	long         = flag.Bool("long", false, "run the tests at their full sizes")
 )
 
 const modelIDs = 600
@@ -95,7 +94,12 @@ func (m *model) read(ctx context.Context, e *Engine, r *rand.Rand) error {
 		var hits []Hit
 		var err error
 		top := len(ids)
-		switch r.IntN(7) {
+		switch r.IntN(8) {
+		case 7: // the rule may miss some of the best, but its hits are all live
+			hits, err = e.Search(ctx, q, SearchOptions{TopK: top})
+			if ids = idsOf(hits); err == nil && len(hits) != top {
+				err = fmt.Errorf("%w: %d hits, want %d", errWrong, len(hits), top)
+			}
 		case 5:
 			hits, err = e.Search(ctx, q, SearchOptions{TopK: top, Only: &IDSet{IDs: ids}})
 		case 6: // the shortlist may miss some of the best, but has enough documents, all live

@@ -82,9 +82,12 @@ type Options struct {
 	// ManualRefresh keeps the engine on one commit, until it writes or [Engine.Refresh] is called. By
 	// default each call sees every commit that was durable when the call began, whoever made it.
 	ManualRefresh bool
-	// ManualRetraining leaves an outgrown sketch to [Engine.BuildSketch]. By default, a write that
-	// outgrows it starts that in the background, and waits if it is outgrown three times over.
+	// ManualRetraining leaves a sketch that is due to [Engine.BuildSketch]. By default the engine builds it in
+	// the background, while reads and writes go on.
 	ManualRetraining bool
+	// MonitorRecall compares a sample of the engine's searches with exact scans in the background, for at most 2%
+	// of the time. Stats().Recall has the result. While searches fall short, later ones read more.
+	MonitorRecall bool
 
 	// Workers is the most goroutines at a time that verify, split and score on the host. It
 	// defaults to, and is capped at, the CPUs that the process may use. A GPU's kernels are launched

@@ -10,6 +10,7 @@ import (
 	"github.com/gdsembed/gdsembed/device"
 	"github.com/gdsembed/gdsembed/gds/internal/cache"
 	"github.com/gdsembed/gdsembed/gds/internal/fetch"
+	"github.com/gdsembed/gdsembed/gds/internal/gpusketch"
 	"github.com/gdsembed/gdsembed/gds/internal/scheduler"
 	"github.com/gdsembed/gdsembed/gds/internal/snapshot"
 	"github.com/gdsembed/gdsembed/gds/internal/transport"
@@ -39,6 +40,7 @@ type Runtime struct {
 	workspaces []*fetch.Workspace
 	pipeline   fetch.Pipeline
 	cache      *cache.Pool
+	launcher   *gpusketch.Launcher // nil on the host
 
 	prefetchTurns, chooserTurns *semaphore.Weighted
 
@@ -50,10 +52,12 @@ type Runtime struct {
 
 // seams are where tests reach into a runtime.
 type seams struct {
-	faults      fault.Hook
-	assumeDMA   cufile.DMA
-	wrapQueue   func(transport.Queue, error) (transport.Queue, error)
-	closeDevice func(*device.Device) error
+	faults       fault.Hook
+	assumeDMA    cufile.DMA
+	wrapQueue    func(transport.Queue, error) (transport.Queue, error)
+	memoryLimit  int64
+	monitorDelay time.Duration
+	closeDevice  func(*device.Device) error
 }
 
 // NewRuntime opens a device and starts the workers. It uses the options that concern those: Device,
@@ -75,6 +79,9 @@ func newRuntime(options Options, seams seams) (_ *Runtime, err error) {
 	}
 	rt.pipeline = fetch.Pipeline{Device: rt.dev, Pool: rt.dev.NewPool(*o.PoolBytes), Verify: !o.SkipChecksums}
 	rt.cache = cache.NewPool(rt.dev, rt.pipeline.Pool, o.Logger)
+	if rt.dev.IsGPU() {
+		rt.launcher = gpusketch.NewLauncher(rt.sketchGPU())
+	}
 	for range o.workerCount(rt.dev.IsGPU()) {
 		rt.workspaces = append(rt.workspaces, fetch.NewWorkspace(rt.dev))
 	}
@@ -167,7 +174,7 @@ func (rt *Runtime) Close() error {
 	if rt.pipeline.Workers != nil {
 		rt.pipeline.Workers.Close()
 	}
-	err := errors.Join(rt.cache.Resize(0), rt.pipeline.Pool.Close())
+	err := errors.Join(rt.cache.Resize(0), rt.launcher.Close(), rt.pipeline.Pool.Close())
 	for _, w := range rt.workspaces {
 		err = errors.Join(err, w.Close())
 	}

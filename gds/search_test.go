@@ -12,7 +12,6 @@ import (
 	"testing"
 
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
-	"github.com/gdsembed/gdsembed/gds/internal/search"
 	"github.com/gdsembed/gdsembed/index"
 	dt "github.com/gdsembed/gdsembed/internal/devicetest"
 	"github.com/gdsembed/gdsembed/internal/synth"
@@ -138,7 +137,7 @@ func TestSearchFindsTheExactTopFromFewReads(t *testing.T) {
 				queries := unseen(s.shape, 1, 30)
 				wantRecall(t, e, queries, SearchOptions{}, 512)
 				wantRecall(t, e, queries, SearchOptions{CLSWeight: new(float32(1))}, 512)
-				if info := e.Info().Store; info.Sketch.Recall < search.WantedRecall || info.Sketch.Bytes > 8*info.Tokens+32*info.Documents {
+				if info := e.Info().Store; info.Sketch.Recall < 0.99 || info.Sketch.Bytes-info.Sketch.ResidualBytes > 8*info.Tokens+32*info.Documents {
 					t.Errorf("%+v", info)
 				}
 				lists, err := e.SearchBatch(t.Context(), queries, SearchOptions{})
@@ -182,7 +181,7 @@ func TestVectorsOfAnyLengthAndCentreAreFound(t *testing.T) {
 }
 
 func TestFilters(t *testing.T) {
-	const documents = 200_000 // several blocks, and more than a filter that is ranked directly
+	documents := sized[int64](70_000, 200_000) // several blocks, and more than a filter that is ranked directly
 	shape := index.Shape{BOW: 16}
 	profile := synth.Profile{Shape: shape, MedianTokens: 3, MaxTokens: 3, Words: 3000}
 	c := &corpus{dir: filepath.Join(t.TempDir(), "store")}
@@ -194,9 +193,9 @@ func TestFilters(t *testing.T) {
 		}
 		return ids
 	}
-	best := mustSearch(t, e, q, SearchOptions{TopK: 50_000})
+	best := mustSearch(t, e, q, SearchOptions{TopK: int(documents / 4)})
 	allBut := roaring64.New()
-	allBut.AddRange(12, documents)
+	allBut.AddRange(12, uint64(documents))
 	check := func(t *testing.T) {
 		for name, options := range map[string]SearchOptions{
 			"25":           {Only: &IDSet{IDs: append(every(documents/25), -1, -7, documents+5)}},
@@ -216,8 +215,7 @@ func TestFilters(t *testing.T) {
 			if len(hits) != 10 || slices.ContainsFunc(idsOf(hits), ruledOut) {
 				t.Errorf("%s: %v", name, hits)
 			}
-			// With the best ruled out, thousands of the rest lie closer together than any sketch can tell.
-			if recall, _ := recallOf(t, e, []Query{q}, options); recall < 0.9 && name != "not the best" {
+			if recall, _ := recallOf(t, e, []Query{q}, options); recall < 0.9 {
 				t.Errorf("%s: recall %v", name, recall)
 			}
 		}
@@ -255,7 +253,7 @@ func TestSearchOfOddStoresAndQueries(t *testing.T) {
 						}
 					}
 				}
-				if info := e.Info().Store.Sketch; info.Recall != 1 {
+				if info := e.Info().Store.Sketch; info.Queries > 0 && info.Recall != 1 {
 					t.Errorf("%d documents, %s: %+v", count, name, info)
 				}
 			}
@@ -281,6 +279,9 @@ func TestSearchRefusesBadOptions(t *testing.T) {
 		second(e.Search(t.Context(), q, SearchOptions{Shortlist: -2})),
 		second(e.Search(t.Context(), q, SearchOptions{Shortlist: 5, Exact: true})),
 		second(e.Search(t.Context(), Query{}, SearchOptions{})),
+		second(e.Search(t.Context(), q, SearchOptions{Recall: 0.5})),
+		second(e.Search(t.Context(), q, SearchOptions{Recall: math.NaN()})),
+		second(e.Search(t.Context(), q, SearchOptions{Recall: 0.99, Shortlist: 50})),
 		second(e.Rerank(t.Context(), q, span(0, 9), RerankOptions{Shortlist: 5})),
 		second(e.Rerank(t.Context(), q, span(0, 9), RerankOptions{Shortlist: 5, TopK: 2})), // no sketch
 		e.BuildSketch(t.Context(), SketchOptions{Centroids: 1 << 30}),
@@ -314,8 +315,12 @@ func TestRerankWithAShortlist(t *testing.T) {
 			t.Fatalf("to a depth within the shortlist: %v, want %v", got, want)
 		}
 	}
+	for _, q := range unseen(shape, 1, 20) {
+		want, hits := mustRerank(t, e, q, ids, RerankOptions{TopK: 10}), mustRerank(t, e, q, ids, RerankOptions{TopK: 10, Shortlist: AutoShortlist})
+		missed += len(slices.DeleteFunc(want, func(hit Hit) bool { return slices.Contains(hits, hit) }))
+	}
 	if missed > 4 {
-		t.Errorf("missed %d of 200 hits", missed)
+		t.Errorf("missed %d of 400 hits", missed)
 	}
 	q, how := unseen(shape, 1, 1)[0], RerankOptions{TopK: 10, Shortlist: 3}
 	wantDocumentError(t, second(e.Rerank(t.Context(), q, append(ids, 5000), how)), 5000, ErrNotFound)
@@ -355,85 +360,21 @@ func TestSearchSeesEveryCommit(t *testing.T) {
 	wantRecall(t, e, unseen(shape, 1, 20), SearchOptions{}, 500)
 }
 
-func TestAGrowingStoreEndsUpSearchingWell(t *testing.T) {
-	final := int64(20_000)
-	if *long {
-		final = 100_000
-	}
-	shape := index.Shape{BOW: 64}
-	e := sketched(t, storeDocs(t, shape, wordy(shape, 1, 0, 10), index.WriteOptions{}), Options{})
-	queries := unseen(shape, 1, 20)
-	if *long {
-		queries = unseen(shape, 1, 100)
-	}
-	for count := int64(10); count < final; {
-		next := min(count+count/2, count+final/10, final)
-		dt.Check(t, e.Put(t.Context(), wordy(shape, 1, count, next)))
-		count = next
-		wantRecall(t, e, queries, SearchOptions{}, count)
-	}
-	wantRecall(t, e, queries, SearchOptions{}, final/10)
-	if info := e.Info().Store.Sketch; info.Outgrown >= stallingGrowth || info.Centroids < 1000 {
-		t.Errorf("%+v", info)
-	}
-}
-
-func TestMeasuredRecallSurvivesCompaction(t *testing.T) {
-	shape := index.Shape{BOW: 64}
-	e := storeDocs(t, shape, wordy(shape, 1, 0, 3200), index.WriteOptions{}).open(t, Options{})
-	for _, part := range [][2]int64{{3200, 6300}, {6300, 9400}} {
-		dt.Check(t, e.Put(t.Context(), wordy(shape, 1, part[0], part[1])))
-	}
-	queries := unseen(shape, 1, 100)
-	dt.Check(t, e.BuildSketch(t.Context(), SketchOptions{Queries: queries}))
-	measured := e.Info().Store
-	if measured.Segments != 3 {
-		t.Fatalf("the test needs three segments too small for lists: %+v", measured)
-	}
-	dt.Check(t, e.Compact(t.Context(), index.CompactOptions{}))
-	if recall, _ := recallOf(t, e, queries, SearchOptions{}); recall < search.WantedRecall {
-		t.Errorf("recall %.3f after compaction, with %+v", recall, measured.Sketch)
-	}
-}
-
-func TestDriftIsReportedAndRetrained(t *testing.T) {
-	shape := index.Shape{BOW: 64}
-	c := storeDocs(t, shape, wordy(shape, 1, 0, 5000), index.WriteOptions{})
-	e := sketched(t, c, Options{ManualRetraining: true})
-	dt.Check(t, e.Put(t.Context(), wordy(shape, 1, 5000, 5500)))
-	if info := e.Info().Store.Sketch; info.Drift > 0.1 || info.Outgrown >= 1 {
-		t.Errorf("after more of the same: %+v", info)
-	}
-	dt.Check(t, e.Put(t.Context(), wordy(shape, 2, 5500, 6500)))
-	if info := e.Info().Store.Sketch; info.Drift < 1 || info.Outgrown < stallingGrowth {
-		t.Errorf("after other words: %+v", info)
-	}
-	automatic := c.open(t, Options{})
-	dt.Check(t, automatic.Put(t.Context(), wordy(shape, 2, 6500, 6501)))
-	if info := automatic.Info().Store.Sketch; info.Drift != 0 || info.Outgrown != 0 {
-		t.Errorf("after retraining: %+v", info)
-	}
-	wantRecall(t, automatic, unseen(shape, 2, 20), SearchOptions{}, 512)
-}
-
-func TestASketchThatSuitsBadlySaysSo(t *testing.T) {
-	e := newCorpus(t, index.Shape{BOW: 64}, 8000, 4).open(t, Options{})
-	var warning error
-	dt.Check(t, e.BuildSketch(t.Context(), SketchOptions{Centroids: 8, Warn: func(err error) { warning = err }}))
-	if info := e.Info().Store.Sketch; !errors.Is(warning, index.ErrPoorRecall) || info.Recall >= search.WantedRecall || info.Centroids > 8 {
-		t.Errorf("%+v, with the warning %v", info, warning)
-	}
-}
-
 // The damage comes while the engine is open, and after it has searched. By then a GPU has a copy.
-func TestADamagedSketchNeverChangesAResult(t *testing.T) { eachDevice(t, testDamagedSketch) }
+func TestADamagedSketchNeverChangesAResult(t *testing.T) {
+	for _, component := range []string{"sketch", "residuals"} {
+		t.Run(component, func(t *testing.T) {
+			eachDevice(t, func(t *testing.T, options Options) { testDamagedSketch(t, options, component) })
+		})
+	}
+}
 
-func testDamagedSketch(t *testing.T, options Options) {
+func testDamagedSketch(t *testing.T, options Options, component string) {
 	shape := index.Shape{CLS: 16, BOW: 16}
 	c := storeDocs(t, shape, wordy(shape, 1, 0, 3000), index.WriteOptions{})
 	e, q, how := sketched(t, c, options), unseen(shape, 1, 1)[0], SearchOptions{Shortlist: 10}
 	want, exact := mustSearch(t, e, q, how), mustSearch(t, e, q, SearchOptions{Exact: true})
-	files, err := filepath.Glob(filepath.Join(c.dir, "*.sketch"))
+	files, err := filepath.Glob(filepath.Join(c.dir, "*."+component))
 	dt.Check(t, err)
 	path, outcomes := files[0], map[bool]int{}
 	check := func(e *Engine, path string) {
@@ -443,7 +384,9 @@ func testDamagedSketch(t *testing.T, options Options) {
 			t.Fatalf("%v, %v; want %v", hits, err, want)
 		}
 	}
-	for offset := int64(0); offset < e.Info().Store.Sketch.Bytes; offset += 499 {
+	file, err := os.Stat(path)
+	dt.Check(t, err)
+	for offset := int64(0); offset < file.Size(); offset += file.Size()/sized[int64](100, 400) + 1 {
 		flipBit(t, path, offset)
 		check(e, path)
 		flipBit(t, path, offset)

@@ -31,6 +31,7 @@ type Stats struct {
 
 	Cache    CacheStats     `json:"cache"`
 	Prefetch PrefetchReport `json:"prefetch"`
+	Recall   RecallStats    `json:"recall"`
 }
 
 // Latency summarises a time over all requests. The percentiles are good to 5%.
@@ -49,7 +50,7 @@ func (e *Engine) Stats() Stats {
 		*stage = m.stages[i].summary()
 	}
 	m.countsMu.Unlock()
-	s.PooledBytes = e.runtime.pipeline.Pool.Idle()
+	s.Recall, s.PooledBytes = e.monitor.stats(), e.runtime.pipeline.Pool.Idle()
 	c := e.cache.Stats()
 	s.Cache = CacheStats{
 		Capacity: c.Capacity, Bytes: c.Bytes, Documents: c.Records, Hits: s.Cache.Hits, Misses: s.Cache.Misses,

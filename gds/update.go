@@ -70,7 +70,7 @@ func commit[Item any](ctx context.Context, e *Engine, items []Item, change func(
 
 // transact runs a transaction that fill makes, and then serves it.
 func (e *Engine) transact(ctx context.Context, fill func(context.Context, *index.Writer) error) error {
-	err := e.inTurn(ctx, e.writeTurn, func(ctx context.Context) error {
+	return e.inTurn(ctx, e.writeTurn, func(ctx context.Context) error {
 		w, err := e.beginWriting(ctx)
 		if err != nil {
 			return err
@@ -88,10 +88,6 @@ func (e *Engine) transact(ctx context.Context, fill func(context.Context, *index
 		e.reportWarnings(w.Warnings())
 		return e.serve(err)
 	})
-	if err == nil {
-		e.keepSketchFit(ctx)
-	}
-	return err
 }
 
 // beginWriting starts a transaction that shares the open files of the commit being served.
@@ -154,6 +150,7 @@ func (e *Engine) refresh() error { return e.snapshots.Refresh() }
 // prepareFor readies the engine for a commit, and takes the documents that it has changed out of the cache.
 func (e *Engine) prepareFor(old, next *snapshot.Snapshot) {
 	e.learnSchema(next.Info)
+	e.retrainIfDue(next.Info.SketchDue)
 	e.cache.Advance(next.Version, func(drop func(ids []int64) bool) error { return next.ChangedSince(old, drop) })
 }
 

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/gdsembed/gdsembed/index"
+	"github.com/gdsembed/gdsembed/internal/store/manifest"
 	"github.com/gdsembed/gdsembed/internal/synth"
 )
 
@@ -85,7 +86,7 @@ func BenchmarkLocate(b *testing.B) {
 	for name, step := range map[string]int64{"consecutive": 1, "sparse": 3} {
 		b.Run(name, func(b *testing.B) {
 			store := generate(b, synth.Profile{Shape: index.Shape{CLS: 1}}, count, step, index.OrderGiven)
-			store.Warm(b.Context())
+			store.Warm(b.Context(), manifest.TableComponent)
 			ids, at := make([]int64, 1000), make([]index.Location, 1000)
 			for b.Loop() {
 				for i := range ids {

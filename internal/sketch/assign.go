@@ -29,31 +29,53 @@ func splitKey(key uint32) Match {
 	return Match{key & rowMask, math.Float32frombits(key &^ rowMask)}
 }
 
-// assign returns each token's nearest centroid within the few cells that are nearest to it. So its
-// cost grows with the square root of the number of centroids. The tokens that look in one cell do so
-// together, which multiplies matrices instead of vectors.
+// farRanges is how many times more cells a far token is compared with than other tokens are.
+const farRanges = 8
+
+// assign returns each token's nearest centroid within the few cells that are nearest to it. So its cost
+// grows with the square root of the number of centroids.
+//
+// A token that this leaves far from its centroid is often a rare word whose own centroid lies in another
+// cell, and a search for that word would miss it. So far tokens also look in the nearest cells of each of
+// several ranges of cells.
 func (a *assigner) assign(b *Codebook, tokens *vectors) []Match {
-	a.visitors = slices.Grow(a.visitors[:0], b.heads.count())[:b.heads.count()]
+	matches := slices.Repeat([]Match{{Distance: math.MaxFloat32}}, tokens.count())
+	a.searchCells(b, tokens, a.all(tokens), 1, matches)
+	a.searchCells(b, tokens, b.farAmong(matches), farRanges, matches)
+	return matches
+}
+
+// searchCells improves the matches of some tokens, with their nearest cells in each of the given number of
+// ranges. The tokens that look in one cell do so together, which multiplies matrices instead of vectors.
+func (a *assigner) searchCells(b *Codebook, tokens *vectors, which []int32, ranges int, matches []Match) {
+	cells := b.heads.count()
+	a.visitors = slices.Grow(a.visitors[:0], cells)[:cells]
 	for cell := range a.visitors {
 		a.visitors[cell] = a.visitors[cell][:0]
 	}
-	a.compare(tokens, a.all(tokens), &b.heads, 0, b.heads.count(), func(token int32, nearest *keys, lane int) {
-		for rank := range min(len(nearest), len(a.visitors)) {
-			if cell := int(splitKey(nearest[rank][lane]).Centroid); cell < len(a.visitors) {
-				a.visitors[cell] = append(a.visitors[cell], token)
-			}
-		}
-	})
-	matches := slices.Repeat([]Match{{Distance: math.MaxFloat32}}, tokens.count())
-	for cell, visitors := range a.visitors {
-		first, end := b.cell(cell)
-		a.compare(tokens, visitors, &b.centroids, first, end, func(token int32, nearest *keys, lane int) {
-			if m := splitKey(nearest[0][lane]); m.Distance < matches[token].Distance {
-				matches[token] = Match{uint32(first) + m.Centroid, m.Distance}
+	for i := range ranges {
+		first, end := i*cells/ranges, (i+1)*cells/ranges
+		a.compare(tokens, which, &b.heads, first, end, func(token int32, nearest *keys, lane int) {
+			for rank := range min(len(nearest), end-first) {
+				if cell := first + int(splitKey(nearest[rank][lane]).Centroid); cell < end {
+					a.visitors[cell] = append(a.visitors[cell], token)
+				}
 			}
 		})
 	}
-	return matches
+	for cell, visitors := range a.visitors {
+		first, end := b.cell(cell)
+		a.improve(b, tokens, visitors, first, end, matches)
+	}
+}
+
+// improve gives some tokens a centroid from first up to end, if that is nearer than the one that they have.
+func (a *assigner) improve(b *Codebook, tokens *vectors, which []int32, first, end int, matches []Match) {
+	a.compare(tokens, which, &b.centroids, first, end, func(token int32, nearest *keys, lane int) {
+		if m := splitKey(nearest[0][lane]); m.Distance < matches[token].Distance {
+			matches[token] = Match{uint32(first) + m.Centroid, m.Distance}
+		}
+	})
 }
 
 func (a *assigner) all(v *vectors) []int32 {

@@ -39,7 +39,7 @@ type Batches struct {
 
 func (b Batches) workers() int { return min(cmp.Or(b.Workers, runtime.GOMAXPROCS(0)), maxWorkers) }
 
-// inParts divides the numbers below count into so many ranges, and works on all of them at once.
+// inParts divides the numbers below count into the given number of ranges, and works on all of them at once.
 func inParts(parts, count int, work func(first, end int)) {
 	var running sync.WaitGroup
 	for part := range parts {
@@ -48,7 +48,7 @@ func inParts(parts, count int, work func(first, end int)) {
 	running.Wait()
 }
 
-// Matcher finds a codebook's nearest centroids on a GPU, with the very results that the host gives.
+// Matcher finds a codebook's nearest trained centroids on a GPU, with the very results that the host gives.
 // It is safe for concurrent use.
 type Matcher interface {
 	Match(tokens Rows, into []Match) error
@@ -63,6 +63,7 @@ type worker struct {
 	matches   []Match // of the tokens
 	lengths   []float32
 	entries   []Entry
+	loose     [][2]int   // the tokens of each loose document, as a range
 	done      chan error // of its work
 }
 
@@ -95,6 +96,7 @@ func (w *worker) match(b *Codebook, matcher Matcher) error {
 	}
 	if matcher == nil {
 		w.matches = w.assign(b, &w.tokens)
+		w.matchAdded(b, &w.tokens, w.matches)
 		return nil
 	}
 	w.matches = slices.Grow(w.matches[:0], w.tokens.count())[:w.tokens.count()]

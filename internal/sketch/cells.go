@@ -47,7 +47,6 @@ func (b *Codebook) setCentroids(centroids *vectors, workers int) {
 			b.cellEnds = append(b.cellEnds, uint32(b.Centroids()))
 		}
 	}
-	b.longest = b.centroids.longest()
 }
 
 // means returns the mean of each group of vectors.

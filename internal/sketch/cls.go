@@ -38,7 +38,7 @@ func (b *Codebook) encodeCLS(cls []float16.Float16) []byte {
 	for i := range vector {
 		vector[i] -= b.clsCentre[i]
 	}
-	b.rotation.Apply(vector)
+	b.clsRotation.Apply(vector)
 	var squares, magnitudes float32
 	for i, value := range vector {
 		squares += float32(value * value)
@@ -67,7 +67,7 @@ func (q *CLSQuery) reset(b *Codebook, cls []float32, weight float32) {
 		return
 	}
 	vector := slices.Clone(cls)
-	b.rotation.Apply(vector)
+	b.clsRotation.Apply(vector)
 	step := max(codec.Largest(vector), negligible) / largest
 	q.Words, q.Step = make([]CLSWord, roundUp(len(vector), wordBits)/wordBits), weight*step
 	for i, value := range vector {

@@ -16,7 +16,7 @@ import (
 // maxCellRows is the most centroids in a cell, and the most cells: what a kernel's key can number.
 const maxCellRows = 1 << kernels.IndexBits
 
-// Codebook is a store's centroids, grouped in cells of similar ones. It is immutable.
+// Codebook is a store's centroids, with the trained ones grouped in cells of similar centroids. It is immutable.
 //
 // The centroids are kept as differences from the tokens' mean. That moves every document's score by
 // the same amount, and spends no precision on what a model's vectors all have in common.
@@ -28,8 +28,9 @@ type Codebook struct {
 	heads           vectors  // the mean of each cell
 	cellEnds        []uint32 // among the centroids
 
-	rotation codec.Rotation // of CLS vectors
-	longest  float32        // among the centroids
+	clsRotation, tokenRotation codec.Rotation
+	typicalLength              float32 // of the longest trained centroid that is not far longer than the rest
+	spread                     float32 // the mean squared distance of a token from its centroid, or 0 if unknown
 }
 
 // clsSeed fixes the rotation of CLS vectors. The format depends on it.
@@ -40,7 +41,10 @@ func newCodebook(clsWidth, width int) *Codebook {
 	b := &Codebook{clsWidth: clsWidth, width: width, clsCentre: make([]float32, clsWidth), centre: make([]float32, padded)}
 	b.centroids.width, b.heads.width = padded, padded
 	if clsWidth > 0 {
-		b.rotation = codec.NewRotation(clsWidth, clsSeed)
+		b.clsRotation = codec.NewRotation(clsWidth, clsSeed)
+	}
+	if width > 0 {
+		b.tokenRotation = codec.NewRotation(width, residualSeed)
 	}
 	return b
 }
@@ -55,7 +59,7 @@ func (b *Codebook) Parts() (centroids, heads Rows, cellEnds []uint32) {
 
 // CodeBytes is the size of a centroid's number in a file.
 func (b *Codebook) CodeBytes() int {
-	if b.Centroids() > math.MaxUint16+1 {
+	if b.trained() > math.MaxUint16+1 {
 		return 3
 	}
 	return 2
@@ -89,12 +93,12 @@ func (b *Codebook) Write(w io.Writer) error {
 
 var errImpossible = errors.New("its counts or sizes are impossible")
 
-// ParseCodebook copies a codebook for vectors of some widths out of its file.
-func ParseCodebook(file []byte, clsWidth, width int) (*Codebook, error) {
+// ParseCodebook copies a codebook for vectors of the given widths out of its file. spread is for SetSpread.
+func ParseCodebook(file []byte, clsWidth, width int, spread float64) (*Codebook, error) {
 	var counts struct{ Centroids, Cells uint32 }
 	r := bytes.NewReader(file)
 	err := binary.Read(r, binary.LittleEndian, &counts)
-	if err != nil || int(counts.Centroids) > MaxCentroids(width) || counts.Cells > maxCellRows || (counts.Cells == 0) != (width == 0) {
+	if err != nil || int(counts.Centroids) > MaxCentroids(width)+min(width, 1)*mostAdded || counts.Cells > maxCellRows || (counts.Cells == 0) != (width == 0) {
 		return nil, errImpossible
 	}
 	b := newCodebook(clsWidth, width)
@@ -111,11 +115,14 @@ func ParseCodebook(file []byte, clsWidth, width int) (*Codebook, error) {
 			return nil, errImpossible
 		}
 	}
-	b.longest = b.centroids.longest()
+	if b.room() < 0 {
+		return nil, errImpossible
+	}
+	b.finish(spread)
 	return b, nil
 }
 
-// allocate makes so many rows, with the room after them that grow keeps.
+// allocate makes count rows, with the room after them that grow keeps.
 func (v *vectors) allocate(count int) {
 	v.values = make([]int8, count*v.width, (count+kernels.Tile)*v.width)
 	v.terms = make([]kernels.Term, count)

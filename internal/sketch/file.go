@@ -3,6 +3,7 @@ package sketch
 import (
 	"encoding/binary"
 	"hash/crc32"
+	"math"
 	"slices"
 	"sort"
 )
@@ -53,11 +54,12 @@ type File struct {
 // Block is part of a File. It knows its documents by their numbers within it.
 type Block struct {
 	First    int // the position of its first document in the segment
+	Number   int // among the file's blocks
 	file     *File
 	sections [sections]ragged
 }
 
-// ParseFile reads the directory of a file of so many documents. Errors about its contents, now and
+// ParseFile reads the directory of a file that has the given number of documents. Errors about its contents, now and
 // later, are made by damaged.
 func ParseFile(data []byte, salt uint32, documents int, damaged func(format string, args ...any) error) (*File, error) {
 	wrong := func() (*File, error) { return nil, damaged("it is cut short, or its directory fails its check") }
@@ -77,7 +79,7 @@ func ParseFile(data []byte, salt uint32, documents int, damaged func(format stri
 	f, rest, position := &File{Blocks: make([]Block, blocks), documents: documents, damaged: damaged}, data[:start], 0
 	for i, sizes := range directory {
 		b := &f.Blocks[i]
-		b.First, b.file = position, f
+		b.First, b.Number, b.file = position, i, f
 		for section, size := range sizes {
 			heads := int(size.Rows) * rowHeadBytes
 			if heads+int(size.Bytes) > len(rest) {
@@ -106,33 +108,18 @@ func (f *File) Find(position int) (b *Block, doc int) {
 // Documents is the number of documents in the file, deleted ones included.
 func (f *File) Documents() int { return f.documents }
 
-// WithAllLists returns the file as it would be if even a small block had lists. It makes those in memory.
-func (f *File) WithAllLists(book *Codebook) (*File, error) {
-	listed := *f
-	listed.Blocks = slices.Clone(f.Blocks)
-	for i := range listed.Blocks {
-		b := &listed.Blocks[i]
-		if b.HasLists() {
-			continue
-		}
-		if err := b.Verify(); err != nil {
-			return nil, err
-		}
-		b.sections[listsSection] = ragged{} // the empty one points into the file, and must not grow there
-		b.invert(book)
-	}
-	return &listed, nil
-}
-
-// Entry returns a copy of what the file has for the document at a position.
-func (f *File) Entry(book *Codebook, position int) (*Entry, error) {
+// Entry returns a copy of what the file, and its residuals unless they are nil, have for the document at a position.
+func (f *File) Entry(book *Codebook, residuals *Residuals, position int) (*Entry, error) {
 	b, doc := f.Find(position)
-	codes, err := b.row(codesSection, doc)
-	if err != nil || book.clsWidth == 0 {
-		return &Entry{codes: slices.Clone(codes)}, err
+	var entry Entry
+	var err error
+	if entry.codes, err = b.row(codesSection, doc); err == nil && book.clsWidth > 0 {
+		entry.cls, err = b.clsCodes(doc, 1, book.clsBytes())
 	}
-	cls, err := b.clsCodes(doc, 1, book.clsBytes())
-	return &Entry{slices.Clone(codes), slices.Clone(cls)}, err
+	if err == nil && residuals != nil {
+		entry.residuals, err = residuals.Blocks[b.Number].row(doc)
+	}
+	return &Entry{slices.Clone(entry.codes), slices.Clone(entry.cls), append([]byte(nil), entry.residuals...)}, err
 }
 
 // Documents is the number of documents in the block, deleted ones included.
@@ -163,30 +150,33 @@ func (b *Block) clsCodes(first, count, size int) ([]byte, error) {
 	return group[start:][:count*size], nil
 }
 
+// copiedRows are rows of a block that are in memory of their own.
+type copiedRows struct {
+	Ends []uint32 // where each row ends in Data
+	Data []byte
+}
+
 // Contents is what estimates need of a block, in memory of its own.
 type Contents struct {
-	Ends  []uint32 // where each document's codes end
-	Codes []byte
-	CLS   []byte // the documents' CLS codes, end to end
+	Codes copiedRows // by document
+	Lists copiedRows // by centroid; none if the block has no lists
+	CLS   []byte     // the documents' CLS codes, end to end
+	// CLSScale is the greatest scale among those codes.
+	CLSScale float32
 }
 
 // Copy returns the block's contents. It checks the copy and not the file, which may change meanwhile.
 func (b *Block) Copy(book *Codebook) (c Contents, err error) {
 	own := *b
-	for _, section := range []int{codesSection, clsSection} {
+	for section := range own.sections {
 		r := &own.sections[section]
 		r.heads, r.data = slices.Clone(r.heads), slices.Clone(r.data)
 	}
-	end, clsBytes := 0, book.clsBytes()
-	for doc := range own.Documents() {
-		codes, err := own.row(codesSection, doc)
-		if err != nil {
-			return c, err
-		}
-		end += len(codes)
-		c.Ends = append(c.Ends, uint32(end))
+	if err := own.Verify(); err != nil {
+		return c, err
 	}
-	c.Codes = own.sections[codesSection].data[:end]
+	c.Codes, c.Lists = own.sections[codesSection].withoutChecks(), own.sections[listsSection].withoutChecks()
+	clsBytes := book.clsBytes()
 	for first := 0; first < own.Documents() && clsBytes > 0; first += clsGroup {
 		group, err := own.clsCodes(first, min(clsGroup, own.Documents()-first), clsBytes)
 		if err != nil {
@@ -194,7 +184,18 @@ func (b *Block) Copy(book *Codebook) (c Contents, err error) {
 		}
 		c.CLS = append(c.CLS, group...)
 	}
+	for code := range slices.Chunk(c.CLS, max(clsBytes, 1)) {
+		c.CLSScale = max(c.CLSScale, math.Float32frombits(binary.LittleEndian.Uint32(code)))
+	}
 	return c, nil
+}
+
+func (r *ragged) withoutChecks() copiedRows {
+	rows := copiedRows{make([]uint32, r.rows()), r.data}
+	for i := range rows.Ends {
+		_, rows.Ends[i], _ = r.uncheckedRow(i)
+	}
+	return rows
 }
 
 // Verify checks every byte of the block.

@@ -17,14 +17,15 @@ type probe struct {
 	gain     uint8
 }
 
-// Probe chooses up to so many centroids for each token of a panel: the best, best first.
+// Probe chooses up to count centroids for each token of a panel: the best, best first. It leaves out
+// centroids whose score is not positive.
 func (q *Query) Probe(panel, count int) {
 	p := &q.panels[panel]
 	floors := p.floorsOfPeaks(count)
 	var above [Lanes]int                        // how many of a lane's probes score above its floor
 	var counts [Lanes][math.MaxUint8 + 1]uint16 // and how many have each score
 	for lane := range floors {
-		p.probes[lane] = p.probes[lane][:0]
+		p.probes[lane], floors[lane] = p.probes[lane][:0], max(floors[lane], kernels.ScoreOffset)
 		if lane >= p.tokens {
 			floors[lane] = math.MaxUint8
 		}
@@ -52,7 +53,7 @@ func (q *Query) Probe(panel, count int) {
 	}
 }
 
-// floorsOfPeaks returns, for each lane, the least score that at most so many chunks exceed. No fewer
+// floorsOfPeaks returns, for each lane, the least score that at most count chunks exceed. No fewer
 // centroids than chunks exceed a score, so those up to it cannot be among the best, and Probe skips them.
 func (p *queryPanel) floorsOfPeaks(count int) (floors [Lanes]uint8) {
 	var counts [Lanes][math.MaxUint8 + 1]int32
@@ -85,7 +86,7 @@ const gainBits = 20
 // Gather calls offer for documents of a block that has lists, with a rough score: the sum of their
 // gains, and their CLS estimate. It leaves out those below the floor, which offer returns anew, and
 // those that neither a list nor the CLS vector says anything of.
-func (q *Query) Gather(b *Block, t *Tally, floor float32, offer func(doc int, score float32) (floor float32, err error)) error {
+func (q *Query) Gather(b *Block, t *Tally, floor float32, offer func(doc int, score float32) (floor float32)) error {
 	const gainMask = 1<<gainBits - 1
 	gains := t.gains[:b.Documents()]
 	clear(gains)
@@ -105,11 +106,9 @@ func (q *Query) Gather(b *Block, t *Tally, floor float32, offer func(doc int, sc
 		} else {
 			floor = max(floor, math.SmallestNonzeroFloat32)
 		}
-		for i := 0; i < len(scores) && err == nil; i++ {
-			if scores[i] >= floor {
-				var raised float32
-				raised, err = offer(first+i, scores[i])
-				floor = max(floor, raised)
+		for i, score := range scores {
+			if score >= floor {
+				floor = max(floor, offer(first+i, score))
 			}
 		}
 	}
@@ -124,6 +123,9 @@ func (q *Query) followLists(b *Block, t *Tally) error {
 		for _, probes := range &q.panels[i].probes {
 			token += 1 << gainBits
 			for _, p := range probes {
+				if int(p.centroid) >= b.sections[listsSection].rows() { // it was added after the block was written
+					continue
+				}
 				list, err := b.row(listsSection, int(p.centroid))
 				if err != nil {
 					return err

@@ -32,8 +32,8 @@ func TestProbesAreTheCentroidsAboveTheBestThatIsLeftOut(t *testing.T) {
 		}
 		slices.Sort(sorted)
 		slices.Reverse(sorted)
-		floor, probes := sorted[count], q.panels[0].probes[lane]
-		if want := slices.Index(sorted, floor); len(probes) != want {
+		floor, probes := max(sorted[count], kernels.ScoreOffset), q.panels[0].probes[lane]
+		if want := len(slices.DeleteFunc(slices.Clone(sorted), func(score uint8) bool { return score <= floor })); len(probes) != want {
 			t.Fatalf("%d probes; want %d", len(probes), want)
 		}
 		for i, got := range probes {

@@ -1,10 +1,13 @@
 package sketch
 
 import (
+	"bytes"
+	"math"
 	"slices"
 	"sync"
 
 	"github.com/gdsembed/gdsembed/internal/sketch/internal/kernels"
+	"github.com/gdsembed/gdsembed/internal/view"
 	"github.com/x448/float16"
 )
 
@@ -15,7 +18,7 @@ const pieceValues = 1 << 19
 // value is ready for Reset, which reuses its memory.
 //
 // After Reset, run every piece of ScoreCentroids, and then Probe for every panel if Gather is to be
-// used. Calls of one method may run at once.
+// used. For Refine, call PrepareSigns, and then FillSigns for every panel. Calls of one method may run at once.
 type Query struct {
 	Rounded
 	panels []queryPanel
@@ -30,6 +33,7 @@ type queryPanel struct {
 	scores  [][Lanes]uint8 // by centroid
 	peaks   [][Lanes]uint8 // the greatest scores of each chunk of centroids
 	probes  [Lanes][]probe
+	signs   kernels.SignPanel
 }
 
 // Reset starts a query. Its arguments are those of [Rounded.Reset].
@@ -52,10 +56,10 @@ func (q *Query) Reset(b *Codebook, cls []float32, tokens []float16.Float16, clsW
 	}
 }
 
-// Release ends the query. It keeps its memory for the next only if that is within so many bytes.
+// Release ends the query. It keeps its memory for the next only if that is within keptBytes.
 func (q *Query) Release(keptBytes int) {
-	q.book = nil
-	if cap(q.memory)*Lanes > keptBytes {
+	q.Rounded.Release()
+	if cap(q.memory)*Lanes+cap(q.Signs.Values)*view.Size[kernels.SignTable]()/(4*Lanes) > keptBytes {
 		*q = Query{}
 	}
 }
@@ -80,31 +84,73 @@ func (q *Query) ScoreCentroids(piece int) {
 		dots := p.multiply(centroids, row, end, room)
 		scores := p.scores[row:][:len(dots)]
 		kernels.Best.Scores(scores, dots, centroids.terms[row:], &p.factors)
+		if at := int(q.book.Anywhere()) - row; at >= 0 && at < len(scores) {
+			copy(scores[at][:], bytes.Repeat([]byte{kernels.Saturated}, p.tokens))
+		}
 		kernels.Best.Peaks(&p.peaks[row/chunkRows], scores)
 	}
 }
 
+// FillSigns makes one panel's tables for Refine.
+func (q *Query) FillSigns(panel int) { q.Signs.fillPanel(&q.panels[panel].signs, panel*Lanes) }
+
+// Unsure is the estimate of a document that the sketch cannot judge: it is loose, or has a token whose
+// score is too high for a byte. It is above every other estimate.
+var Unsure = float32(math.Inf(1))
+
 // Estimate scores a document as if its tokens were their centroids.
 func (q *Query) Estimate(b *Block, doc int) (float32, error) {
-	var estimate [1]float32
-	if q.UsesCLS() {
-		code, err := b.clsCodes(doc, 1, q.CLS.codeBytes())
-		if err != nil {
-			return 0, err
-		}
-		q.CLS.estimate(estimate[:], code)
-	}
-	if len(q.panels) == 0 {
-		return estimate[0], nil
+	estimate, err := q.estimateCLS(b, doc)
+	if err != nil || len(q.panels) == 0 {
+		return estimate, err
 	}
 	codes, err := b.row(codesSection, doc)
 	if len(codes) == 0 {
-		return estimate[0] + q.Empty, err
+		return estimate + q.Empty, err
 	}
-	sum := 0
+	total := 0
 	for i := range q.panels {
-		panelSum, _ := kernels.Best.MaxSum(q.panels[i].scores, codes, q.book.CodeBytes())
-		sum += panelSum - Lanes*kernels.ScoreOffset
+		sum, saturated := kernels.Best.MaxSum(q.panels[i].scores, codes, q.book.CodeBytes())
+		if saturated {
+			return Unsure, nil
+		}
+		total += sum - Lanes*kernels.ScoreOffset
 	}
-	return estimate[0] + float32(q.Step*float32(sum)), nil
+	return estimate + float32(q.Step*float32(total)), nil
+}
+
+// Refine scores a document from its residuals. The query must have tokens.
+func (q *Query) Refine(b *Block, residuals *Residuals, doc int) (float32, error) {
+	estimate, err := q.estimateCLS(b, doc)
+	if err != nil {
+		return 0, err
+	}
+	tokens, err := residuals.Blocks[b.Number].row(doc)
+	size := ResidualBytes(q.book.width)
+	if len(tokens) < size {
+		return estimate + q.Empty, err
+	}
+	var total int64
+	for i := range q.panels {
+		var best [Lanes]int32
+		if kernels.Best.Refine(&best, q.panels[i].scores, &q.panels[i].signs, tokens[:len(tokens)/size*size]) {
+			return Unsure, nil
+		}
+		for _, similarity := range &best {
+			total += int64(similarity)
+		}
+	}
+	return estimate + float32(float32(q.Step/kernels.Unit)*float32(total)), nil
+}
+
+func (q *Query) estimateCLS(b *Block, doc int) (float32, error) {
+	var estimate [1]float32
+	if !q.UsesCLS() {
+		return 0, nil
+	}
+	code, err := b.clsCodes(doc, 1, q.CLS.codeBytes())
+	if err == nil {
+		q.CLS.estimate(estimate[:], code)
+	}
+	return estimate[0], err
 }

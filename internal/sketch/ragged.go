@@ -25,22 +25,27 @@ func (r *ragged) checksum(i int, row []byte) uint32 {
 	return crc32.Update(r.salt+uint32(i), castagnoli, row)
 }
 
-// row returns a row, and whether it is there and sound.
-func (r *ragged) row(i int) ([]byte, bool) {
-	if i >= r.rows() {
-		return nil, false
-	}
+// uncheckedRow returns a row, where it ends, and the CRC that it should have. A row whose head is impossible is
+// empty, and gets a CRC that it fails.
+func (r *ragged) uncheckedRow(i int) (row []byte, end, sum uint32) {
 	var start uint32
 	if i > 0 {
 		start = binary.LittleEndian.Uint32(r.heads[(i-1)*rowHeadBytes:])
 	}
 	head := binary.LittleEndian.Uint64(r.heads[i*rowHeadBytes:])
-	end := uint32(head)
-	if start > end || int(end) > len(r.data) {
+	if end = uint32(head); start > end || int(end) > len(r.data) {
+		return nil, start, ^r.checksum(i, nil)
+	}
+	return r.data[start:end], end, uint32(head >> 32)
+}
+
+// row returns a row, and whether it is there and sound.
+func (r *ragged) row(i int) ([]byte, bool) {
+	if i >= r.rows() {
 		return nil, false
 	}
-	row := r.data[start:end]
-	return row, r.checksum(i, row) == uint32(head>>32)
+	row, _, sum := r.uncheckedRow(i)
+	return row, r.checksum(i, row) == sum
 }
 
 // endRow makes a row of the data that has been added since the last one, up to end.
@@ -49,6 +54,9 @@ func (r *ragged) endRow(end int) {
 	if r.rows() > 0 {
 		start = int(binary.LittleEndian.Uint32(r.heads[len(r.heads)-rowHeadBytes:]))
 	}
-	sum := r.checksum(r.rows(), r.data[start:end])
-	r.heads = binary.LittleEndian.AppendUint64(r.heads, uint64(sum)<<32|uint64(end))
+	r.heads = appendHead(r.heads, end, r.checksum(r.rows(), r.data[start:end]))
+}
+
+func appendHead(heads []byte, end int, sum uint32) []byte {
+	return binary.LittleEndian.AppendUint64(heads, uint64(sum)<<32|uint64(end))
 }

@@ -2,10 +2,7 @@ package sketch
 
 import (
 	"math"
-	"slices"
 
-	"github.com/gdsembed/gdsembed/internal/half"
-	"github.com/gdsembed/gdsembed/internal/view"
 	"github.com/x448/float16"
 )
 
@@ -17,9 +14,14 @@ type Rounded struct {
 	Factors []float32
 	Step    float32 // what 1 in such a score is worth, with the tokens' weight
 	Empty   float32 // the estimate for a document without tokens
+	// Noise is about the least that an estimate from residuals can be expected to be wrong by.
+	Noise float32
+	Signs SignQuery // set by PrepareSigns
 
 	book   *Codebook
+	given  []float16.Float16
 	tokens vectors
+	step   float32 // without the tokens' weight
 }
 
 // Reset starts a query whose score is clsWeight times the CLS vectors' dot product, plus the rest of
@@ -33,22 +35,34 @@ func (q *Rounded) Reset(b *Codebook, cls []float32, tokens []float16.Float16, cl
 	buffer, origin := make([]float32, len(b.centre)), make([]float32, len(b.centre))
 	q.tokens.reset(len(b.centre))
 	q.tokens.addTokens(tokens, b.width, origin, buffer)
-	step := max(q.tokens.longest()*b.longest/math.MaxInt8, negligible*negligible)
-	q.Step = (1 - clsWeight) * step
+	// The scores of typical centroids stay a little under the byte that marks a score as too high to tell.
+	const highestScore = math.MaxInt8 - 3
+	step := max(q.tokens.longest()*b.typicalLength/highestScore, negligible*negligible)
+	q.given, q.step, q.Step = tokens, step, (1-clsWeight)*step
+	var squares float32
 	q.Factors = q.Factors[:0]
 	for _, term := range q.tokens.terms {
 		q.Factors = append(q.Factors, term.Scale/step)
+		squares += term.Squares
 	}
+	q.Noise = (1 - clsWeight) * root(squares*b.spread/float32(max(b.width, 1)))
 	// Estimates leave out each token's product with the centre, and a document without tokens scores 0.
+	clear(buffer)
+	for i := range q.tokens.count() {
+		q.tokens.addTo(buffer, i)
+	}
 	var centreScore float32
-	for token := range slices.Chunk(tokens, max(b.width, 1)) {
-		half.Widen(buffer[:b.width], view.Bytes(token))
-		for i, value := range b.centre {
-			centreScore += buffer[i] * value
-		}
+	for i, value := range b.centre {
+		centreScore += buffer[i] * value
 	}
 	q.Empty = (clsWeight - 1) * centreScore
 }
+
+// Release lets go of the codebook and of the caller's tokens.
+func (q *Rounded) Release() { q.book, q.given = nil, nil }
+
+// PrepareSigns makes the query ready for residuals.
+func (q *Rounded) PrepareSigns() { q.Signs.reset(q.book, q.given, q.step) }
 
 // Tokens returns the query's tokens, which are none if they have no weight.
 func (q *Rounded) Tokens() Rows { return q.tokens.rows() }

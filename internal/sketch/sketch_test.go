@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -66,13 +67,14 @@ func sketchOf(t testing.TB, centroidCount, documentCount int) (*Codebook, []Docu
 	words, centroids := unitVectors(centroidCount)
 	book := newCodebook(testWidth, testWidth)
 	book.setCentroids(centroids, 2)
+	book.finish(0)
 	documents := make([]Document, documentCount)
 	for i := range documents {
 		first, second := words[i%centroidCount], words[(i*31+i/centroidCount+1)%centroidCount]
 		documents[i] = Document{CLS: first, BOW: slices.Concat(first, second)}
 	}
 	var file bytes.Buffer
-	_, err := book.WriteFile(t.Context(), &file, testSalt, batchesOf(documents, 0), func(int64) {})
+	_, err := book.WriteFiles(t.Context(), Output{Sketch: &file, Salt: testSalt}, batchesOf(documents, 0), func(int64) {})
 	check(t, err)
 	return book, documents, file.Bytes()
 }
@@ -112,9 +114,9 @@ func TestManyCentroidsAndSeveralBlocks(t *testing.T) {
 			t.Errorf("document %d scores %v against itself, and has two unit tokens", position, estimate)
 		}
 		gathered := !block.HasLists()
-		check(t, q.Gather(&file.Blocks[0], &tally, 0, func(found int, _ float32) (float32, error) {
+		check(t, q.Gather(&file.Blocks[0], &tally, 0, func(found int, _ float32) float32 {
 			gathered = gathered || found == doc
-			return 0, nil
+			return 0
 		}))
 		if !gathered {
 			t.Errorf("document %d is not in the lists of its own tokens", position)
@@ -173,18 +175,20 @@ func FuzzFiles(f *testing.F) {
 	check(f, book.Write(&centroids))
 	f.Add(centroids.Bytes(), data)
 	f.Fuzz(func(t *testing.T, centroids, data []byte) {
-		book, err := ParseCodebook(centroids, testWidth, testWidth)
+		book, err := ParseCodebook(centroids, testWidth, testWidth, 0.1)
 		if err != nil {
 			return
 		}
-		_, err = book.WriteFile(t.Context(), new(bytes.Buffer), testSalt, batchesOf(documents, 1), func(int64) {})
+		_, err = book.WriteFiles(t.Context(), Output{io.Discard, io.Discard, testSalt}, batchesOf(documents, 1), func(int64) {})
 		check(t, err)
 		file, err := ParseFile(data, testSalt, count, damagedFor)
 		if err == nil {
 			q := queryOf(book, documents[0], 0.5)
-			err = q.Gather(&file.Blocks[0], new(Tally), -math.MaxFloat32, func(doc int, _ float32) (float32, error) {
-				_, err := q.Estimate(&file.Blocks[0], doc)
-				return -math.MaxFloat32, err
+			err = q.Gather(&file.Blocks[0], new(Tally), -math.MaxFloat32, func(doc int, _ float32) float32 {
+				if _, err := q.Estimate(&file.Blocks[0], doc); err != nil && !errors.Is(err, errDamaged) {
+					t.Fatal(err)
+				}
+				return -math.MaxFloat32
 			})
 		}
 		if err != nil && !errors.Is(err, errDamaged) {

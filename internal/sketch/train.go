@@ -45,16 +45,18 @@ type Corpus struct {
 	Sample func(chance float64, seed uint64) Batches
 }
 
-// Train runs k-means for up to so many centroids. Each pass streams a fresh sample, so memory follows
+// Train runs k-means for up to the given number of centroids. Each pass streams a fresh sample, so memory follows
 // the centroids and not the corpus.
 //
-// The early passes are cheap, since they have few centroids and add the rest at evenly spaced tokens.
-// Favouring tokens that are far from every centroid, as k-means++ does, lowers the recall.
+// The early passes are cheap, since they have few centroids and add the rest at sampled tokens. The sample
+// favours tokens that are far from every centroid. Residuals make up for a coarse centroid of a common word,
+// but a search cannot find a rare word that has no centroid at all.
 func Train(ctx context.Context, c Corpus, centroids int, progress func(done, total int64)) (*Codebook, error) {
 	b := newCodebook(c.CLS, c.Width)
 	if err := b.findCentres(ctx, c.Sample(centreDocuments/float64(c.Documents), 0)); err != nil || c.Width == 0 {
 		return b, err
 	}
+	centroids = leaveRoom(centroids)
 	first := vectors{width: len(b.centre)}
 	first.add(slices.Clone(b.centre), b.centre)
 	b.setCentroids(&first, 1)
@@ -80,6 +82,7 @@ func Train(ctx context.Context, c Corpus, centroids int, progress func(done, tot
 		err := b.match(ctx, sample, p.work, func(w *worker) error {
 			p.addUp(w, sample.workers())
 			p.takeSeeds(w)
+			p.fit.add(w.matches)
 			progress(done+min(p.seen, sampled[i]), total)
 			return nil
 		})
@@ -89,9 +92,23 @@ func Train(ctx context.Context, c Corpus, centroids int, progress func(done, tot
 		if p.seen > 0 {
 			b.setCentroids(p.centroids(), sample.workers())
 		}
+		if share == 1 && p.seen > 0 { // from here on, far tokens look in more cells
+			b.spread = float32(p.fit.Distances / float64(p.fit.Tokens))
+		}
 		done += sampled[i]
 	}
+	b.finish(0)
 	return b, nil
+}
+
+// leaveRoom lowers a number of centroids, if adding more later would need longer codes.
+func leaveRoom(centroids int) int {
+	for _, codes := range []int{1 << 16, 1 << kernels.CentroidBits} {
+		if centroids <= codes {
+			return min(centroids, codes-mostAdded)
+		}
+	}
+	return centroids
 }
 
 func (b *Codebook) findCentres(ctx context.Context, sample Batches) error {
@@ -144,8 +161,9 @@ type pass struct {
 	counts  []int32
 
 	expected, seen int64 // tokens
-	apart          int64 // of those seen, the ones that could be seeds
-	wanted         int   // new centroids
+	fit            Fit
+	claims         float64 // the sum of those tokens' claims to be seeds
+	wanted         int     // new centroids
 	seeds          vectors
 	due            float64 // the fraction of a seed that the tokens since the last one have earned
 }
@@ -195,33 +213,34 @@ func (p *pass) addUp(w *worker, workers int) {
 // takeSeeds takes a batch's share of the new centroids.
 func (p *pass) takeSeeds(w *worker) {
 	for i := range w.matches {
-		if w.standsApart(i) {
-			p.apart++
-		}
+		p.claims += w.claim(i)
 	}
 	p.seen += int64(len(w.matches))
-	if p.apart == 0 {
+	if p.claims == 0 {
 		return
 	}
-	expectedApart := float64(p.expected) * float64(p.apart) / float64(p.seen)
+	seedsPerClaim := float64(p.wanted) / (float64(p.expected) * p.claims / float64(p.seen))
 	for i := range w.matches {
-		if !w.standsApart(i) {
-			continue
-		}
-		p.due += float64(p.wanted) / expectedApart
-		if p.due >= 1 && p.seeds.count() < p.wanted {
+		claim := w.claim(i)
+		p.due += claim * seedsPerClaim
+		if claim > 0 && p.due >= 1 && p.seeds.count() < p.wanted {
 			p.seeds.copyRow(&w.tokens, i)
 			p.due--
 		}
 	}
 }
 
-// standsApart reports whether a token differs from its centroid by more than rounding to 7 bits
-// explains. A seed at any other would only repeat that centroid.
-func (w *worker) standsApart(token int) bool {
-	const rounding = 1. / 32 // of the token's length
-	limit := rounding * w.lengths[token]
-	return w.matches[token].Distance > limit*limit
+// claim is a token's chance, up to a constant, of becoming a seed. It grows with the fourth power of the
+// token's distance from its centroid, relative to its own length. It is 0 for a distance that rounding to
+// 7 bits explains, since a seed there would only repeat the centroid.
+func (w *worker) claim(token int) float64 {
+	const rounding, farthest = 1. / 32, 2
+	limit, squared := rounding*w.lengths[token], w.matches[token].Distance
+	if squared <= limit*limit {
+		return 0
+	}
+	relative := float64(min(squared/w.tokens.terms[token].Squares, farthest))
+	return relative * relative
 }
 
 // centroids returns the seeds, and the mean of each centroid that has tokens. A mean is stretched to
@@ -259,6 +278,8 @@ func (b *Codebook) Error(ctx context.Context, documents Batches) (mean float64, 
 type Fit struct {
 	Tokens    int64
 	Distances float64 // the sum of their squares
+	Loose     int64   // documents
+	far       farSample
 }
 
 func (f *Fit) add(matches []Match) {

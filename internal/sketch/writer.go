@@ -14,20 +14,26 @@ import (
 const (
 	// blockCodeBytes ends a block of long documents early.
 	blockCodeBytes = 24 << 20
+	// blockResidualBytes does the same, so that an offset into a block's residuals fits 32 bits.
+	blockResidualBytes = 1 << 30
 	// leastListLength is the mean length from which a block has lists. Shorter ones would be mostly
 	// heads, and ranking every document of such a block costs less than scoring the centroids does.
 	leastListLength = 4
 )
 
-// Entry is what a file has for one document.
+// Entry is what a segment's files have for one document.
 type Entry struct {
-	codes []byte // ascending
-	cls   []byte
+	codes          []byte // ascending
+	cls, residuals []byte
 }
 
 // encode makes the entries of the batch's documents.
-func (w *worker) encode(b *Codebook) {
-	w.entries = w.entries[:0]
+func (w *worker) encode(b *Codebook, withResiduals bool) {
+	w.entries, w.loose = w.entries[:0], w.loose[:0]
+	var encoder *residualEncoder
+	if withResiduals {
+		encoder = newResidualEncoder(b)
+	}
 	rest, codeBytes := w.matches, b.CodeBytes()
 	var centroids []uint32
 	for _, doc := range w.documents {
@@ -37,8 +43,16 @@ func (w *worker) encode(b *Codebook) {
 		}
 		tokens := len(doc.BOW) / max(b.width, 1)
 		centroids = centroids[:0]
-		for _, m := range rest[:tokens] {
+		var residuals []byte
+		for i, m := range rest[:tokens] {
 			centroids = append(centroids, m.Centroid)
+			if withResiduals {
+				residuals = slices.Grow(residuals, (tokens-i)*ResidualBytes(b.width))
+				residuals = encoder.encode(residuals, doc.BOW[i*b.width:][:b.width], m.Centroid)
+			}
+		}
+		if first := len(w.matches) - len(rest); b.isLoose(rest[:tokens]) {
+			centroids, w.loose = append(centroids, b.Anywhere()), append(w.loose, [2]int{first, first + tokens})
 		}
 		rest = rest[tokens:]
 		slices.Sort(centroids)
@@ -47,18 +61,35 @@ func (w *worker) encode(b *Codebook) {
 		for i := range centroids {
 			codes = append(codes, view.Bytes(centroids[i:])[:codeBytes]...)
 		}
-		w.entries = append(w.entries, Entry{codes, b.encodeCLS(doc.CLS)})
+		w.entries = append(w.entries, Entry{codes, b.encodeCLS(doc.CLS), residuals})
 	}
 }
 
-// WriteFile writes the file of a segment's documents. It returns the fit of the tokens that it
+// Output is where a segment's files go.
+type Output struct {
+	Sketch, Residuals io.Writer // Residuals is nil for none
+	Salt              uint32    // starts every CRC in both
+}
+
+// WriteFiles writes the files of a segment's documents. It returns the fit of the tokens that it
 // assigned, and calls progress with the number of documents so far.
-func (b *Codebook) WriteFile(ctx context.Context, out io.Writer, salt uint32, documents Batches, progress func(done int64)) (fit Fit, err error) {
-	f := fileWriter{out: out, book: b, salt: salt}
+func (b *Codebook) WriteFiles(ctx context.Context, out Output, documents Batches, progress func(done int64)) (fit Fit, err error) {
+	f := fileWriter{out: out.Sketch, book: b, salt: out.Salt}
+	if out.Residuals != nil {
+		f.residuals = &residualWriter{out: out.Residuals, salt: out.Salt}
+	}
 	f.startBlock()
 	var done int64
-	err = b.match(ctx, documents, func(w *worker) { w.encode(b) }, func(w *worker) error {
+	err = b.match(ctx, documents, func(w *worker) { w.encode(b, out.Residuals != nil) }, func(w *worker) error {
 		fit.add(w.matches)
+		fit.Loose += int64(len(w.loose))
+		for _, tokens := range w.loose {
+			for i := tokens[0]; i < tokens[1]; i++ {
+				if b.isFar(w.matches[i]) {
+					fit.far.add(&w.tokens, i, w.matches[i])
+				}
+			}
+		}
 		for _, entry := range w.entries {
 			if err := f.add(entry); err != nil {
 				return err
@@ -76,6 +107,7 @@ func (b *Codebook) WriteFile(ctx context.Context, out io.Writer, salt uint32, do
 
 type fileWriter struct {
 	out       io.Writer
+	residuals *residualWriter // nil for none
 	book      *Codebook
 	salt      uint32
 	block     Block
@@ -94,7 +126,14 @@ func (f *fileWriter) add(entry Entry) error {
 	codes.data = append(codes.data, entry.codes...)
 	codes.endRow(len(codes.data))
 	cls.data = append(cls.data, entry.cls...)
-	if codes.rows() < BlockDocuments && len(codes.data) < blockCodeBytes && len(cls.data) < blockCodeBytes {
+	full := codes.rows() >= BlockDocuments || max(len(codes.data), len(cls.data)) >= blockCodeBytes
+	if f.residuals != nil {
+		if err := f.residuals.add(entry.residuals); err != nil {
+			return err
+		}
+		full = full || f.residuals.bytes >= blockResidualBytes
+	}
+	if !full {
 		return nil
 	}
 	return f.writeBlock(true)
@@ -120,7 +159,10 @@ func (f *fileWriter) writeBlock(full bool) error {
 	}
 	f.directory = append(f.directory, sizes)
 	f.startBlock()
-	return nil
+	if f.residuals == nil {
+		return nil
+	}
+	return f.residuals.endBlock()
 }
 
 // invert makes the block's lists from its codes, by a counting sort.

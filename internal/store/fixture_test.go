@@ -96,7 +96,7 @@ func TestFormat2Sketch(t *testing.T) {
 	dir := st.CopyFixture(t, "sketched")
 	st.WantSketched(t, dir)
 	st.Must(t, st.FixtureContents("sketched").In(t, dir))
-	if info := st.Open(t, dir).Info().Sketch; info.Centroids < 2 || info.Shortlist != 32 {
+	if info := st.Open(t, dir).Info().Sketch; info.Centroids < 2 || info.Queries != 0 || info.ResidualBytes != 0 {
 		t.Errorf("%+v", info)
 	}
 }

@@ -50,6 +50,9 @@ type Info struct {
 	Position manifest.Position `json:"position,omitzero"`
 
 	Sketch SketchInfo `json:"sketch,omitzero"`
+	// SketchDue says that the sketch is outgrown, or that a store which started empty is now large enough to
+	// gain from a sketch. An engine then builds one in the background.
+	SketchDue bool `json:"sketch_due,omitempty"`
 }
 
 // Info describes the snapshot.
@@ -60,7 +63,7 @@ func (s *Store) Info() Info {
 		Documents: m.Documents, Tokens: m.Tokens, Segments: len(m.Segments),
 		VectorBytes: m.Documents*int64(s.Codec().CLSBytes()) + m.Tokens*int64(s.Codec().TokenBytes()),
 		Encoding:    m.Encoding.OrFP16(), TokenBytes: s.Codec().TokenBytes(), Model: m.Model, Position: m.Position,
-		Sketch: s.sketchInfo(), DiskBytes: s.DiskBytes(), MetadataBytes: catalog.Bytes(s.Stack.Segments),
+		Sketch: s.sketchInfo(), SketchDue: sketchIsDue(m), DiskBytes: s.DiskBytes(), MetadataBytes: catalog.Bytes(s.Stack.Segments),
 	}
 	if m.Encoding != nil {
 		info.Recall = m.Encoding.Recall
@@ -82,3 +85,6 @@ func (s *Store) Segments() []Segment {
 	}
 	return segments
 }
+
+// HasSketch reports whether the store has a sketch.
+func (i Info) HasSketch() bool { return i.Sketch.Number > 0 }

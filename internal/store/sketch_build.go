@@ -3,8 +3,6 @@ package store
 import (
 	"cmp"
 	"context"
-	"hash/crc32"
-	"io"
 	"slices"
 	"time"
 
@@ -12,7 +10,6 @@ import (
 	"github.com/gdsembed/gdsembed/internal/sketch"
 	"github.com/gdsembed/gdsembed/internal/store/commit"
 	"github.com/gdsembed/gdsembed/internal/store/component"
-	"github.com/gdsembed/gdsembed/internal/store/damage"
 	"github.com/gdsembed/gdsembed/internal/store/manifest"
 	"github.com/gdsembed/gdsembed/internal/store/segment"
 	"github.com/gdsembed/gdsembed/internal/store/stack"
@@ -23,9 +20,10 @@ const (
 	// About heldOutDocuments are left out of the training, but no more than the share heldOutMost.
 	heldOutDocuments = 256
 	heldOutMost      = 1. / 8
-	// catchUps is how often a build sketches what has been committed meanwhile, before it takes the
-	// lock for the rest.
-	catchUps = 2
+	// A build sketches what has been committed meanwhile until at most lockedBytes of records are left to
+	// do under the lock. After mostCatchUps it takes the lock anyway, or writers could outrun it for good.
+	lockedBytes  = 1 << 20
+	mostCatchUps = 32
 )
 
 // sketchBuild gives a store a new sketch, and rewrites no record. It runs as a compaction does, beside
@@ -34,7 +32,7 @@ type sketchBuild struct {
 	*commit.Background
 	BuildOptions
 	meta     manifest.Sketch
-	book     *sketch.Codebook
+	writer   component.SketchWriter
 	segments map[uint64]*sketchedSegment // by number
 	out      segment.Output              // lists the centroids' file
 }
@@ -52,6 +50,12 @@ func BuildSketch(ctx context.Context, dir string, opts BuildOptions) error {
 // BuildSketchIn is BuildSketch in a given file system.
 func BuildSketchIn(ctx context.Context, fs vfs.FS, dir string, opts BuildOptions) error {
 	return commit.RunBackground(ctx, fs, dir, opts.Wait, nil, func(c *commit.Background) error {
+		if m := c.Source.Manifest; opts.IfDue {
+			if !sketchIsDue(m) { // another process has built it
+				return nil
+			}
+			opts.SketchOptions = *cmp.Or(m.SketchOptions, new(SketchOptions))
+		}
 		if err := c.Tx.Dir.StartGrowing(); err != nil {
 			return err
 		}
@@ -83,23 +87,25 @@ func (b *sketchBuild) discard() {
 
 // prepare does all that needs no lock, and returns the latest commit that it has seen.
 func (b *sketchBuild) prepare(ctx context.Context) (latest manifest.Manifest, err error) {
-	heldOut, err := b.train(ctx)
-	if err != nil {
+	if err := b.train(ctx); err != nil {
 		return latest, err
 	}
 	if err := b.sketchSegments(ctx, b.Source, b.Assigning); err != nil {
 		return latest, err
 	}
-	if err := b.measure(heldOut); err != nil {
-		return latest, err
-	}
-	for range catchUps {
+	for range mostCatchUps {
 		store, err := (&Store{b.Source}).Latest()
 		if err != nil {
 			return latest, err
 		}
 		latest = store.Manifest
-		if err := cmp.Or(b.sketchSegments(ctx, store.Stack, nil), store.Close()); err != nil {
+		var behind int64
+		for _, meta := range latest.Segments {
+			if b.segments[meta.Number] == nil {
+				behind += meta.DataBytes
+			}
+		}
+		if err := cmp.Or(b.sketchSegments(ctx, store.Stack, nil), store.Close()); err != nil || behind <= lockedBytes {
 			return latest, err
 		}
 	}
@@ -110,11 +116,11 @@ func (b *sketchBuild) input(ctx context.Context, s *stack.Stack) component.Sketc
 	return component.SketchInput{Ctx: ctx, Codec: s.Codec(), Workers: b.Workers, NewMatcher: b.NewMatcher}
 }
 
-// train finds and writes the centroids, and returns the ids of the documents that it left out.
-func (b *sketchBuild) train(ctx context.Context) (heldOut []int64, err error) {
+// train finds and writes the centroids. The documents that it leaves out show how well they fit.
+func (b *sketchBuild) train(ctx context.Context) error {
 	m := b.Source.Manifest
 	if most := sketch.MaxCentroids(m.Shape.BOW); b.Centroids < 0 || b.Centroids > most {
-		return nil, invalid.Errorf("%d centroids are asked for, and tokens of width %d can have up to %d", b.Centroids, m.Shape.BOW, most)
+		return invalid.Errorf("%d centroids are asked for, and tokens of width %d can have up to %d", b.Centroids, m.Shape.BOW, most)
 	}
 	in := b.input(ctx, b.Source)
 	heldOutChance := min(heldOutDocuments/float64(m.Documents), heldOutMost)
@@ -122,26 +128,19 @@ func (b *sketchBuild) train(ctx context.Context) (heldOut []int64, err error) {
 	corpus.Sample = func(chance float64, seed uint64) sketch.Batches {
 		return in.Batches(sampleOf(b.Source, func(key uint64) bool { return draw(key, 0) >= heldOutChance && draw(key, seed+1) < chance }))
 	}
-	b.book, err = sketch.Train(ctx, corpus, cmp.Or(b.Centroids, sketch.DefaultCentroids(m.Tokens, m.Shape.BOW)), b.Training)
+	book, err := sketch.Train(ctx, corpus, cmp.Or(b.Centroids, sketch.DefaultCentroids(m.Tokens, m.Shape.BOW)), b.Training)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	unseen := sampleOf(b.Source, func(key uint64) bool { return draw(key, 0) < heldOutChance })
-	distance, err := b.book.Error(ctx, in.Batches(func(visit func(stack.StoredRecord) error) error {
-		return unseen(func(r stack.StoredRecord) error {
-			heldOut = append(heldOut, int64(r.Key))
-			return visit(r)
-		})
-	}))
+	distance, err := book.Error(ctx, in.Batches(sampleOf(b.Source, func(key uint64) bool { return draw(key, 0) < heldOutChance })))
 	if err != nil {
-		return nil, err
+		return err
 	}
-	b.meta.Centroids, b.meta.Built = b.book.Centroids(), manifest.SketchTotals{Documents: m.Documents, Tokens: m.Tokens, Distance: distance}
-	return heldOut, b.out.AddFile(manifest.CentroidsComponent, []uint64{b.Number}, func(w io.Writer) (uint32, error) {
-		sum := crc32.New(damage.Castagnoli)
-		err := b.book.Write(io.MultiWriter(w, sum))
-		return sum.Sum32(), err
-	})
+	book.SetSpread(distance)
+	b.meta.Centroids, b.meta.Residuals = book.Centroids(), !b.NoResiduals
+	b.meta.Built = manifest.SketchTotals{Documents: m.Documents, Tokens: m.Tokens, Distance: distance}
+	b.writer = component.SketchWriter{Number: b.Number, Book: book, Residuals: !b.NoResiduals && component.GainsFromResiduals(b.Source.Codec())}
+	return component.WriteCentroids(&b.out, book, b.Number)
 }
 
 // draw returns a number from 0 up to 1 that looks random, and is fixed by a key and a seed.
@@ -196,7 +195,7 @@ func (b *sketchBuild) sketchSegments(ctx context.Context, s *stack.Stack, progre
 		})
 		sketched := &sketchedSegment{out: segment.Output{Dir: b.Tx.Dir}}
 		b.segments[g.Number] = sketched
-		fit, err := component.WriteSketch(ctx, &sketched.out, g.Number, b.Number, b.book, documents, func(done int64) {
+		fit, err := b.writer.Write(ctx, &sketched.out, g.Number, documents, func(done int64) {
 			if progress != nil {
 				progress(before+done, total)
 			}
@@ -204,7 +203,7 @@ func (b *sketchBuild) sketchSegments(ctx context.Context, s *stack.Stack, progre
 		if err != nil {
 			return err
 		}
-		sketched.fit = fit
+		sketched.fit = sketch.Fit{Tokens: fit.Tokens, Distances: fit.Distances, Loose: fit.Loose}
 		before += g.Entries
 	}
 	return nil
@@ -216,28 +215,16 @@ func (b *sketchBuild) apply(m *manifest.Manifest) {
 		obsolete := func(f manifest.File) bool { return component.Find(f.Component).FromCentroids }
 		return append(slices.DeleteFunc(slices.Clone(old), obsolete), added...)
 	}
+	m.SketchOptions = new(b.SketchOptions)
 	m.Sketch, m.Segments, m.Files = new(b.meta), slices.Clone(m.Segments), replace(m.Files, b.out.Files)
 	for i := range m.Segments {
 		meta := &m.Segments[i]
 		sketched := cmp.Or(b.segments[meta.Number], &sketchedSegment{}) // a segment without entries has no sketch
 		meta.Files = replace(meta.Files, sketched.out.Files)
 		if i >= len(b.Source.Segments) {
-			m.Sketch.Added.Add(meta.Entries, sketched.fit.Tokens, sketched.fit.Distances)
+			m.Sketch.Added.Add(meta.Entries, sketched.fit.Loose, sketched.fit.Tokens, sketched.fit.Distances)
 		}
 	}
-}
-
-// measure lets the caller try the new sketch before any search can use it.
-func (b *sketchBuild) measure(heldOut []int64) error {
-	m := b.Source.Manifest
-	b.apply(&m)
-	trial, err := component.Open(&b.Tx.Dir.Folder, m, b.Source)
-	if err != nil {
-		return err
-	}
-	defer trial.Close()
-	b.meta.Measurement, err = b.Measure(&Store{trial}, heldOut)
-	return err
 }
 
 // commit runs under the lock. seen is the latest commit whose segments have been sketched.
@@ -253,20 +240,19 @@ func (b *sketchBuild) commit(ctx context.Context, seen manifest.Manifest) error 
 	return t.Publish(ctx)
 }
 
-// Measurement is what trying a new sketch found. The manifest keeps it.
-type Measurement = manifest.Measurement
+// SketchOptions are the choices that the store keeps for every retraining.
+type SketchOptions = manifest.SketchOptions
 
-// BuildOptions configure BuildSketch. Every function but NewMatcher must be set.
+// BuildOptions configure BuildSketch. Training and Assigning must be set.
 type BuildOptions struct {
-	Centroids int // 0 suits the store's size
-	Workers   int // 0 is as many as there are processors
+	SketchOptions
+	// IfDue builds nothing unless Info.SketchDue is set, and takes the store's own SketchOptions.
+	IfDue   bool
+	Workers int // 0 is as many as there are processors
 	// Wait limits the wait for a transaction, a compaction or another build. 0 sets no limit.
 	Wait time.Duration
 	// NewMatcher is passed on as the field of [sketch.Batches].
 	NewMatcher func(*sketch.Codebook) (sketch.Matcher, error)
 	// Training and Assigning are told of the progress of their stages.
 	Training, Assigning func(done, total int64)
-	// Measure tries the new sketch, in a snapshot of the input. Training did not see the
-	// documents in heldOut.
-	Measure func(trial *Store, heldOut []int64) (Measurement, error)
 }

@@ -21,7 +21,7 @@ func TestSyncWaitsForAStepOnACacheThatWasResized(t *testing.T) {
 			return nil
 		})
 		c := NewPool(dev, dev.NewPool(0), slog.New(slog.DiscardHandler)).NewCache()
-	c.SetShape(index.Shape{CLS: 8})
+		c.SetShape(index.Shape{CLS: 8})
 		dt.Check(t, c.Resize(1<<20))
 		v, ids, slots := c.View(0), []int64{1}, make([]Slot, 1)
 		v.Reserve([]Wanted{{ID: 1, Size: 16}}, slots, Always)

@@ -59,6 +59,26 @@ type Cost struct {
 	CacheHits, CacheMisses int64
 }
 
+// Branch returns a request on the same snapshot for another goroutine. Pass it to Join when that has ended.
+func (r *Request) Branch(ctx context.Context) *Request {
+	return &Request{Pipeline: r.Pipeline, Ctx: ctx, Snapshot: r.Snapshot, Cache: r.Cache, Cost: Cost{PlanningSince: r.Cost.PlanningSince}}
+}
+
+// Join adds the costs of some branches. They ran side by side, so it takes the mean of their times.
+func (r *Request) Join(branches []*Request) {
+	for _, branch := range branches {
+		c, count := branch.Cost, time.Duration(len(branches))
+		c.Queue, c.IO = c.Queue/count, c.IO/count
+		r.Cost.Add(c.Report)
+		r.Cost.Plan += c.Plan / count
+		r.Cost.Fetches += c.Fetches
+		r.Cost.Documents += c.Documents
+		r.Cost.CacheHits += c.CacheHits
+		r.Cost.CacheMisses += c.CacheMisses
+	}
+	r.Cost.PlanningSince = time.Now()
+}
+
 // Options adjust a selection.
 type Options struct {
 	// Admission is how the cache takes the documents that are read.

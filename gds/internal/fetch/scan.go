@@ -16,23 +16,33 @@ const (
 	mostParts     = 64
 )
 
-// Found receives the results of some pairs, whose Tag is a position in ids. Several may run at once.
-type Found func(pairs []score.Pair, ids []int64)
+// Scan asks for the scores of live documents against every query.
+type Scan struct {
+	Queries []score.Query
+	// Allows says which documents to score.
+	Allows func(ordinal int) bool
+	// Found receives the results of some pairs, whose Tag is a position in ids and ordinals. Several may run at once.
+	Found func(pairs []score.Pair, ids []int64, ordinals []int)
+	// Progress is told of the documents so far.
+	Progress func(documents int)
+	// Background gives way to every other request at the disk.
+	Background bool
+}
 
-// Scan scores every live document that allows accepts against every query. It reads the data files
-// from start to end, and evicts nothing from the cache. progress is told of the documents so far.
-func (r *Request) Scan(queries []score.Query, allows func(id int64) bool, found Found, progress func(documents int)) error {
-	sink := &allPairs{scoring: newScoring(queries, r.Snapshot.Codec), found: found}
+// Scan reads the data files from start to end, and evicts nothing from the cache.
+func (r *Request) Scan(scan Scan) error {
+	sink := &allPairs{scoring: newScoring(scan.Queries, r.Snapshot.Codec), scan: scan}
 	var sorter radix.Sorter
 	var listed []int64
+	var ordinals []int
 	done := 0
 	scanPart := func(segment, part, parts int) error {
 		sorter.Reset(0)
-		listed = listed[:0]
-		err := r.Snapshot.Store.VisitLive(r.Ctx, segment, part, parts, func(id, offset int64) {
-			if allows(id) {
+		listed, ordinals = listed[:0], ordinals[:0]
+		err := r.Snapshot.Store.VisitLive(r.Ctx, segment, part, parts, func(ordinal int, id, offset int64) {
+			if scan.Allows(ordinal) {
 				sorter.Add(uint64(offset), len(listed))
-				listed = append(listed, id)
+				listed, ordinals = append(listed, id), append(ordinals, ordinal)
 			}
 		})
 		if err != nil {
@@ -40,15 +50,15 @@ func (r *Request) Scan(queries []score.Query, allows func(id int64) bool, found 
 		}
 		items, err := sorter.SortLong(r.Ctx)
 		for first := 0; first < len(items) && err == nil; first += Window {
-			sink.ids = sink.ids[:0]
+			sink.ids, sink.ordinals = sink.ids[:0], sink.ordinals[:0]
 			for _, item := range items[first:min(first+Window, len(items))] {
-				sink.ids = append(sink.ids, listed[item.Index])
+				sink.ids, sink.ordinals = append(sink.ids, listed[item.Index]), append(sink.ordinals, ordinals[item.Index])
 			}
-			documents := r.Select(sink.ids, Options{Admission: cache.IfRoom, Quiet: true})
+			documents := r.Select(sink.ids, Options{Admission: cache.IfRoom, Quiet: true, Background: scan.Background})
 			err = documents.Fetch(sink)
 			documents.Close()
 			done += len(sink.ids)
-			progress(done)
+			scan.Progress(done)
 		}
 		return err
 	}
@@ -65,8 +75,9 @@ func (r *Request) Scan(queries []score.Query, allows func(id int64) bool, found 
 // allPairs is the sink of a scan. Each query is one use of every document.
 type allPairs struct {
 	scoring
-	ids   []int64
-	found Found
+	scan     Scan
+	ids      []int64
+	ordinals []int
 }
 
 func (a *allPairs) Uses(int) int { return len(a.queries) }
@@ -85,6 +96,6 @@ func (a *allPairs) Take(w *Workspace, p *Piece) error {
 	if err := a.scorePiece(w, p); err != nil {
 		return err
 	}
-	a.found(pairs, a.ids)
+	a.scan.Found(pairs, a.ids, a.ordinals)
 	return nil
 }

@@ -66,6 +66,12 @@ func NewScores(ranking *ranking.Ranking, queries []score.Query, c *codec.Codec) 
 	return &Scores{newScoring(queries, c), ranking}
 }
 
+// For points the sink at another ranking of the same queries, which stay on the device.
+func (s *Scores) For(ranking *ranking.Ranking) *Scores {
+	s.ranking = ranking
+	return s
+}
+
 // Uses implements Sink.
 func (s *Scores) Uses(doc int) int { return len(s.ranking.CandidatesOf(doc)) }
 

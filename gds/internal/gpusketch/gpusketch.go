@@ -14,8 +14,12 @@ import (
 	"github.com/gdsembed/gdsembed/internal/view"
 )
 
-//go:embed sketch.ptx
-var ptx string
+var (
+	//go:embed nearest.ptx
+	nearestPTX string
+	//go:embed search.ptx
+	searchPTX string
+)
 
 // threads is the size of every kernel's blocks.
 const threads = 256
@@ -38,10 +42,12 @@ func (g GPU) upload(image []byte) (device.Buffer, error) {
 	return buffer, nil
 }
 
-// codebookHead is the Codebook struct of sketch.cu.
+// codebookHead is the Codebook struct of codebook.cuh.
 type codebookHead struct {
 	words, terms, cellEnds                uint64
 	centroids, cells, rowWords, codeBytes int32
+	anywhere                              uint32
+	far                                   float32
 }
 
 // uploadCodebook returns a buffer that starts with a codebookHead.
@@ -54,6 +60,7 @@ func (g GPU) uploadCodebook(book *sketch.Codebook) (device.Buffer, error) {
 	head := []codebookHead{{
 		centroids: int32(len(centroids.Terms)), cells: int32(len(cellEnds)),
 		rowWords: int32(wordsEach(centroids)), codeBytes: int32(book.CodeBytes()),
+		anywhere: book.Anywhere(), far: book.FarDistance(),
 	}}
 	buffer, err := g.upload(slices.Concat(view.Bytes(head), view.Bytes(words), view.Bytes(terms), view.Bytes(cellEnds)))
 	if err != nil {
@@ -68,7 +75,7 @@ func (g GPU) uploadCodebook(book *sketch.Codebook) (device.Buffer, error) {
 	return buffer, nil
 }
 
-// transpose makes rows the columns of a matrix that has so many, from the first given one on.
+// transpose makes rows the columns of a matrix, from column first on.
 func transpose(matrix []uint64, columns, first int, rows sketch.Rows) {
 	words, each := view.As[uint64](view.Bytes(rows.Values)), wordsEach(rows)
 	for row := range rows.Terms {
@@ -82,5 +89,5 @@ func wordsEach(rows sketch.Rows) int { return rows.Width / view.Size[uint64]() }
 
 func sizeOf[T any](values []T) uint64 { return uint64(len(view.Bytes(values))) }
 
-// blocksFor is the number of blocks that have so many threads between them.
+// blocksFor is the number of blocks that have allThreads threads between them.
 func blocksFor(allThreads int) int { return (allThreads + threads - 1) / threads }

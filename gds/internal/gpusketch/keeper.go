@@ -17,15 +17,16 @@ type Keeper struct {
 	gpu GPU
 	log *slog.Logger
 
-	uploadTurn *semaphore.Weighted // guards the next two, and is taken before stateMu
+	uploadTurn *semaphore.Weighted // guards the next three, and is taken before stateMu
 	// unfinished is what the last upload got to, if it failed. The next goes on from there, so searches
 	// whose deadlines are shorter than a whole upload still get it done.
 	unfinished *Resident
-	tooLarge   *sketch.Codebook // that of a sketch which did not fit
+	// These are the codebooks of a sketch that did not fit, and of one whose residuals did not.
+	tooLarge, residualsTooLarge *sketch.Codebook
 
 	stateMu sync.Mutex
 	latest  *Resident // replaced only in an upload's turn
-	idle    []*estimator
+	shortOf string    // what the GPU last had no room for
 }
 
 // NewKeeper returns a keeper, which uses nothing of the GPU before its first Pin.
@@ -47,14 +48,30 @@ func (k *Keeper) Pin(ctx context.Context, source Source) (*Resident, error) {
 		return r, nil
 	}
 
-	r := &Resident{keeper: k, version: source.Version}
+	if k.residualsTooLarge == source.Codebook {
+		source.Residuals = nil
+	} else {
+		k.noteShortage("")
+	}
+	r := &Resident{gpu: k.gpu, version: source.Version}
 	r.users.Store(1)
 	err := r.load(ctx, source, k.latest, k.unfinished)
+	if err == nil && source.Residuals != nil {
+		if err = r.loadResiduals(ctx, source); errors.Is(err, device.ErrOutOfMemory) {
+			k.log.Warn("the residuals do not fit the GPU, so searches read more records", "cause", err)
+			k.noteShortage(ShortOfResiduals)
+			k.residualsTooLarge, err = source.Codebook, r.dropResiduals()
+		}
+	}
+	if err == nil {
+		err = r.uploadTable()
+	}
 	err = errors.Join(err, k.unfinished.Release())
 	k.unfinished = nil
 	switch {
 	case errors.Is(err, device.ErrOutOfMemory):
-		k.log.Warn("the sketch does not fit the GPU, so the host chooses the shortlists", "cause", err)
+		k.log.Warn("the sketch does not fit the GPU, so the host searches it", "cause", err)
+		k.noteShortage(ShortOfSketch)
 		k.tooLarge = source.Codebook
 		return nil, errors.Join(r.Release(), k.replaceLatest(nil))
 	case err != nil:
@@ -67,6 +84,25 @@ func (k *Keeper) Pin(ctx context.Context, source Source) (*Resident, error) {
 		return nil, err
 	}
 	return k.pinLatest(source.Version), nil
+}
+
+// What a GPU can be short of room for.
+const (
+	ShortOfSketch    = "the sketch"
+	ShortOfResiduals = "the residuals"
+)
+
+// ShortOf returns what the GPU had no room for at the latest upload, or "".
+func (k *Keeper) ShortOf() string {
+	k.stateMu.Lock()
+	defer k.stateMu.Unlock()
+	return k.shortOf
+}
+
+func (k *Keeper) noteShortage(what string) {
+	k.stateMu.Lock()
+	defer k.stateMu.Unlock()
+	k.shortOf = what
 }
 
 func (k *Keeper) pinLatest(version uint64) *Resident {
@@ -87,35 +123,10 @@ func (k *Keeper) replaceLatest(next *Resident) error {
 	return old.Release()
 }
 
-// withEstimator lends f an estimator. There are only ever as many as have been needed at once.
-func (k *Keeper) withEstimator(f func(*estimator) error) (err error) {
-	var e *estimator
-	k.stateMu.Lock()
-	if last := len(k.idle) - 1; last >= 0 {
-		e, k.idle = k.idle[last], k.idle[:last]
-	}
-	k.stateMu.Unlock()
-	if e == nil {
-		if e, err = newEstimator(k.gpu.Device); err != nil {
-			return err
-		}
-	}
-	defer func() { // also when f faults on a mapped file, from which its caller recovers
-		k.stateMu.Lock()
-		defer k.stateMu.Unlock()
-		k.idle = append(k.idle, e)
-	}()
-	return f(e)
-}
-
 // Close frees what the keeper holds. No call may be running. Nil is the host's, and holds nothing.
 func (k *Keeper) Close() error {
 	if k == nil {
 		return nil
 	}
-	err := errors.Join(k.unfinished.Release(), k.replaceLatest(nil))
-	for _, e := range k.idle {
-		err = errors.Join(err, e.close())
-	}
-	return err
+	return errors.Join(k.unfinished.Release(), k.replaceLatest(nil))
 }

@@ -26,7 +26,7 @@ type matcher struct {
 // NewMatcher puts a codebook that has centroids on the GPU, until the matcher's Close.
 func (g GPU) NewMatcher(book *sketch.Codebook) (_ sketch.Matcher, err error) {
 	m := &matcher{GPU: g}
-	if m.nearest, err = g.Device.Load(ptx, "nearest"); err != nil {
+	if m.nearest, err = g.Device.Load(nearestPTX, "nearest"); err != nil {
 		return nil, err
 	}
 	if m.stream, err = g.Device.NewStream(); err != nil {

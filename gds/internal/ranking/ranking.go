@@ -2,6 +2,7 @@
 package ranking
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"runtime"
@@ -60,16 +61,6 @@ func New(ctx context.Context, lists [][]int64, clsWeight float32) (*Ranking, err
 		return nil, err
 	}
 	return k, nil
-}
-
-// Distinct returns the ids of a list, each once, in ascending order. Negative ones come last.
-func Distinct(ctx context.Context, list []int64) ([]int64, error) {
-	k, err := New(ctx, [][]int64{list}, 0)
-	if err != nil {
-		return nil, err
-	}
-	defer k.Close()
-	return slices.Clone(k.documents), nil
 }
 
 // Close frees a large ranking's memory, and keeps a small one's for the next.
@@ -200,33 +191,27 @@ func (k *Ranking) Cut(depth int) error {
 	return k.Narrow()
 }
 
-// Choose gives pick the ids that each query wants, in ascending order. It drops all but those that
-// pick returns, in the same order, and narrows.
-func (k *Ranking) Choose(pick func(query int, ids []int64) ([]int64, error)) error {
-	ids, candidates := make([][]int64, len(k.lists)), make([][]int32, len(k.lists))
+// Wanted returns the ids that each query wants scores for, in ascending order.
+func (k *Ranking) Wanted() ([][]int64, error) {
+	ids := make([][]int64, len(k.lists))
 	for doc, id := range k.documents {
 		if err := k.pause(doc); err != nil {
-			return err
+			return nil, err
 		}
 		for _, candidate := range k.CandidatesOf(doc) {
 			query := k.QueryOf(candidate)
-			ids[query], candidates[query] = append(ids[query], id), append(candidates[query], candidate)
+			ids[query] = append(ids[query], id)
 		}
 	}
-	for query := range k.lists {
-		kept, err := pick(query, ids[query])
-		if err != nil {
-			return err
-		}
-		for i, id := range ids[query] {
-			if len(kept) > 0 && kept[0] == id {
-				kept = kept[1:]
-			} else {
-				k.candidates[candidates[query][i]].state = dropped
-			}
-		}
-	}
-	return k.Narrow()
+	return ids, nil
+}
+
+// CandidateOf returns the candidate by which a query wants an id. The query must want it.
+func (k *Ranking) CandidateOf(query int, id int64) int32 {
+	doc, _ := slices.BinarySearchFunc(k.documents, id, func(a, b int64) int { return cmp.Compare(uint64(a), uint64(b)) })
+	candidates := k.CandidatesOf(doc)
+	at, _ := slices.BinarySearchFunc(candidates, int32(query), func(candidate, query int32) int { return cmp.Compare(k.QueryOf(candidate), query) })
+	return candidates[at]
 }
 
 // Narrow forgets the documents that no candidate wants any more, which changes the others' positions.

@@ -1,43 +1,68 @@
 package search
 
 import (
-	"github.com/RoaringBitmap/roaring/v2/roaring64"
-	"github.com/gdsembed/gdsembed/gds/internal/ranking"
-	"github.com/gdsembed/gdsembed/gds/internal/shortlist"
+	"github.com/bits-and-blooms/bitset"
 	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/view"
 )
 
-func (r Searcher) filter(options *base.Options) (filter shortlist.Filter, err error) {
-	if filter.Only, err = r.bitmap(options.Only); err == nil {
-		filter.Except, err = r.bitmap(options.Except)
+// filter returns the live documents that Only and Except allow.
+func (r Searcher) filter(options *base.Options) (allowed allowedSet, err error) {
+	var ordinals *bitset.BitSet
+	if options.Only != nil {
+		if ordinals, err = r.ordinalsOf(options.Only); err != nil {
+			return allowed, err
+		}
 	}
-	return filter, err
+	if options.Except != nil {
+		excluded, err := r.ordinalsOf(options.Except)
+		if err != nil {
+			return allowed, err
+		}
+		if ordinals == nil {
+			ordinals = bitset.New(excluded.Len()).SetAll()
+		}
+		ordinals.InPlaceDifference(excluded)
+	}
+	return r.liveAmong(ordinals)
 }
 
-// bitmap returns a set's ids, or nil for no set.
-func (r Searcher) bitmap(set *base.IDSet) (*roaring64.Bitmap, error) {
+// liveAmong returns the live documents among some ordinals, or among all for nil. It takes the set over.
+func (r Searcher) liveAmong(ordinals *bitset.BitSet) (allowedSet, error) {
+	live, err := r.Snapshot.Store.Live(r.Ctx)
 	switch {
-	case set == nil:
-		return nil, nil
-	case len(set.IDs)+len(set.Names) == 0 && set.Bitmap != nil:
-		return set.Bitmap, nil
+	case err != nil:
+		return allowedSet{}, err
+	case ordinals == nil && live == nil:
+		return allowedSet{nil, r.Snapshot.Store.Ordinals()}, nil
+	case ordinals == nil:
+		ordinals = live
+	case live != nil:
+		ordinals.InPlaceIntersection(live)
 	}
+	return allowedSet{ordinals, int(ordinals.Count())}, nil
+}
+
+// ordinalsOf returns the ordinals of every entry, live or not, for a set's ids.
+func (r Searcher) ordinalsOf(set *base.IDSet) (*bitset.BitSet, error) {
+	store := r.Snapshot.Store
+	ordinals := bitset.New(uint(store.Ordinals()))
 	named, err := r.Snapshot.Resolve(r.Ctx, set.Names)
-	if err != nil {
-		return nil, err
-	}
-	ids := roaring64.New()
-	for _, list := range [][]int64{set.IDs, named} {
-		// Adding in any other order would move a sparse bitmap's parts again and again.
-		sorted, err := ranking.Distinct(r.Ctx, list)
-		if err != nil {
-			return nil, err
+	for _, ids := range [][]int64{set.IDs, named} {
+		if err == nil {
+			err = store.Mark(r.Ctx, ordinals, ids)
 		}
-		ids.AddMany(view.As[uint64](view.Bytes(sorted)))
 	}
-	if set.Bitmap != nil {
-		ids.Or(set.Bitmap)
+	if set.Bitmap == nil {
+		return ordinals, err
 	}
-	return ids, nil
+	part := make([]uint64, 1<<12)
+	for ids := set.Bitmap.ManyIterator(); err == nil; {
+		count := ids.NextMany(part)
+		if count == 0 {
+			break
+		}
+		err = store.Mark(r.Ctx, ordinals, view.As[int64](view.Bytes(part[:count])))
+	}
+	return ordinals, err
 }

@@ -5,6 +5,7 @@ package search
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/score"
@@ -45,4 +46,20 @@ func NewJob(ctx context.Context, shape base.Shape, request *base.Request) (*Job,
 		}
 	}
 	return job, nil
+}
+
+// FollowsRule reports whether the stopping rule decides how much a search reads.
+func (j *Job) FollowsRule() bool {
+	return !j.Options.Exact && j.Options.Shortlist <= 0 && j.Options.WantedRecall() < 1 && j.Options.GroupBy == ""
+}
+
+// ListedIDs is the number of ids in the job's Only and Except.
+func (j *Job) ListedIDs() int { return j.Options.Only.Len() + j.Options.Except.Len() }
+
+// CopyOf returns a job for one of the queries, which shares no memory with the request.
+func (j *Job) CopyOf(query int) *Job {
+	own := *j
+	own.Queries = []score.Query{{CLS: slices.Clone(j.Queries[query].CLS), Tokens: slices.Clone(j.Queries[query].Tokens)}}
+	own.Options.Only, own.Options.Except = j.Options.Only.Clone(), j.Options.Except.Clone()
+	return &own
 }

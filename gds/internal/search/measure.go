@@ -2,155 +2,93 @@ package search
 
 import (
 	"slices"
-	"sync/atomic"
 
-	"github.com/RoaringBitmap/roaring/v2/roaring64"
-	"github.com/gdsembed/gdsembed/gds/internal/shortlist"
-	"github.com/gdsembed/gdsembed/index"
 	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/collector"
 	"github.com/gdsembed/gdsembed/internal/half"
 	"github.com/gdsembed/gdsembed/internal/score"
-	"github.com/gdsembed/gdsembed/internal/store"
 	"github.com/gdsembed/gdsembed/internal/view"
-	"golang.org/x/sync/errgroup"
 )
 
-const (
-	// WantedRecall is the recall below which a sketch is poor.
-	WantedRecall = 0.99
-	// aimedRecall is what a shortlist must reach on the sample, so that other queries get WantedRecall.
-	aimedRecall = 0.995
-	// tiedHits is how many exact hits are kept, since any that ties with the last of the top will do.
-	tiedHits = 100
-
-	// Documents that stand in for queries give so many tokens. There are as many as scanning
-	// standInBudget tokens allows, within bounds.
-	standInTokens               = 32
-	standInBudget               = 1 << 27
-	leastStandIns, mostStandIns = 64, 192
-)
-
-// shortlistLengths are those that are tried. The last takes about as long to read as a first stage
-// of another kind would.
-var shortlistLengths = []int{32, 48, 64, 80, 96, 128, 160, 192, 256, 320, 384, 512, 640, 768, 1024, 1536, 2048, 3072, 4096}
-
-// trial is a query, with the document that it was made from, if any. That would be too easy to find.
-type trial struct {
-	score.Query
-	itself int64
+// Comparison is how some searches did against an exact scan.
+type Comparison struct {
+	Queries int
+	// Exact counts the hits of the exact scan, and Found those that the searches found too. A hit that ties with
+	// the last exact hit counts as found.
+	Exact, Found int
+	// Allowed is how many hits the searches could miss, and still have the recall that they asked for.
+	Allowed float64
+	// These count the documents that each stage scored, over all queries.
+	ByCentroids, ByResiduals, ByRecords int64
 }
 
-// Measure compares shortlists from a store's new sketch with an exact scan of the request's snapshot.
-func (r Searcher) Measure(store *index.Store, job *Job, heldOut []int64, workers int, progress func(done, total int64)) (m store.Measurement, err error) {
-	var trials []trial
-	for _, query := range job.Queries {
-		trials = append(trials, trial{query, -1})
+// Recall is the share of the exact hits that were found, or 1 if there were none.
+func (c Comparison) Recall() float64 {
+	if c.Exact == 0 {
+		return 1
 	}
-	if m.GivenQueries = len(trials) > 0; !m.GivenQueries {
-		if trials, err = standIns(store, heldOut); err != nil {
-			return m, err
+	return float64(c.Found) / float64(c.Exact)
+}
+
+// Compare runs some searches, and compares them all with one exact scan. progress is told of the documents
+// that the scan has read.
+func (r Searcher) Compare(jobs []*Job, progress func(documents int)) (c Comparison, err error) {
+	var exact []exactQuery
+	var outcomes []outcome
+	var recalls []float64
+	for _, job := range jobs {
+		allowed, err := r.filter(&job.Options)
+		if err != nil {
+			return c, err
+		}
+		found, err := r.seek(job, func(int) (allowedSet, error) { return allowed, nil }, true, nil)
+		if err != nil {
+			return c, err
+		}
+		outcomes = append(outcomes, found...)
+		for _, query := range job.Queries {
+			exact, recalls = append(exact, exactQuery{query, job.CLSWeight, job.Top, allowed.ordinals}), append(recalls, job.Options.WantedRecall())
 		}
 	}
-	m.Queries = len(trials)
-	if len(trials) == 0 { // with nothing measured, only reading everything is safe
-		all := max(int(store.Info().Documents), 1)
-		m.Shortlist, m.CLSShortlist, m.Recall = all, all, 1
-		return m, nil
+	best, err := r.scan(exact, progress)
+	for i := 0; i < len(best) && err == nil; i++ {
+		c.add(outcomes[i], best[i], recalls[i])
 	}
-	weights := []float32{job.CLSWeight}
-	if r.Snapshot.Info.Shape.CLS > 0 && job.CLSWeight < 1 {
-		weights = append(weights, 1)
-	}
-	queries := make([]score.Query, len(trials))
-	for i, t := range trials {
-		queries[i] = t.Query
-	}
-	exact, err := r.scan(queries, weights, tiedHits, shortlist.Filter{}, func(documents int) { progress(int64(documents), r.Snapshot.Info.Documents) })
-	if err != nil {
-		return m, err
-	}
-	source, err := r.source(store)
-	if err != nil {
-		return m, err
-	}
-	// The shortlist must hold however the segments are merged later.
-	if err := source.ListAll(); err != nil {
-		return m, err
-	}
-	m.Shortlist, m.Recall, err = r.shortestList(source, workers, trials, weights[0], exact[0])
-	m.CLSShortlist = m.Shortlist
-	if err == nil && len(weights) > 1 {
-		m.CLSShortlist, _, err = r.shortestList(source, workers, trials, weights[1], exact[1])
-	}
-	return m, err
+	return c, err
 }
 
-// standIns makes queries of documents, from evenly spaced tokens.
-func standIns(store *index.Store, ids []int64) (trials []trial, err error) {
-	info := store.Info()
-	count := min(int(max(standInBudget/max(info.Tokens, 1), leastStandIns)), mostStandIns, len(ids))
-	for i := range count {
-		doc, err := store.Get(ids[i*len(ids)/count])
+func (c *Comparison) add(o outcome, exact []collector.Entry, recall float64) {
+	missed := slices.DeleteFunc(o.hits, func(hit collector.Entry) bool { return hit.Score >= exact[len(exact)-1].Score })
+	c.Queries, c.Exact, c.Found, c.Allowed = c.Queries+1, c.Exact+len(exact), c.Found+len(o.hits)-len(missed), c.Allowed+(1-recall)*float64(len(exact))
+	c.ByCentroids, c.ByResiduals, c.ByRecords = c.ByCentroids+int64(o.byCentroids), c.ByResiduals+int64(o.byResiduals), c.ByRecords+int64(o.byRecords)
+}
+
+// StandIns returns a search for each of up to count evenly spaced documents. Its query is up to 32 of that
+// document's tokens, and it may not find the document itself.
+func (r Searcher) StandIns(count int, clsWeight float32) (jobs []*Job, err error) {
+	const mostTokens = 32
+	store, width, position := r.Snapshot.Store, r.Snapshot.Info.Shape.BOW, 0
+	every := max(int(r.Snapshot.Info.Documents)/count, 1)
+	for id, err := range store.IDs() {
+		if position++; err == nil && (position%every != 0 || len(jobs) == count) {
+			continue
+		}
+		var doc base.Document
+		if err == nil {
+			doc, err = store.Get(id)
+		}
 		if err != nil {
 			return nil, err
 		}
-		t := trial{score.Query{CLS: make([]float32, len(doc.CLS))}, doc.ID}
-		half.Widen(t.CLS, view.Bytes(doc.CLS))
-		width := info.Shape.BOW
+		query := score.Query{CLS: make([]float32, len(doc.CLS))}
+		half.Widen(query.CLS, view.Bytes(doc.CLS))
 		tokens := len(doc.BOW) / max(width, 1)
-		taken := min(tokens, standInTokens)
-		for j := range taken {
-			t.Tokens = append(t.Tokens, doc.BOW[j*tokens/taken*width:][:width]...)
+		for i := range min(tokens, mostTokens) {
+			query.Tokens = append(query.Tokens, doc.BOW[i*tokens/min(tokens, mostTokens)*width:][:width]...)
 		}
-		trials = append(trials, t)
-	}
-	return trials, nil
-}
-
-// shortestList returns the first length that reaches the aim, or else the last, and its recall. The host
-// chooses, even for a GPU engine, since either may serve the store and only the host's lists can lose a document.
-func (r Searcher) shortestList(source *shortlist.Source, workers int, trials []trial, clsWeight float32, exact [][]collector.Entry) (length int, recall float64, err error) {
-	var wanted int64
-	for i, t := range trials {
-		exact[i] = slices.DeleteFunc(exact[i], func(hit collector.Entry) bool { return hit.Tie == t.itself })
-		wanted += int64(min(len(exact[i]), base.DefaultTopK))
-	}
-	for _, length = range shortlistLengths {
-		var missed atomic.Int64
-		recallAtBest := func() float64 { return 1 - float64(missed.Load())/float64(max(wanted, 1)) }
-		var running errgroup.Group
-		running.SetLimit(workers)
-		for i, t := range trials {
-			if recallAtBest() < aimedRecall && length < slices.Max(shortlistLengths) {
-				break // the other trials cannot save this length
-			}
-			running.Go(func() error {
-				filter := shortlist.Filter{Except: roaring64.BitmapOf(uint64(t.itself))}
-				chosen, err := r.choose(source, t.Query, clsWeight, filter, func(c *shortlist.Chooser) ([]int64, error) { return c.Search(length) })
-				missed.Add(int64(min(len(exact[i]), base.DefaultTopK) - topAmong(exact[i], chosen)))
-				return err
-			})
-		}
-		if err := running.Wait(); err != nil {
-			return 0, 0, err
-		}
-		if recall = recallAtBest(); recall >= aimedRecall {
-			break
+		if len(query.Tokens) > 0 || clsWeight > 0 {
+			jobs = append(jobs, &Job{base.Options{Except: &base.IDSet{IDs: []int64{id}}}, []score.Query{query}, clsWeight, base.DefaultTopK})
 		}
 	}
-	return length, recall, nil
-}
-
-// topAmong counts how many of the exact top a shortlist has. Its ids ascend.
-func topAmong(exact []collector.Entry, chosen []int64) (found int) {
-	for i, hit := range exact {
-		if i >= base.DefaultTopK && hit.Score < exact[base.DefaultTopK-1].Score {
-			break
-		}
-		if _, ok := slices.BinarySearch(chosen, hit.Tie); ok {
-			found++
-		}
-	}
-	return min(found, base.DefaultTopK)
+	return jobs, nil
 }

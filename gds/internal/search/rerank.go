@@ -5,7 +5,6 @@ import (
 
 	"github.com/gdsembed/gdsembed/gds/internal/fetch"
 	"github.com/gdsembed/gdsembed/gds/internal/ranking"
-	"github.com/gdsembed/gdsembed/gds/internal/shortlist"
 	"github.com/gdsembed/gdsembed/index"
 	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/codec"
@@ -61,18 +60,17 @@ func (r Searcher) rerank(result *base.Result, job *Job, lists [][]int64, names [
 			return err
 		}
 	}
+	var outcomes []outcome
 	if job.Options.Shortlist != 0 {
-		if err := r.cutToShortlist(candidates, job); err != nil {
-			return err
-		}
+		outcomes, err = r.scoreShortlist(candidates, job, earlier)
+	} else if err = r.restoreScores(candidates, earlier); err == nil {
+		err = r.Score(candidates, job, fetch.Options{SkipMissing: job.Options.SkipMissing})
 	}
-	if earlier != nil {
-		if err := r.restoreScores(candidates, earlier); err != nil {
-			return err
-		}
-	}
-	if err := r.Score(candidates, job, fetch.Options{SkipMissing: job.Options.SkipMissing}); err != nil {
+	if err != nil {
 		return err
+	}
+	for _, o := range outcomes {
+		o.countIn(result)
 	}
 	return candidates.AppendHits(result, job.Top, names)
 }
@@ -96,30 +94,35 @@ func (r Searcher) cutToDepth(candidates *ranking.Ranking, job *Job) error {
 	return candidates.Cut(job.Options.Depth)
 }
 
-// cutToShortlist keeps the candidates that the sketch ranks best.
-func (r Searcher) cutToShortlist(candidates *ranking.Ranking, job *Job) (err error) {
-	source, err := r.source(r.Snapshot.Store)
+// scoreShortlist searches among each query's candidates, and drops the candidates that the search does not read.
+func (r Searcher) scoreShortlist(candidates *ranking.Ranking, job *Job, earlier EarlierScore) ([]outcome, error) {
+	if !r.Snapshot.Info.HasSketch() {
+		return nil, invalid.Errorf("a shortlist needs a sketch, and the store has none; build one with gdsbench sketch or Engine.BuildSketch")
+	}
+	lists, err := candidates.Wanted()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if source.Sketch == nil {
-		return invalid.Errorf("a shortlist needs a sketch, and the store has none; build one with gdsbench sketch or Engine.BuildSketch")
-	}
-	if err := r.useGPU(source); err != nil {
-		return err
-	}
-	defer func() { err = cmp.Or(err, source.Close()) }()
-	count := job.shortlistLength(source)
-	return candidates.Choose(func(query int, ids []int64) ([]int64, error) {
-		if len(ids) <= count {
-			return ids, nil
+	outcomes, err := r.seek(job, func(query int) (allowedSet, error) {
+		ordinals, err := r.ordinalsOf(&base.IDSet{IDs: lists[query]})
+		if err != nil {
+			return allowedSet{}, err
 		}
-		return r.choose(source, job.Queries[query], job.CLSWeight, shortlist.Filter{}, func(c *shortlist.Chooser) ([]int64, error) { return c.Among(ids, count) })
-	})
+		return r.liveAmong(ordinals)
+	}, false, earlier)
+	for query, o := range outcomes {
+		for _, hit := range o.hits {
+			candidates.Restore(candidates.CandidateOf(query, hit.Tie), hit.Score)
+		}
+	}
+	return outcomes, err
 }
 
-// restoreScores takes the documents that have scores already out of one query's work.
+// restoreScores takes the documents that have scores already out of one query's work. earlier may be nil.
 func (r Searcher) restoreScores(candidates *ranking.Ranking, earlier EarlierScore) error {
+	if earlier == nil {
+		return nil
+	}
 	ids := candidates.Documents()
 	err := r.Locate(ids, func(doc int, at index.Location) error {
 		if at.Segment < 0 {

@@ -1,56 +1,58 @@
 package search
 
 import (
+	"slices"
 	"sync"
 
+	"github.com/bits-and-blooms/bitset"
+	"github.com/gdsembed/gdsembed/gds/internal/fetch"
 	"github.com/gdsembed/gdsembed/gds/internal/ranking"
-	"github.com/gdsembed/gdsembed/gds/internal/shortlist"
-	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/collector"
 	"github.com/gdsembed/gdsembed/internal/score"
 )
 
-func (r Searcher) searchExactly(job *Job, filter shortlist.Filter) (*base.Result, error) {
-	result := new(base.Result)
-	if len(job.Queries) == 0 {
-		return result, nil
-	}
-	hits, err := r.scan(job.Queries, []float32{job.CLSWeight}, job.Top, filter, func(int) {})
-	if err != nil {
-		return nil, err
-	}
-	for _, list := range hits[0] {
-		result.Counts = append(result.Counts, int32(len(list)))
-		for _, hit := range list {
-			result.Add(base.Number(hit.Tie), hit.Score, true)
-		}
-	}
-	return result, nil
+// exactQuery is one query of a scan.
+type exactQuery struct {
+	score.Query
+	clsWeight float32
+	top       int
+	allowed   *bitset.BitSet // nil if every ordinal is
 }
 
-// scan scores the whole store once. For each CLS weight, it returns each query's top hits, whose Tie is the id.
-func (r Searcher) scan(queries []score.Query, clsWeights []float32, top int, filter shortlist.Filter, progress func(documents int)) ([][][]collector.Entry, error) {
+func (q *exactQuery) allows(ordinal int) bool {
+	return q.allowed == nil || q.allowed.Test(uint(ordinal))
+}
+
+// scan reads the store once, and returns each query's top hits, whose Tie is the id.
+func (r Searcher) scan(exact []exactQuery, progress func(documents int)) ([][]collector.Entry, error) {
+	if len(exact) == 0 {
+		return nil, nil
+	}
+	queries, best := make([]score.Query, len(exact)), make([]collector.Best, len(exact))
+	for i, q := range exact {
+		queries[i] = q.Query
+		best[i].Reset(q.top)
+	}
+	differing := slices.CompactFunc(slices.Clone(exact), func(a, b exactQuery) bool { return a.allowed == b.allowed })
 	var bestMu sync.Mutex
-	best := make([]collector.Best, len(clsWeights)*len(queries))
-	for i := range best {
-		best[i].Reset(top)
-	}
-	err := r.Scan(queries, filter.Allows, func(pairs []score.Pair, ids []int64) {
-		bestMu.Lock()
-		defer bestMu.Unlock()
-		for w, weight := range clsWeights {
+	err := r.Scan(fetch.Scan{
+		Queries: queries, Background: r.Background, Progress: progress,
+		Allows: func(ordinal int) bool {
+			return slices.ContainsFunc(differing, func(q exactQuery) bool { return q.allows(ordinal) })
+		},
+		Found: func(pairs []score.Pair, ids []int64, ordinals []int) {
+			bestMu.Lock()
+			defer bestMu.Unlock()
 			for i := range pairs {
-				pair := &pairs[i]
-				best[w*len(queries)+int(pair.Query)].Add(ranking.Combine(weight, pair.Dot, pair.MaxSim), ids[pair.Tag])
+				if pair, q := &pairs[i], &exact[pairs[i].Query]; q.allows(ordinals[pair.Tag]) {
+					best[pair.Query].Add(ranking.Combine(q.clsWeight, pair.Dot, pair.MaxSim), ids[pair.Tag])
+				}
 			}
-		}
-	}, progress)
-	if err != nil {
-		return nil, err
-	}
-	hits := make([][][]collector.Entry, len(clsWeights))
+		},
+	})
+	hits := make([][]collector.Entry, len(exact))
 	for i := range best {
-		hits[i/len(queries)] = append(hits[i/len(queries)], best[i].Sorted())
+		hits[i] = best[i].Sorted()
 	}
-	return hits, nil
+	return hits, err
 }

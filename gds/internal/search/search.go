@@ -2,124 +2,240 @@ package search
 
 import (
 	"cmp"
-	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 
+	"github.com/bits-and-blooms/bitset"
 	"github.com/gdsembed/gdsembed/gds/internal/fetch"
 	"github.com/gdsembed/gdsembed/gds/internal/gpusketch"
-	"github.com/gdsembed/gdsembed/gds/internal/shortlist"
+	"github.com/gdsembed/gdsembed/gds/internal/hostsketch"
 	"github.com/gdsembed/gdsembed/gds/internal/workers"
-	"github.com/gdsembed/gdsembed/index"
 	"github.com/gdsembed/gdsembed/internal/base"
+	"github.com/gdsembed/gdsembed/internal/collector"
 	"github.com/gdsembed/gdsembed/internal/invalid"
-	"github.com/gdsembed/gdsembed/internal/score"
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
 )
 
-// partCandidates is how many candidates of a batch are read together.
-const partCandidates = 1 << 16
+const (
+	// hostGroup is the size of a group on the host, whose queries share only their reads.
+	hostGroup = 4
+	// groupsAtOnce lets some groups sift while others wait for the disk.
+	groupsAtOnce = 8
+	// mostLookedUp is the most allowed documents, over all queries, that an exact search looks up one by one.
+	// More are quicker to find by scanning the store.
+	mostLookedUp = 1 << 16
+)
 
 // Searcher runs jobs on the snapshot that one call has pinned. Numbers in its input and in its results
 // are the store's own numbers, also in a store of string ids.
 type Searcher struct {
 	*fetch.Request
-	GPU   *gpusketch.Keeper   // nil on the host
-	Turns *semaphore.Weighted // bounds the queries that hold a score for every centroid
+	// Keeper and Launcher are nil on the host.
+	Keeper   *gpusketch.Keeper
+	Launcher *gpusketch.Launcher
+	// Turns bounds the queries that hold a score for every centroid on the host.
+	Turns *semaphore.Weighted
+	// HostResiduals reports whether the host has room for the snapshot's residuals.
+	HostResiduals func() bool
+	// Caution widens the stopping rule's margins by about that many spreads.
+	Caution float64
+	// Background gives way to every other request at the disk.
+	Background bool
+}
+
+// allowedSets returns the ordinals that a query may find. It may be called from several goroutines.
+type allowedSets func(query int) (allowedSet, error)
+
+// allowedSet is the ordinals of some live documents.
+type allowedSet struct {
+	ordinals *bitset.BitSet // nil if that is every ordinal
+	count    int
+}
+
+// outcome is what one query's search found, and the work that it took.
+type outcome struct {
+	hits                                []collector.Entry // best first; a Tie is an id
+	byCentroids, byResiduals, byRecords int
 }
 
 // Search finds each query's best documents in the whole store.
-func (r Searcher) Search(job *Job) (_ *base.Result, err error) {
-	filter, err := r.filter(&job.Options)
+func (r Searcher) Search(job *Job) (*base.Result, error) {
+	allowed, err := r.filter(&job.Options)
 	if err != nil {
 		return nil, err
 	}
-	allowed := filter.AtMost(r.Snapshot.Info.Documents)
-	if most := min(int64(job.Top), allowed) * int64(len(job.Queries)); most > base.MaxIDs {
+	if most := min(job.Top, allowed.count) * len(job.Queries); most > base.MaxIDs {
 		return nil, invalid.Errorf("%d hits in one call, and the limit is %d", most, base.MaxIDs)
 	}
-	var source *shortlist.Source
-	count := partCandidates // without a sketch, up to this many allowed ids are quicker to look up than to scan for
-	if !job.Options.Exact && r.Snapshot.Info.Sketch.Shortlist > 0 {
-		if source, err = r.source(r.Snapshot.Store); err != nil {
-			return nil, err
-		}
-		count = job.shortlistLength(source)
-	}
-	if ids, few := filter.Few(count); few {
-		return r.rerankInParts(job, len(ids), func(score.Query) ([]int64, error) { return ids, nil })
-	}
-	if source == nil || int64(count) >= allowed {
-		return r.searchExactly(job, filter)
-	}
-	if err := r.useGPU(source); err != nil {
+	outcomes, err := r.seek(job, func(int) (allowedSet, error) { return allowed, nil }, true, nil)
+	if err != nil {
 		return nil, err
 	}
-	defer func() { err = cmp.Or(err, source.Close()) }()
-	return r.rerankInParts(job, count, func(query score.Query) ([]int64, error) {
-		return r.choose(source, query, job.CLSWeight, filter, func(c *shortlist.Chooser) ([]int64, error) { return c.Search(count) })
-	})
-}
-
-// rerankInParts re-ranks up to count candidates for each query, a few queries at a time.
-func (r Searcher) rerankInParts(job *Job, count int, candidates func(score.Query) ([]int64, error)) (*base.Result, error) {
-	result, part := new(base.Result), Job{Options: base.Options{SkipMissing: true}, CLSWeight: job.CLSWeight, Top: job.Top}
-	for part.Queries = range slices.Chunk(job.Queries, max(partCandidates/max(count, 1), 1)) {
-		lists := make([][]int64, len(part.Queries))
-		for i, query := range part.Queries {
-			var err error
-			if lists[i], err = candidates(query); err != nil {
-				return nil, err
-			}
+	result := new(base.Result)
+	for _, o := range outcomes {
+		result.Counts = append(result.Counts, int32(len(o.hits)))
+		for _, hit := range o.hits {
+			result.Add(base.Number(hit.Tie), hit.Score, true)
 		}
-		if err := r.rerank(result, &part, lists, nil, nil); err != nil {
-			return nil, err
-		}
+		o.countIn(result)
 	}
 	return result, nil
 }
 
-// shortlistLength returns the length that the job asks for, or else the sketch's measured length.
-func (j *Job) shortlistLength(source *shortlist.Source) int {
-	asked := j.Options.Shortlist
-	if asked <= 0 {
-		measured := source.Shortlist
-		if j.CLSWeight == 1 {
-			measured = source.CLSShortlist
-		}
-		asked = int(min(float64(measured)*max(float64(j.Top)/base.DefaultTopK, 1), base.MaxIDs))
-	}
-	return max(asked, j.Top)
+func (o outcome) countIn(result *base.Result) {
+	result.ByCentroids = append(result.ByCentroids, int64(o.byCentroids))
+	result.ByResiduals = append(result.ByResiduals, int64(o.byResiduals))
+	result.ByRecords = append(result.ByRecords, int64(o.byRecords))
 }
 
-// source returns a store's sketch, to be searched on the engine's workers.
-func (r Searcher) source(store *index.Store) (*shortlist.Source, error) {
-	source := &shortlist.Source{Store: store, Documents: store.Info().Documents}
-	source.Each = func(pieces int, do func(piece int) error) error { return workers.Each(r.Ctx, r.Workers, pieces, do) }
-	return source, source.Load()
+// sources are the places where a snapshot's sketch can be searched.
+type sources struct {
+	host     *hostsketch.Source
+	resident *gpusketch.Resident // nil unless the sketch is on a GPU
 }
 
-// useGPU has a GPU engine search the snapshot's sketch on the GPU. Close the source afterwards.
-func (r Searcher) useGPU(source *shortlist.Source) error {
-	if r.GPU == nil {
-		return nil
+// openSources puts the sketch on the GPU, if there is one with room. Release the resident afterwards.
+func (r Searcher) openSources() (s sources, err error) {
+	store := r.Snapshot.Store
+	s.host = &hostsketch.Source{Store: store, Each: func(pieces int, do func(piece int) error) error { return workers.Each(r.Ctx, r.Workers, pieces, do) }}
+	if s.host.Sketch, err = store.Sketch(r.Keeper != nil || r.HostResiduals()); err != nil || r.Keeper == nil {
+		return s, err
 	}
-	return source.UseGPU(r.Ctx, r.GPU, r.Snapshot.Version)
+	s.resident, err = r.Keeper.Pin(r.Ctx, gpusketch.Source{
+		Version: r.Snapshot.Version, Codebook: s.host.Codebook, Segments: s.host.Segments, Residuals: s.host.Residuals, View: store.View,
+	})
+	if s.resident == nil && !r.HostResiduals() {
+		s.host.Residuals = nil
+	}
+	return s, err
 }
 
-// choose runs pick once it has a turn and the query's centroids are scored.
-func (r Searcher) choose(source *shortlist.Source, query score.Query, clsWeight float32, filter shortlist.Filter, pick func(*shortlist.Chooser) ([]int64, error)) (_ []int64, err error) {
-	if r.Turns.Acquire(r.Ctx, 1) != nil {
-		return nil, context.Cause(r.Ctx)
+// seek answers each query of a job among its allowed documents. If mayScan is false, it never scans the store, and an
+// outcome has every document that was read instead of the top.
+func (r Searcher) seek(job *Job, allowed allowedSets, mayScan bool, earlier EarlierScore) (_ []outcome, err error) {
+	b := &batch{job: job, allowed: allowed, mayScan: mayScan, earlier: earlier, outcomes: make([]outcome, len(job.Queries)), scanned: make([]*seeker, len(job.Queries))}
+	// The sketch is opened by the first query that needs it, so an exact search works even if it is damaged.
+	b.open = sync.OnceValue(func() (err error) {
+		b.sources, err = r.openSources()
+		return err
+	})
+	defer func() { err = cmp.Or(err, b.resident.Release()) }()
+	size := hostGroup
+	if r.Keeper != nil {
+		size = gpusketch.TasksAtOnce
 	}
-	defer r.Turns.Release(1)
-	chooser := choosers.Get().(*shortlist.Chooser)
-	defer choosers.Put(chooser)
-	defer func() { err = cmp.Or(err, chooser.Finish()) }()
-	if err := chooser.Start(source, query, clsWeight, filter); err != nil {
+	groups := (len(job.Queries) + size - 1) / size
+	err = r.inParallel(groups, func(own Searcher, i int) error { return b.runGroup(own, i*size, min((i+1)*size, len(job.Queries))) })
+	if err != nil {
 		return nil, err
 	}
-	return pick(chooser)
+	return b.outcomes, b.scan(r)
 }
 
-var choosers = sync.Pool{New: func() any { return new(shortlist.Chooser) }}
+// batch is the queries of one job.
+type batch struct {
+	job     *Job
+	allowed allowedSets
+	mayScan bool
+	earlier EarlierScore
+	open    func() error // sets the sources
+	sources
+
+	outcomes []outcome
+	scanned  []*seeker // by query: nil unless the query needs an exact scan
+}
+
+// runGroup answers the queries from first up to end, or leaves them for the scan.
+func (b *batch) runGroup(r Searcher, first, end int) error {
+	g := group{Searcher: r, sources: &b.sources, clsWeight: b.job.CLSWeight, earlier: b.earlier}
+	for query := first; query < end; query++ {
+		s, err := b.newSeeker(r, query)
+		if err == nil && s.step == sifting {
+			err = b.open()
+		}
+		if err != nil {
+			return err
+		}
+		g.seekers = append(g.seekers, s)
+	}
+	if err := g.run(); err != nil {
+		return err
+	}
+	for i, s := range g.seekers {
+		slices.SortFunc(s.hits, collector.Compare)
+		o := outcome{s.hits, s.ranking.Estimated, s.refinedCount, len(s.hits)}
+		if b.mayScan {
+			o.hits = slices.Clone(o.hits[:min(s.top, len(o.hits))])
+		}
+		if b.outcomes[first+i] = o; s.step == scanning {
+			b.scanned[first+i] = &seeker{query: s.query, allowed: s.allowed, allowedCount: s.allowedCount, top: s.top}
+		}
+	}
+	return nil
+}
+
+func (b *batch) newSeeker(r Searcher, query int) (*seeker, error) {
+	allowed, err := b.allowed(query)
+	if err != nil {
+		return nil, err
+	}
+	o, ordinals := &b.job.Options, r.Snapshot.Store.Ordinals()
+	s := &seeker{query: b.job.Queries[query], allowed: allowed.ordinals, allowedCount: allowed.count, top: min(b.job.Top, allowed.count), mayScan: b.mayScan}
+	if s.recall = o.WantedRecall(); o.Shortlist > 0 {
+		s.fixedReads = max(o.Shortlist, s.top)
+	}
+	s.margins = marginsFor(s.recall, r.Caution)
+	exact := o.Exact || s.recall == 1 || !r.Snapshot.Info.HasSketch() || s.fewEnoughToRead()
+	switch {
+	case !exact:
+	case !b.mayScan || s.allowedCount*len(b.job.Queries) <= mostLookedUp && (s.allowed != nil || s.allowedCount <= 1):
+		s.readEverything(ordinals)
+	default:
+		s.step = scanning
+	}
+	return s, nil
+}
+
+// scan answers all the queries that need an exact scan in one pass over the store.
+func (b *batch) scan(r Searcher) error {
+	var exact []exactQuery
+	for _, s := range b.scanned {
+		if s != nil {
+			exact = append(exact, exactQuery{s.query, b.job.CLSWeight, s.top, s.allowed})
+		}
+	}
+	hits, err := r.scan(exact, func(int) {})
+	for i := 0; i < len(b.scanned) && err == nil; i++ {
+		if s := b.scanned[i]; s != nil {
+			b.outcomes[i].hits, b.outcomes[i].byRecords, hits = hits[0], s.allowedCount, hits[1:]
+		}
+	}
+	return err
+}
+
+// inParallel calls do for the numbers below count, a few at a time. Each goroutine has a request of its own, whose
+// cost is added to r's.
+func (r Searcher) inParallel(count int, do func(own Searcher, i int) error) error {
+	if count == 1 {
+		return do(r, 0)
+	}
+	var next atomic.Int64
+	running, ctx := errgroup.WithContext(r.Ctx)
+	branches := make([]*fetch.Request, min(count, groupsAtOnce))
+	for i := range branches {
+		own := r
+		own.Request = r.Branch(ctx)
+		branches[i] = own.Request
+		running.Go(func() (err error) {
+			for i := int(next.Add(1) - 1); i < count && err == nil; i = int(next.Add(1) - 1) {
+				err = do(own, i)
+			}
+			return err
+		})
+	}
+	err := running.Wait()
+	r.Join(branches)
+	return err
+}

@@ -36,7 +36,7 @@ func (g *Groups) Of(ordinal int) (group int64, err error) {
 	group = -1 - int64(ordinal)
 	err = s.View(func() error {
 		seg, position := s.Place(ordinal)
-		id, err := s.ID(seg, position)
+		id, err := s.Segments[seg].Table.IDAt(position)
 		if err != nil {
 			return err
 		}

@@ -14,7 +14,7 @@ import (
 )
 
 // All lists every component that this build knows, in the order in which they are written.
-var All = []*Component{&recordFiles, &tableFiles, &nameFiles, &metadataFiles, &updateFiles, &centroidFiles, &sketchFiles}
+var All = []*Component{&recordFiles, &tableFiles, &nameFiles, &metadataFiles, &updateFiles, &centroidFiles, &sketchFiles, &residualFiles}
 
 // Find returns the component with a name, or nil.
 func Find(name string) *Component {

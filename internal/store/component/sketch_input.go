@@ -20,7 +20,8 @@ type SketchInput struct {
 	NewMatcher func(*sketch.Codebook) (sketch.Matcher, error) // nil for the host
 	// donor, if set, has the documents under the same centroids. Its entries are copied, unless they
 	// are damaged.
-	donor *stack.Stack
+	donor     *stack.Stack
+	residuals bool // whether those entries need residuals
 }
 
 // Batches groups the records that walk visits.
@@ -57,7 +58,7 @@ func (in SketchInput) read(records []stack.StoredRecord) ([]sketch.Document, err
 			continue
 		}
 		id := int64(r.Key)
-		if documents[i].Entry = SketchEntry(in.donor, id); documents[i].Entry != nil {
+		if documents[i].Entry = SketchEntry(in.donor, id, in.residuals); documents[i].Entry != nil {
 			continue
 		}
 		err := f.Add(r.Data, r.Place.Offset(), in.Codec.RecordBytes(r.Place.Count()), func(data []byte, readErr error) error {

@@ -23,7 +23,7 @@ func Codebook(s *stack.Stack) (book *sketch.Codebook, err error) {
 			if err := checkCentroids(f); err != nil {
 				return nil, err
 			}
-			book, err := sketch.ParseCodebook(f.Mapped, shape.CLS, shape.BOW)
+			book, err := sketch.ParseCodebook(f.Mapped, shape.CLS, shape.BOW, s.Manifest.Sketch.Built.Distance)
 			if err != nil {
 				return nil, f.Damaged("%v", err)
 			}
@@ -63,13 +63,27 @@ func SketchOf(s *stack.Stack, seg int) (file *sketch.File, err error) {
 	return file, err
 }
 
+// ResidualsOf returns the residuals that go with a segment's sketch, or nil if the segment has none.
+func ResidualsOf(s *stack.Stack, seg int, blocks *sketch.File) (residuals *sketch.Residuals, err error) {
+	f := s.Segments[seg].Files.Of(manifest.ResidualsComponent)
+	if f == nil {
+		return nil, nil
+	}
+	err = s.View(func() (err error) {
+		residuals, err = segment.ParseOnce(f, func() (*sketch.Residuals, error) { return sketch.ParseResiduals(f.Mapped, f.Check, blocks, f.Damaged) })
+		return err
+	})
+	return residuals, err
+}
+
 // parseSketch runs under View.
 func parseSketch(f *segment.File, g *segment.Segment) (*sketch.File, error) {
 	return sketch.ParseFile(f.Mapped, f.Check, g.Table.Length, f.Damaged)
 }
 
-// SketchEntry returns what the sketch has for a document, or nil if it cannot be had.
-func SketchEntry(s *stack.Stack, id int64) (found *sketch.Entry) {
+// SketchEntry returns what the sketch has for a document, with or without its residuals, or nil if that
+// cannot be had.
+func SketchEntry(s *stack.Stack, id int64, withResiduals bool) (found *sketch.Entry) {
 	if s == nil {
 		return nil
 	}
@@ -87,8 +101,14 @@ func SketchEntry(s *stack.Stack, id int64) (found *sketch.Entry) {
 	if errors.Join(bookErr, fileErr) != nil {
 		return nil
 	}
+	var residuals *sketch.Residuals
+	if withResiduals {
+		if residuals, _ = ResidualsOf(s, int(at.Segment), file); residuals == nil {
+			return nil
+		}
+	}
 	err = s.View(func() (err error) {
-		found, err = file.Entry(book, position)
+		found, err = file.Entry(book, residuals, position)
 		return err
 	})
 	if err != nil {

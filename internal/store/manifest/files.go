@@ -18,6 +18,9 @@ const (
 	SketchComponent    = "sketch"
 )
 
+// ResidualsComponent is the part of a sketch that a segment may lack.
+const ResidualsComponent = "residuals"
+
 // MaxFileBytes is the size of the largest data file: what a table entry's offset can address.
 const MaxFileBytes = 1<<48 - 4096
 

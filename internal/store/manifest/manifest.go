@@ -65,6 +65,8 @@ type Manifest struct {
 	Model    string        `json:"model,omitempty"`
 	Position Position      `json:"position,omitzero"`
 	Sketch   *Sketch       `json:"sketch,omitempty"`
+	// SketchOptions are there without a Sketch in a store that is to get one when it is large enough.
+	SketchOptions *SketchOptions `json:"sketch_options,omitempty"`
 }
 
 // ClampTotals keeps the totals possible. They are estimates once a document has been replaced or
@@ -184,7 +186,8 @@ func (m *Manifest) listFiles() {
 	m.Files = nil
 	if k := m.Sketch; k != nil {
 		m.Files = Files{{Component: CentroidsComponent, Name: FileName(CentroidsComponent, k.Number), Check: k.Format2Checksum}}
-		k.Format2Checksum = 0
+		// The recall was measured with a fixed shortlist, which no search uses any more.
+		k.Format2Checksum, k.Format2CLSShortlist, k.Measurement = 0, 0, Measurement{}
 	}
 	for i := range m.Segments {
 		s := &m.Segments[i]

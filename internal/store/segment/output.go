@@ -1,7 +1,9 @@
 package segment
 
 import (
+	"errors"
 	"io"
+	"slices"
 
 	"github.com/gdsembed/gdsembed/internal/store/manifest"
 	"github.com/gdsembed/gdsembed/internal/store/vfs"
@@ -37,4 +39,16 @@ func (o *Output) Discard() {
 	for _, name := range o.created {
 		_ = o.Dir.Remove(name)
 	}
+}
+
+// Remove takes back the files of some components, so that they can be written again.
+func (o *Output) Remove(components ...string) (err error) {
+	o.Files = slices.DeleteFunc(o.Files, func(f manifest.File) bool {
+		if !slices.Contains(components, f.Component) {
+			return false
+		}
+		err = errors.Join(err, o.Dir.Remove(f.Name+o.Suffix))
+		return true
+	})
+	return err
 }

@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"slices"
 
 	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/invalid"
 	"github.com/gdsembed/gdsembed/internal/store/damage"
-	"github.com/gdsembed/gdsembed/internal/store/manifest"
 	"github.com/gdsembed/gdsembed/internal/store/segment"
 )
 
@@ -115,12 +115,12 @@ func (s *Stack) Get(id int64) (base.Document, error) {
 	return segment.DecodeRecord(s.codec, id, name, record), nil
 }
 
-// Warm reads the tables into the page cache, so that later lookups do not wait for the disk.
-// It stops early if ctx ends, the store closes or a table cannot be read.
-func (s *Stack) Warm(ctx context.Context) {
+// Warm reads the files of some components into the page cache, so that later lookups do not wait for the disk.
+// It stops early if ctx ends, the store closes or a file cannot be read.
+func (s *Stack) Warm(ctx context.Context, components ...string) {
 	const step = 1 << 20
 	for _, f := range s.AllFiles {
-		if f.Component != manifest.TableComponent && f.Component != manifest.NamesComponent {
+		if !slices.Contains(components, f.Component) {
 			continue
 		}
 		for rest := f.Mapped; len(rest) > 0; rest = rest[min(step, len(rest)):] {
@@ -137,18 +137,4 @@ func (s *Stack) Warm(ctx context.Context) {
 			}
 		}
 	}
-}
-
-// ID is LiveID for a document that is known to be live, and costs less.
-func (s *Stack) ID(segment, position int) (int64, error) {
-	return s.Segments[segment].Table.IDAt(position)
-}
-
-// Position is the inverse of ID. The segment is -1 for an id that the store lacks. It runs under View.
-func (s *Stack) Position(id int64) (segment, position int, err error) {
-	at, position, err := s.Find(id)
-	if err != nil {
-		return -1, 0, damage.InDocument(id, "", err)
-	}
-	return int(at.Segment), position, nil
 }

@@ -109,7 +109,7 @@ func (s *Stack) NewestAt(segment, position int) (rec Record, newest bool, err er
 
 // VisitLive calls visit, under View, for the live documents in one part of a segment's data
 // file, which is divided into equal parts. visit must be brief.
-func (s *Stack) VisitLive(ctx context.Context, seg, part, parts int, visit func(id, offset int64)) error {
+func (s *Stack) VisitLive(ctx context.Context, seg, part, parts int, visit func(ordinal int, id, offset int64)) error {
 	const batch = 4096
 	g := s.Segments[seg]
 	partBytes := g.DataBytes/int64(parts) + 1
@@ -126,7 +126,7 @@ func (s *Stack) VisitLive(ctx context.Context, seg, part, parts int, visit func(
 					return err
 				}
 				if newest && rec.Place != segment.Tombstone {
-					visit(rec.ID, offset)
+					visit(s.firstOrdinals[seg]+position, rec.ID, offset)
 				}
 			}
 			return context.Cause(ctx)
@@ -136,16 +136,6 @@ func (s *Stack) VisitLive(ctx context.Context, seg, part, parts int, visit func(
 		}
 	}
 	return nil
-}
-
-// LiveID returns the id at a position of a segment, or -1 if that document is deleted or replaced.
-// It runs under View.
-func (s *Stack) LiveID(seg, position int) (int64, error) {
-	rec, newest, err := s.NewestAt(seg, position)
-	if !newest || rec.Place == segment.Tombstone {
-		return -1, err
-	}
-	return rec.ID, nil
 }
 
 // StoredAt returns an entry, or a tombstone if a later segment hides it.

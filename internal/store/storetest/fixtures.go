@@ -10,6 +10,7 @@ import (
 
 	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/store"
+	"github.com/gdsembed/gdsembed/internal/store/manifest"
 	"github.com/gdsembed/gdsembed/internal/store/rewrite"
 	"github.com/gdsembed/gdsembed/internal/store/stack"
 	"github.com/x448/float16"
@@ -96,7 +97,7 @@ func Exercise(t *testing.T, dir string) {
 
 // Uses calls every method that touches a snapshot's files.
 func Uses(t *testing.T, s *store.Store, doc base.Document) []error {
-	s.Warm(t.Context())
+	s.Warm(t.Context(), manifest.TableComponent, manifest.NamesComponent)
 	_, get := s.Get(doc.ID)
 	_, name := s.Name(doc.ID)
 	_, resolve := s.Resolve(doc.Name)

@@ -5,25 +5,19 @@ import (
 	"context"
 	"errors"
 	"reflect"
+	"sync"
 	"testing"
 
 	"github.com/gdsembed/gdsembed/internal/sketch"
 	"github.com/gdsembed/gdsembed/internal/store"
 	"github.com/gdsembed/gdsembed/internal/store/component"
-	"github.com/gdsembed/gdsembed/internal/store/manifest"
 	"github.com/gdsembed/gdsembed/internal/store/vfs"
 )
 
-// SketchWith builds a sketch. meanwhile runs in place of the measuring, when the sketch is nearly done.
+// SketchWith builds a sketch. meanwhile runs once, while the sketch's files are being written.
 func SketchWith(ctx context.Context, fs vfs.FS, dir string, meanwhile func()) error {
-	quiet := func(int64, int64) {}
-	return store.BuildSketchIn(ctx, fs, dir, store.BuildOptions{
-		Training: quiet, Assigning: quiet,
-		Measure: func(*store.Store, []int64) (manifest.Measurement, error) {
-			meanwhile()
-			return manifest.Measurement{Shortlist: 32, CLSShortlist: 64, Recall: 1, Queries: 1}, nil
-		},
-	})
+	once := sync.OnceFunc(meanwhile)
+	return store.BuildSketchIn(ctx, fs, dir, store.BuildOptions{Training: func(int64, int64) {}, Assigning: func(int64, int64) { once() }})
 }
 
 // AddSketch gives a store a new sketch.
@@ -38,19 +32,25 @@ func WantSketched(t *testing.T, dir string) {
 	s := Open(t, dir)
 	book, err := component.Codebook(s.Stack)
 	Must(t, err)
+	withResiduals := s.Manifest.Sketch.Residuals && component.GainsFromResiduals(s.Codec())
 	for id, err := range s.IDs() {
 		doc, getErr := s.Get(id)
 		Must(t, errors.Join(err, getErr))
-		var file bytes.Buffer
-		_, err = book.WriteFile(t.Context(), &file, 1, sketch.Batches{All: func(yield func(sketch.Batch, error) bool) {
+		var file, residualFile bytes.Buffer
+		_, err = book.WriteFiles(t.Context(), sketch.Output{Sketch: &file, Residuals: &residualFile, Salt: 1}, sketch.Batches{All: func(yield func(sketch.Batch, error) bool) {
 			yield(func() ([]sketch.Document, error) { return []sketch.Document{{CLS: doc.CLS, BOW: doc.BOW}}, nil }, nil)
 		}}, func(int64) {})
 		Must(t, err)
 		parsed, err := sketch.ParseFile(file.Bytes(), 1, 1, nil)
 		Must(t, err)
-		want, err := parsed.Entry(book, 0)
+		var residuals *sketch.Residuals
+		if withResiduals {
+			residuals, err = sketch.ParseResiduals(residualFile.Bytes(), 1, parsed, nil)
+			Must(t, err)
+		}
+		want, err := parsed.Entry(book, residuals, 0)
 		Must(t, err)
-		if got := component.SketchEntry(s.Stack, id); !reflect.DeepEqual(got, want) {
+		if got := component.SketchEntry(s.Stack, id, withResiduals); !reflect.DeepEqual(got, want) {
 			t.Fatalf("the sketch has %v for document %d, want %v", got, id, want)
 		}
 	}
