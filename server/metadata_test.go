@@ -46,3 +46,11 @@ func TestTheMetadataOfAnAnswerIsLimited(t *testing.T) {
 	r.expect("POST /metadata", `{"ids": [`+many+`]}`, 400, "64 MiB")
 	r.expect("POST /metadata", `{"ids": [`+many+`], "fields": ["n"]}`, 200, "[{},{},")
 }
+
+func TestFiltersAndGroupsThroughJSON(t *testing.T) {
+	r := emptyRig(t)
+	r.expect("POST /put", threePassages, 200, "")
+	r.expect("POST /search", `{"bow": [[1, 0]], "where": {"file": "b"}}`, 200, `[{"doc":"3","score":1}]`)
+	r.expect("POST /search", `{"bow": [[1, 0]], "group_by": "file"}`, 200, `[{"doc":"1","score":3},{"doc":"3","score":1}]`)
+	r.expect("POST /rerank", `{"bow": [[1, 0]], "candidates": [3, 2], "min_score": 1.5}`, 200, `[{"doc":"2","score":2}]`)
+}

@@ -34,6 +34,10 @@ func (r *Router) Query(ctx context.Context, given *base.Request) (*base.Result, 
 	if err != nil {
 		return nil, err
 	}
+	if given.Depth > 0 && given.GroupBy != "" && given.Shortlist == 0 {
+		// The scores of unscored hits count down from the lowest score, so the router needs every score.
+		request.TopK, request.GroupBy, request.GroupSize = 0, "", 0
+	}
 	found, err := k.queryShards(ctx, &request)
 	if err != nil {
 		return nil, err
@@ -47,9 +51,9 @@ func (r *Router) Query(ctx context.Context, given *base.Request) (*base.Result, 
 			}
 		}
 		if request.MinScore == nil {
-			hits = append(hits, unscored[query]...)
+			hits = withUnscored(hits, unscored[query])
 		}
-		k.add(slices.Concat(bestGroups(&request, hits)...), given.Metadata.Wanted())
+		k.add(slices.Concat(bestGroups(given, hits)...), given.Metadata.Wanted())
 	}
 	selection := given.Metadata.Selection() // without the field of the groups
 	for i, object := range k.result.Metadata {
@@ -171,14 +175,22 @@ func (r *Router) sort(request *base.Request, query int, hits []hit) {
 	})
 }
 
+// withUnscored appends the candidates beyond a depth to sorted hits, with scores that keep their order.
+func withUnscored(hits, unscored []hit) []hit {
+	for _, h := range unscored {
+		if len(hits) > 0 {
+			h.score = hits[len(hits)-1].score
+		}
+		h.score = base.ScoreBelow(h.score)
+		hits = append(hits, h)
+	}
+	return hits
+}
+
 // add appends one query's hits to the result.
 func (k *ranking) add(hits []hit, withMetadata bool) {
-	var score float32
 	for _, h := range hits {
-		if score = base.ScoreBelow(score); h.scored {
-			score = h.score
-		}
-		if k.result.Add(h.key, score, h.scored); withMetadata {
+		if k.result.Add(h.key, h.score, h.scored); withMetadata {
 			k.result.Metadata = append(k.result.Metadata, h.metadata)
 		}
 	}

@@ -1,0 +1,27 @@
+package cluster
+
+import (
+	"testing"
+
+	"github.com/gdsembed/gdsembed/internal/base"
+)
+
+func TestAClusterFiltersAndGroupsAsOneStoreDoes(t *testing.T) {
+	w := newTwins(t)
+	for version := range int64(120) {
+		request := &base.Request{Queries: vectors(version, -1, -2), After: w.after, Options: base.Options{
+			TopK:     1 + w.IntN(5),
+			Where:    []*base.Filter{nil, w.filter(`{"n": {"$lt": %d}}`), w.filter(`[{"n": {"$gt": %d}}, null]`)}[w.IntN(3)],
+			MinScore: []*float32{nil, nil, new(w.Float32() * 4)}[w.IntN(3)],
+			Metadata: []*base.Fields{nil, {All: true}, {Names: []string{"n"}}}[w.IntN(3)],
+		}}
+		if w.IntN(4) > 0 {
+			request.GroupBy, request.GroupSize = "$file", w.IntN(4)
+		}
+		if w.IntN(2) > 0 {
+			request.Candidates, request.SkipMissing = []base.Keys{keys(w.ids(60)...), keys(w.ids(9)...)}, true
+			request.Depth, request.TopK = w.IntN(2)*w.IntN(30), w.IntN(6)
+		}
+		sameAnswer(w.testCluster, w.router(), w.single, base.Collection.Query, request)
+	}
+}
