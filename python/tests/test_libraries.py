@@ -1,5 +1,7 @@
 """The adapters, and what encoders return, with the real libraries and a real model."""
 
+import runpy
+from pathlib import Path
 
 import gdsembed
 import numpy as np
@@ -192,3 +194,35 @@ def test_pyterrier_pipelines(tmp_path, documents):
         [encode_queries >> Retriever(engine)], topics, qrels, ["recip_rank"]
     )
     assert table["recip_rank"].tolist() == [1]
+
+
+def test_the_document_search_example(tmp_path, pylate_model, monkeypatch, capsys):
+    example = Path(__file__).parents[2] / "examples/documents/search.py"
+    assert len(example.read_text().splitlines()) < 60
+    encoded, encode = [], pylate_model.encode
+
+    def note_passages(texts, is_query):
+        encoded.extend([] if is_query else texts)
+        return encode(texts, is_query=is_query)
+
+    monkeypatch.setattr(pylate_model, "encode", note_passages)
+    monkeypatch.setattr("pylate.models.ColBERT", lambda _: pylate_model)
+
+    def search(group, files):
+        for name, text in files.items():
+            (tmp_path / name).parent.mkdir(exist_ok=True)
+            (tmp_path / name).write_text(text)
+        encoded.clear()
+        monkeypatch.setattr("sys.argv", ["", str(tmp_path), group, QUESTIONS[1]])
+        runpy.run_path(str(example))["engine"].close()
+        return [line.split(" ", 1)[1] for line in capsys.readouterr().out.splitlines()]
+
+    bees = "Wasps sting.\n\nIn summer, bees make honey.\n\nHoney is sweet."
+    found = search("farm", {"farm/bees.txt": bees, "everyone/a.txt": TEXTS["paris"]})
+    assert len(found) == 2 and found[1] == f"everyone/a.txt: {TEXTS['paris']}"
+    assert found[0].startswith("farm/bees.txt: In summer, ") and "[honey]." in found[0]
+    assert search("office", {}) == found[1:] and not encoded
+
+    (tmp_path / "everyone/a.txt").unlink()
+    changed = search("farm", {"farm/bees.txt": TEXTS["ssd"], "farm/empty.txt": ""})
+    assert changed == [f"farm/bees.txt: {TEXTS['ssd']}"] and encoded == [TEXTS["ssd"]]

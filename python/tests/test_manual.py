@@ -13,7 +13,7 @@ QUERY = random_documents(1, seed=5)[0]
 # The headings under which each page has examples. Each has a test below.
 EXAMPLES = {
     "README.md": {"gdsembed"},
-    "docs/python.md": {"Python", "Ids", "PyLate and PyTerrier"},
+    "docs/python.md": {"Python", "Ids", "Metadata", "PyLate and PyTerrier"},
     "docs/migrating.md": {"From PyLate", "From LanceDB"},
 }
 
@@ -74,6 +74,16 @@ def test_documents_with_their_own_ids(execute, documents):
         assert engine.search(QUERY).ids == [names[i] for i in best(documents[:3], 3)]
 
 
+def test_metadata(execute, documents):
+    [code] = examples("docs/python.md")["Metadata"]
+    texts = [f"text {i}" for i in range(60)]
+    after = execute(code, ids=range(60), documents=documents, texts=texts)
+    assert after["shown"] == [texts[i] for i in best(documents[:2], 2)]
+    assert after["best"].ids.tolist() == best(documents, 2)
+    with after["engine"] as engine:
+        assert len(engine) == 10
+
+
 def test_pyterrier(execute, documents):
     pt, pd = need("pyterrier"), need("pandas")
     [code] = examples("docs/python.md")["PyLate and PyTerrier"]
@@ -107,8 +117,10 @@ def test_moving_from_lancedb(execute, documents):
     lancedb, pa = need("lancedb"), need("pyarrow")
     matrices = pa.list_(pa.list_(pa.float32(), documents[0].shape[1]))
     vectors = pa.array([document.tolist() for document in documents], matrices)
-    table = pa.table({"id": range(60), "vectors": vectors})
+    table = pa.table({"id": range(60), "vectors": vectors, "n": range(60)})
     lancedb.connect("db").create_table("documents", table)
     [code] = examples("docs/migrating.md")["From LanceDB"]
-    rows = execute(code, lancedb=lancedb)["rows"]
-    assert {row["id"] for row in rows} == set(best(documents, 10))
+    hits = execute(code, lancedb=lancedb)["hits"]
+    assert (
+        hits.ids.tolist() == [row["n"] for row in hits.metadata] == best(documents, 10)
+    )

@@ -126,6 +126,22 @@ def test_hits_have_their_metadata(filled, documents):
     assert filled.search(QUERY, only=[], metadata=True).metadata == []
 
 
+def test_filters_and_groups(filled, documents):
+    where = {"n": {"$gte": 30}}
+    for where["n"]["$gte"] in (30, 50):  # a filter that has changed in place
+        want = ranked(documents, lambda i: i >= where["n"]["$gte"])[:10]
+        assert filled.search(QUERY, where=where).ids.tolist() == want
+    batch = filled.search_batch([QUERY] * 2, 1, where=[{"n": 4}, None])
+    best = ranked(documents)
+    assert [hits.ids.tolist() for hits in batch] == [[4], best[:1]]
+    assert filled.rerank(QUERY, [1, 2, 3], where={"n": 2}).ids.tolist() == [2]
+    scores = filled.search(QUERY).scores
+    assert len(filled.search(QUERY, min_score=scores[2:4].mean())) == 3
+    files = list(dict.fromkeys(i % 7 for i in best))[:3]
+    want = [i for file in files for i in [i for i in best if i % 7 == file][:2]]
+    assert filled.search(QUERY, 3, group_by="file", group_size=2).ids.tolist() == want
+
+
 def test_a_prefetch_has_metadata(engine):
     engine.update_metadata([3], {"n": 3})
     with engine.prefetch(QUERY, metadata=True) as prefetch:
