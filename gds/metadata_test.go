@@ -157,6 +157,15 @@ func TestASketchFindsTheBestMatches(t *testing.T) {
 		if found*100 < 95*wanted {
 			t.Errorf("found %d of %d", found, wanted)
 		}
+		query := randomQuery(r, tiny, 3)
+		request, err := l.newRequest([]Query{query, query}, SearchOptions{Where: filter(t, `[{"level":-1},{"level":3,"source":"long"}]`)})
+		dt.Check(t, err)
+		matches, countErr := l.Count(ctx, request.Where.For(1))
+		result, queryErr := l.Query(ctx, request)
+		report, err := l.MeasureRecall(ctx, request, nil)
+		if dt.Check(t, errors.Join(countErr, queryErr, err)); result.ByRecords[0] != 0 || result.ByRecords[1] > matches || 2*report.ByRecords != float64(result.ByRecords[1]) {
+			t.Errorf("%d documents match; the search read %v, and the measurement is %+v", matches, result.ByRecords, report)
+		}
 	})
 }
 

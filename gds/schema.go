@@ -40,6 +40,9 @@ func answerWithoutDocuments(request *Request) (*Result, error) {
 		}
 	}
 	result := &Result{Counts: make([]int32, request.Queries.Len())}
+	if count := request.Queries.Len(); !request.IsRerank() {
+		result.ByCentroids, result.ByResiduals, result.ByRecords = make([]int64, count), make([]int64, count), make([]int64, count)
+	}
 	if request.Metadata.Wanted() {
 		result.Metadata = []Metadata{}
 	}

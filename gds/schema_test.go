@@ -36,6 +36,11 @@ func TestAStoreStartsEmpty(t *testing.T) {
 			t.Errorf("an unknown id gives %v", err)
 		}
 	}
+	request, err := reader.newRequest([]Query{query}, SearchOptions{})
+	dt.Check(t, err)
+	if report, err := reader.MeasureRecall(ctx, request, nil); err != nil || report.ByRecords != 0 {
+		t.Errorf("the measurement is %+v, %v", report, err)
+	}
 	prefetch, err := reader.Prefetch(ctx, query, RerankOptions{})
 	dt.Check(t, errors.Join(err, prefetch.Add([]int64{0})))
 

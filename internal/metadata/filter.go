@@ -23,6 +23,7 @@ type Filter struct {
 	each []*Filter // nil unless it is a list
 	// hasEmpty says that it is {}, or has {} inside.
 	hasEmpty bool
+	values   int
 }
 
 // ParseFilter reads a filter from JSON. A list gives one filter for each query, where null matches everything.
@@ -51,6 +52,7 @@ func ParseFilter(text string) (*Filter, error) {
 		}
 		list.each = append(list.each, f)
 	}
+	list.values = p.values
 	return list, nil
 }
 
@@ -81,6 +83,14 @@ func (f *Filter) UnmarshalJSON(text []byte) error {
 		*f = *parsed
 	}
 	return err
+}
+
+// Values returns the number of values that the filter tests fields for equality with.
+func (f *Filter) Values() int {
+	if f == nil {
+		return 0
+	}
+	return f.values
 }
 
 // IsList reports whether there is one filter for each query.

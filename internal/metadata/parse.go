@@ -17,11 +17,12 @@ type parser struct {
 
 func (p *parser) whole(text jsontext.Value) (*Filter, error) {
 	p.conditions, p.sawEmpty = 0, false
+	earlier := p.values
 	root, err := p.filter(text)
 	if err != nil {
 		return nil, err
 	}
-	return &Filter{text: text, root: root, hasEmpty: p.sawEmpty}, nil
+	return &Filter{text: text, root: root, hasEmpty: p.sawEmpty, values: p.values - earlier}, nil
 }
 
 func (p *parser) count() error {

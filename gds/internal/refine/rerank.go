@@ -38,7 +38,7 @@ func (r *Refiner) Rerank(candidates []base.Keys, resolve Resolver, rank Ranker) 
 		return nil, err
 	}
 	lists, err := r.split(ranked)
-	result := new(base.Result)
+	result := &base.Result{ByCentroids: ranked.ByCentroids, ByResiduals: ranked.ByResiduals, ByRecords: ranked.ByRecords}
 	for _, hits := range lists {
 		r.add(result, hits)
 	}

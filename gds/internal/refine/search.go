@@ -20,6 +20,8 @@ type hunt struct {
 	query   int
 	allowed *bitset.BitSet
 	hits    []hit // in order
+	// These count the documents that each stage has scored, in all rounds together.
+	byCentroids, byResiduals, byRecords int64
 }
 
 // Search finds the best hits, or the best groups, for each of a number of queries.
@@ -46,6 +48,9 @@ func (r *Refiner) Search(queries int, search Searcher) (*base.Result, error) {
 		}
 		for _, h := range hunts {
 			r.add(result, h.hits)
+			result.ByCentroids = append(result.ByCentroids, h.byCentroids)
+			result.ByResiduals = append(result.ByResiduals, h.byResiduals)
+			result.ByRecords = append(result.ByRecords, h.byRecords)
 		}
 	}
 	return result, nil
@@ -82,6 +87,9 @@ func (r *Refiner) searchInRounds(hunts []*hunt, search Searcher) error {
 		}
 		var unfinished []*hunt
 		for i, h := range hunts {
+			h.byCentroids += found.ByCentroids[i]
+			h.byResiduals += found.ByResiduals[i]
+			h.byRecords += found.ByRecords[i]
 			h.hits = append(h.hits, lists[i]...)
 			slices.SortFunc(h.hits, func(a, b hit) int { return collector.Compare(a.Entry, b.Entry) })
 			if r.groups == nil || len(lists[i]) < top {

@@ -1,13 +1,50 @@
 package search
 
 import (
+	"slices"
+
 	"github.com/bits-and-blooms/bitset"
 	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/view"
 )
 
-// filter returns the live documents that Only and Except allow.
-func (r Searcher) filter(options *base.Options) (allowed allowedSet, err error) {
+// filter returns the documents that each query may find. matches is as for Search.
+func (r Searcher) filter(job *Job, matches []*bitset.BitSet) ([]allowedSet, error) {
+	byID, err := r.filterByID(&job.Options)
+	if err != nil {
+		return nil, err
+	}
+	allowed := slices.Repeat([]allowedSet{byID}, len(job.Queries))
+	for query, set := range matches {
+		switch {
+		case set == nil:
+		case query > 0 && set == matches[query-1]:
+			allowed[query] = allowed[query-1]
+		default:
+			if job.Options.Only != nil || job.Options.Except != nil {
+				set = set.Intersection(byID.ordinals)
+			}
+			allowed[query] = allowedSet{set, int(set.Count())}
+		}
+	}
+	return allowed, nil
+}
+
+// matches returns the documents that each query's Where matches.
+func (r Searcher) matches(job *Job) (sets []*bitset.BitSet, err error) {
+	sets = make([]*bitset.BitSet, len(job.Queries))
+	for query := 0; query < len(sets) && err == nil; query++ {
+		if filter := job.Options.Where.For(query); query > 0 && !job.Options.Where.IsList() {
+			sets[query] = sets[0]
+		} else if filter != nil {
+			sets[query], err = r.Snapshot.Store.Matching(r.Ctx, filter)
+		}
+	}
+	return sets, err
+}
+
+// filterByID returns the live documents that Only and Except allow.
+func (r Searcher) filterByID(options *base.Options) (allowed allowedSet, err error) {
 	var ordinals *bitset.BitSet
 	if options.Only != nil {
 		if ordinals, err = r.ordinalsOf(options.Only); err != nil {

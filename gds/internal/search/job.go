@@ -53,13 +53,19 @@ func (j *Job) FollowsRule() bool {
 	return !j.Options.Exact && j.Options.Shortlist <= 0 && j.Options.WantedRecall() < 1 && j.Options.GroupBy == ""
 }
 
-// ListedIDs is the number of ids in the job's Only and Except.
-func (j *Job) ListedIDs() int { return j.Options.Only.Len() + j.Options.Except.Len() }
+// ListedIDs is the number of ids in the job's Only and Except, and of values in its Where.
+func (j *Job) ListedIDs() int {
+	return j.Options.Only.Len() + j.Options.Except.Len() + j.Options.Where.Values()
+}
 
 // CopyOf returns a job for one of the queries, which shares no memory with the request.
 func (j *Job) CopyOf(query int) *Job {
 	own := *j
 	own.Queries = []score.Query{{CLS: slices.Clone(j.Queries[query].CLS), Tokens: slices.Clone(j.Queries[query].Tokens)}}
 	own.Options.Only, own.Options.Except = j.Options.Only.Clone(), j.Options.Except.Clone()
+	own.Options.Where, own.Options.Metadata = j.Options.Where.For(query), nil
+	if least := j.Options.MinScore; least != nil {
+		own.Options.MinScore = new(*least)
+	}
 	return &own
 }

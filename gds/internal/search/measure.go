@@ -35,29 +35,38 @@ func (c Comparison) Recall() float64 {
 func (r Searcher) Compare(jobs []*Job, progress func(documents int)) (c Comparison, err error) {
 	var exact []exactQuery
 	var outcomes []outcome
-	var recalls []float64
+	var asked []*base.Options
 	for _, job := range jobs {
-		allowed, err := r.filter(&job.Options)
+		matches, err := r.matches(job)
 		if err != nil {
 			return c, err
 		}
-		found, err := r.seek(job, func(int) (allowedSet, error) { return allowed, nil }, true, nil)
+		allowed, err := r.filter(job, matches)
+		if err != nil {
+			return c, err
+		}
+		found, err := r.seek(job, func(query int) (allowedSet, error) { return allowed[query], nil }, true, nil)
 		if err != nil {
 			return c, err
 		}
 		outcomes = append(outcomes, found...)
-		for _, query := range job.Queries {
-			exact, recalls = append(exact, exactQuery{query, job.CLSWeight, job.Top, allowed.ordinals}), append(recalls, job.Options.WantedRecall())
+		for i, query := range job.Queries {
+			exact, asked = append(exact, exactQuery{query, job.CLSWeight, job.Top, allowed[i].ordinals}), append(asked, &job.Options)
 		}
 	}
 	best, err := r.scan(exact, progress)
 	for i := 0; i < len(best) && err == nil; i++ {
-		c.add(outcomes[i], best[i], recalls[i])
+		c.add(outcomes[i], best[i], asked[i])
 	}
 	return c, err
 }
 
-func (c *Comparison) add(o outcome, exact []collector.Entry, recall float64) {
+func (c *Comparison) add(o outcome, exact []collector.Entry, options *base.Options) {
+	if least := options.MinScore; least != nil {
+		below := func(hit collector.Entry) bool { return hit.Score < *least }
+		o.hits, exact = slices.DeleteFunc(o.hits, below), slices.DeleteFunc(exact, below)
+	}
+	recall := options.WantedRecall()
 	missed := slices.DeleteFunc(o.hits, func(hit collector.Entry) bool { return hit.Score >= exact[len(exact)-1].Score })
 	c.Queries, c.Exact, c.Found, c.Allowed = c.Queries+1, c.Exact+len(exact), c.Found+len(o.hits)-len(missed), c.Allowed+(1-recall)*float64(len(exact))
 	c.ByCentroids, c.ByResiduals, c.ByRecords = c.ByCentroids+int64(o.byCentroids), c.ByResiduals+int64(o.byResiduals), c.ByRecords+int64(o.byRecords)

@@ -60,16 +60,21 @@ type outcome struct {
 	byCentroids, byResiduals, byRecords int
 }
 
-// Search finds each query's best documents in the whole store.
-func (r Searcher) Search(job *Job) (*base.Result, error) {
-	allowed, err := r.filter(&job.Options)
+// Search finds each query's best documents. matches is nil, or has for each query the ordinals of the live documents
+// to search among, or nil for all. Search does not change those sets. Where, MinScore and GroupBy are left to package refine.
+func (r Searcher) Search(job *Job, matches []*bitset.BitSet) (*base.Result, error) {
+	allowed, err := r.filter(job, matches)
 	if err != nil {
 		return nil, err
 	}
-	if most := min(job.Top, allowed.count) * len(job.Queries); most > base.MaxIDs {
+	most := 0
+	for _, set := range allowed {
+		most += min(job.Top, set.count)
+	}
+	if most > base.MaxIDs {
 		return nil, invalid.Errorf("%d hits in one call, and the limit is %d", most, base.MaxIDs)
 	}
-	outcomes, err := r.seek(job, func(int) (allowedSet, error) { return allowed, nil }, true, nil)
+	outcomes, err := r.seek(job, func(query int) (allowedSet, error) { return allowed[query], nil }, true, nil)
 	if err != nil {
 		return nil, err
 	}
