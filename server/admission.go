@@ -68,8 +68,9 @@ func (a *admission) memoryHeld() int64 {
 // ticket records the place and the memory that one request holds. Only the request's goroutine uses it.
 type ticket struct {
 	admission *admission
-	place     *pool // nil while it has none
-	memory    *pool // the pool that bytes were taken from
+	store     *servedStore // that the request is for
+	place     *pool        // nil while it has none
+	memory    *pool        // the pool that bytes were taken from
 	bytes     int64
 	writes    bool
 	header    http.Header // of the answer

@@ -90,10 +90,10 @@ func Join(ctx context.Context, dir string, options Options, replica Replica) (_ 
 	if err != nil {
 		return nil, err
 	}
-	if s.router, err = node.Start(host{s.local, s.admission}); err != nil {
+	if s.router, err = node.Start(host{s.store.local, s.admission}); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
-	s.node, s.collection = node, limited{s.router, replica.Shards}
+	s.node, s.store.collection = node, limited{s.router, replica.Shards}
 	return s, nil
 }
 

@@ -36,14 +36,13 @@ type committer struct {
 	store *followedStore
 	queue chan *write
 	count atomic.Int64
-	made  receipts
+	made  *receipts
 	// update makes one commit. A test replaces it to fill the disk.
 	update func(*gds.Engine, context.Context, func(*index.Writer) error) error
 }
 
-func newCommitter(store *followedStore, o Options) *committer {
-	return &committer{store: store, queue: make(chan *write, writesEach*o.MaxRequests), update: (*gds.Engine).Update,
-		made: receipts{byID: map[string]*base.Receipt{}}}
+func newCommitter(store *followedStore, o Options, made *receipts) *committer {
+	return &committer{store: store, queue: make(chan *write, writesEach*o.MaxRequests), update: (*gds.Engine).Update, made: made}
 }
 
 // commit returns once a mutation is durable and visible. If ctx ends first, the mutation may still be made.

@@ -31,19 +31,22 @@ type compactionPolicy struct {
 	lasting int64
 }
 
-func (p *compactionPolicy) compactIfDue(ctx context.Context) {
+func (p *compactionPolicy) compactIfDue(ctx context.Context, store *servedStore) {
 	s := p.server
-	e := s.store.use()
+	if s.options.ReadOnly || s.options.ManualCompaction {
+		return
+	}
+	e := store.use()
 	info := e.Info().Store
 	e.done()
-	full := s.store.disk().Full
+	full := store.disk().Full
 	if info == p.looked && full == p.wasFull || time.Now().Before(p.notBefore) {
 		return
 	}
 	if info.UUID != p.looked.UUID {
 		p.lasting = 0
 	}
-	dead, adopted, err := deadEntries(s.store.dir)
+	dead, adopted, err := deadEntries(store.dir)
 	if err != nil { // the refresh reports it
 		return
 	}
@@ -55,9 +58,9 @@ func (p *compactionPolicy) compactIfDue(ctx context.Context) {
 	if dead-p.lasting < due && info.Segments <= mostSegments {
 		return
 	}
-	switch err := s.compact(ctx, index.OrderGiven); {
+	switch err := s.compact(ctx, store, index.OrderGiven); {
 	case err == nil && adopted:
-		p.lasting, _, _ = deadEntries(s.store.dir) // with 0, it only compacts once more
+		p.lasting, _, _ = deadEntries(store.dir) // with 0, it only compacts once more
 	case errors.Is(err, index.ErrLocked):
 		p.looked.Generation = 0
 	case errors.Is(err, index.ErrDiskFull):
@@ -78,17 +81,17 @@ func deadEntries(dir string) (dead int64, adopted bool, err error) {
 	return dead - store.Info().Documents, adopted, store.Close()
 }
 
-func (s *Server) compact(ctx context.Context, order index.Order) error {
-	e := s.store.use()
+func (s *Server) compact(ctx context.Context, store *servedStore, order index.Order) error {
+	e := store.use()
 	e.done() // a store that is replaced need not stay open for this
 	start := time.Now()
-	s.log.Info("compacting", "segments", e.Info().Store.Segments)
+	store.options.Logger.Info("compacting", "segments", e.Info().Store.Segments)
 	if err := e.Compact(ctx, index.CompactOptions{Order: order, BytesPerSecond: s.options.CompactionRate}); err != nil {
 		s.metrics.compactions.WithLabelValues("failed").Inc()
-		s.log.Warn("the compaction failed", "cause", err)
+		store.options.Logger.Warn("the compaction failed", "cause", err)
 		return err
 	}
 	s.metrics.compactions.WithLabelValues("done").Inc()
-	s.log.Info("compacted", "seconds", time.Since(start).Seconds())
+	store.options.Logger.Info("compacted", "seconds", time.Since(start).Seconds())
 	return nil
 }

@@ -24,24 +24,22 @@ const (
 	maxJSONCandidates = 10_000
 )
 
-func jsonHandler[Request any](c base.Collection, call func(context.Context, base.Collection, *Request) (any, error)) http.Handler {
+func jsonHandler[Request any](call func(context.Context, base.Collection, *Request) (any, error)) http.Handler {
 	return answering(func(r *http.Request) (any, error) {
 		request := new(Request)
 		if err := decodeJSON(r.Body, request); err != nil {
 			return nil, err
 		}
-		return call(r.Context(), c, request)
+		return call(r.Context(), storeOf(r.Context()).collection, request)
 	})
 }
 
-func infoHandler(c base.Collection) http.Handler {
-	return answering(func(r *http.Request) (any, error) {
-		description, err := c.Describe(r.Context())
-		if err != nil {
-			return nil, err
-		}
-		return description.Info, nil
-	})
+func infoJSON(r *http.Request) (any, error) {
+	description, err := storeOf(r.Context()).collection.Describe(r.Context())
+	if err != nil {
+		return nil, err
+	}
+	return description.Info, nil
 }
 
 func answering(answer func(*http.Request) (any, error)) http.Handler {

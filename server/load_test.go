@@ -40,8 +40,8 @@ func TestConcurrentWritesShareACommitAndFailAlone(t *testing.T) {
 	r.await("GET /metrics", "", 200, "gdsembed_requests_in_flight 49")
 	release()
 	clients.Wait()
-	if sum := <-deleted + <-deleted + <-deleted; sum != 200+404+404 || r.commits.count.Load() > 10 {
-		t.Errorf("the statuses of deleting one document thrice add up to %d, and there were %d commits", sum, r.commits.count.Load())
+	if sum := <-deleted + <-deleted + <-deleted; sum != 200+404+404 || r.store.commits.count.Load() > 10 {
+		t.Errorf("the statuses of deleting one document thrice add up to %d, and there were %d commits", sum, r.store.commits.count.Load())
 	}
 	r.expect("GET /info", "", 200, `"documents":50`)
 	r.expect("POST /rerank", `{"bow": [[1, 0]], "candidates": ["d1", "new39"]}`, 200, `[{"doc":"new39","score":39},{"doc":"d1","score":1}]`)

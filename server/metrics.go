@@ -23,14 +23,14 @@ type metrics struct {
 	compactions *prometheus.CounterVec
 }
 
-func newMetrics(s *Server) *metrics {
+func newMetrics() *metrics {
 	m := &metrics{registry: prometheus.NewRegistry()}
 	declare := promauto.With(m.registry)
 	m.calls = declare.NewHistogramVec(prometheus.HistogramOpts{
 		Name: metricPrefix + "call_seconds", Help: "Time to answer, by call and HTTP status, for every protocol.", Buckets: prometheus.ExponentialBuckets(250e-6, 2, 14),
 	}, []string{"call", "code"})
 	m.compactions = declare.NewCounterVec(prometheus.CounterOpts{Name: metricPrefix + "compactions_total", Help: "Compactions that have ended."}, []string{"result"})
-	m.registry.MustRegister(prometheus.CollectorFunc(s.collect), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	m.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return m
 }
 
@@ -83,7 +83,7 @@ func (s *Server) collect(out chan<- prometheus.Metric) {
 	counter("cache_evictions", "Documents evicted from the cache.", stats.Cache.Evictions)
 	counter("errors", "The engine's calls that failed.", stats.Errors)
 	counter("warnings", "Faults that did not stop a commit, failed retraining and poor recall.", stats.Warnings)
-	counter("commits", "This server's commits, which concurrent writes share.", s.commits.count.Load())
+	counter("commits", "This server's commits, which concurrent writes share.", s.store.commits.count.Load())
 	counter("refresh_failures", "Failed attempts to reach the latest commit.", s.store.refreshFailures.Load())
 	counter("store_swaps", "Times that another store has taken the path.", s.store.swaps.Load())
 	if s.node != nil {

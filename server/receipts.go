@@ -25,6 +25,9 @@ func (r *receipts) add(id string, receipt *base.Receipt, now time.Time) {
 		delete(r.byID, r.oldest[0].id)
 		r.oldest = r.oldest[1:]
 	}
+	if r.byID == nil {
+		r.byID = map[string]*base.Receipt{}
+	}
 	if id != "" {
 		r.byID[id], r.oldest = receipt, append(r.oldest, madeWrite{id, now})
 	}

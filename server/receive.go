@@ -96,7 +96,7 @@ func fill(piece []byte, body io.Reader) (_ []byte, err error) {
 func (s *Server) admit(rt route, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		control, start := http.NewResponseController(w), time.Now()
-		t := &ticket{admission: s.admission, writes: rt.writes, header: w.Header(), answer: transfer{setDeadline: control.SetWriteDeadline}}
+		t := &ticket{admission: s.admission, store: s.store, writes: rt.writes, header: w.Header(), answer: transfer{setDeadline: control.SetWriteDeadline}}
 		defer func() {
 			t.end()
 			t.failure = cmp.Or(t.failure, s.admission.transfers.end(&t.answer))

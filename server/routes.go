@@ -10,6 +10,7 @@ import (
 	"connectrpc.com/grpchealth"
 	"connectrpc.com/grpcreflect"
 	"github.com/gdsembed/gdsembed/server/pb"
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"google.golang.org/protobuf/proto"
 )
@@ -29,15 +30,15 @@ func (s *Server) routes() http.Handler {
 		rt.call, rt.refuse = path.Base(pattern), replyError
 		mux.Handle(pattern, s.admit(rt, handler))
 	}
-	plain("POST /search", route{maxBody: maxJSONQueryBytes}, jsonHandler(s.collection, searchJSON))
-	plain("POST /rerank", route{maxBody: maxJSONQueryBytes}, jsonHandler(s.collection, rerankJSON))
-	plain("POST /put", route{maxBody: maxJSONPutBytes, writes: true}, jsonHandler(s.collection, putJSON))
-	plain("POST /delete", route{maxBody: maxJSONQueryBytes, writes: true}, jsonHandler(s.collection, deleteJSON))
-	plain("POST /update_metadata", route{maxBody: maxJSONPutBytes, writes: true}, jsonHandler(s.collection, updateJSON))
-	plain("POST /metadata", route{maxBody: maxJSONQueryBytes}, jsonHandler(s.collection, metadataJSON))
-	plain("POST /ids", route{maxBody: maxJSONQueryBytes}, jsonHandler(s.collection, idsJSON))
-	plain("POST /count", route{maxBody: maxJSONQueryBytes}, jsonHandler(s.collection, countJSON))
-	plain("GET /info", route{}, infoHandler(s.collection))
+	plain("POST /search", route{maxBody: maxJSONQueryBytes}, jsonHandler(searchJSON))
+	plain("POST /rerank", route{maxBody: maxJSONQueryBytes}, jsonHandler(rerankJSON))
+	plain("POST /put", route{maxBody: maxJSONPutBytes, writes: true}, jsonHandler(putJSON))
+	plain("POST /delete", route{maxBody: maxJSONQueryBytes, writes: true}, jsonHandler(deleteJSON))
+	plain("POST /update_metadata", route{maxBody: maxJSONPutBytes, writes: true}, jsonHandler(updateJSON))
+	plain("POST /metadata", route{maxBody: maxJSONQueryBytes}, jsonHandler(metadataJSON))
+	plain("POST /ids", route{maxBody: maxJSONQueryBytes}, jsonHandler(idsJSON))
+	plain("POST /count", route{maxBody: maxJSONQueryBytes}, jsonHandler(countJSON))
+	plain("GET /info", route{}, answering(infoJSON))
 
 	// admit has decompressed the request. Answers are not compressed, since vectors hardly shrink.
 	uncompressed := connect.WithCompression("gzip", nil, nil)
@@ -64,7 +65,9 @@ func (s *Server) routes() http.Handler {
 	mux.HandleFunc("GET /livez", s.healthHandler(s.live))
 	mux.HandleFunc("GET /readyz", s.healthHandler(s.ready))
 	mux.HandleFunc("GET /healthz", s.healthHandler(s.ready))
-	mux.Handle("GET /metrics", s.access.forReaders(promhttp.HandlerFor(s.metrics.registry, promhttp.HandlerOpts{}), replyError))
+	state := prometheus.NewRegistry()
+	state.MustRegister(prometheus.CollectorFunc(s.collect))
+	mux.Handle("GET /metrics", s.access.forReaders(promhttp.HandlerFor(prometheus.Gatherers{s.metrics.registry, state}, promhttp.HandlerOpts{}), replyError))
 	reflector := grpcreflect.NewStaticReflector(pb.EngineName, grpchealth.HealthV1ServiceName)
 	reflect := func(pattern string, handler http.Handler) {
 		mux.Handle(pattern, s.access.forReaders(s.streaming(handler), refuseCall))

@@ -3,26 +3,21 @@ package server
 import (
 	"context"
 	"log/slog"
-	"sync"
 	"time"
 
 	"github.com/gdsembed/gdsembed/server/internal/cluster"
 )
 
-// Server serves one store.
+// Server serves one store, or the collections under a folder.
 type Server struct {
 	options Options
 	log     *slog.Logger
 
-	// collection is what the front ends call: the router in a cluster, and otherwise local.
-	collection limited
-	local      localCollection
+	store *servedStore
 	// node and router are nil outside a cluster.
 	node   *cluster.Node
 	router *cluster.Router
 
-	store     *followedStore
-	commits   *committer
 	access    access
 	admission *admission
 	metrics   *metrics
@@ -31,37 +26,35 @@ type Server struct {
 	draining, streams         context.Context
 	beginDraining, endStreams context.CancelFunc
 
-	stopBackground context.CancelFunc
-	background     sync.WaitGroup
+	background tasks
 }
 
-// Open opens the store in dir, and starts to follow and maintain it.
-func Open(dir string, options Options) (_ *Server, err error) {
-	s := new(Server)
+func newServer(options Options) (_ *Server, err error) {
+	s := &Server{background: newTasks()}
 	s.draining, s.beginDraining = context.WithCancel(context.Background())
 	s.streams, s.endStreams = context.WithCancel(context.Background())
 	if s.options, err = options.withDefaults(); err != nil {
 		return nil, err
 	}
-	if s.access, err = newAccess(s.options); err != nil {
+	s.log, s.admission, s.metrics = s.options.Engine.Logger, newAdmission(s.options), newMetrics()
+	s.access, err = newAccess(s.options)
+	return s, err
+}
+
+// Open opens the store in dir, and starts to follow and maintain it.
+func Open(dir string, options Options) (*Server, error) {
+	s, err := newServer(options)
+	if err != nil {
 		return nil, err
 	}
-	if s.store, err = follow(dir, s.options.Engine); err != nil {
+	if s.store, err = s.openStore(dir, s.options.Engine, new(receipts)); err != nil {
 		return nil, err
 	}
-	s.log, s.admission, s.commits = s.options.Engine.Logger, newAdmission(s.options), newCommitter(s.store, s.options)
-	s.local = localCollection{s.store, s.commits}
-	s.collection, s.metrics = limited{Collection: s.local}, newMetrics(s)
-	ctx, stop := context.WithCancel(context.Background())
-	s.stopBackground = stop
-	s.store.probe(ctx)
-	s.background.Go(func() { every(ctx, watchEvery, s.store.watchPath) })
-	s.background.Go(func() { every(ctx, watchEvery, s.store.probe) })
-	s.background.Go(func() { s.commits.run(ctx) })
-	if !options.ReadOnly && !options.ManualCompaction {
-		policy := &compactionPolicy{server: s}
-		s.background.Go(func() { every(ctx, watchEvery, policy.compactIfDue) })
-	}
+	s.store.probe(s.background.ctx)
+	s.background.repeat(s.store.watchPath)
+	s.background.repeat(s.store.probe)
+	policy := &compactionPolicy{server: s}
+	s.background.repeat(func(ctx context.Context) { policy.compactIfDue(ctx, s.store) })
 	return s, nil
 }
 
@@ -81,7 +74,6 @@ func (s *Server) Close() error {
 	if s.node != nil {
 		s.node.Close()
 	}
-	s.stopBackground()
-	s.background.Wait()
+	s.background.stop()
 	return s.store.close()
 }

@@ -20,56 +20,58 @@ import (
 type service struct{ *Server }
 
 // convert makes a call of the collection with the value that a message stands for, and fills in the answer.
-func convert[Request, Result any, Answer proto.Message](ctx context.Context, s service, message proto.Message, call func(context.Context, *Request) (*Result, error), answer Answer) (Answer, error) {
-	request, err := wire.Decode[Request](message, s.collection.Schema().Shape)
+func convert[Request, Result any, Answer proto.Message](ctx context.Context, message proto.Message, call func(limited, context.Context, *Request) (*Result, error), answer Answer) (Answer, error) {
+	c := storeOf(ctx).collection
+	request, err := wire.Decode[Request](message, c.Schema().Shape)
 	if err != nil {
 		return answer, err
 	}
-	result, err := call(ctx, request)
+	result, err := call(c, ctx, request)
 	if err != nil {
 		return answer, err
 	}
 	return wire.Encode(answer, result)
 }
 
-func (s service) Search(ctx context.Context, r *pb.SearchRequest) (*pb.Hits, error) {
-	return convert(ctx, s, r, s.collection.Query, new(pb.Hits))
+func (service) Search(ctx context.Context, r *pb.SearchRequest) (*pb.Hits, error) {
+	return convert(ctx, r, limited.Query, new(pb.Hits))
 }
 
-func (s service) Rerank(ctx context.Context, r *pb.RerankRequest) (*pb.Hits, error) {
-	return convert(ctx, s, r, s.collection.Query, new(pb.Hits))
+func (service) Rerank(ctx context.Context, r *pb.RerankRequest) (*pb.Hits, error) {
+	return convert(ctx, r, limited.Query, new(pb.Hits))
 }
 
-func (s service) Put(ctx context.Context, r *pb.PutRequest) (*pb.PutResponse, error) {
-	return convert(ctx, s, r, s.collection.Apply, new(pb.PutResponse))
+func (service) Put(ctx context.Context, r *pb.PutRequest) (*pb.PutResponse, error) {
+	return convert(ctx, r, limited.Apply, new(pb.PutResponse))
 }
 
-func (s service) Delete(ctx context.Context, r *pb.DeleteRequest) (*pb.DeleteResponse, error) {
-	return convert(ctx, s, r, s.collection.Apply, new(pb.DeleteResponse))
+func (service) Delete(ctx context.Context, r *pb.DeleteRequest) (*pb.DeleteResponse, error) {
+	return convert(ctx, r, limited.Apply, new(pb.DeleteResponse))
 }
 
-func (s service) UpdateMetadata(ctx context.Context, r *pb.UpdateMetadataRequest) (*pb.UpdateMetadataResponse, error) {
-	return convert(ctx, s, r, s.collection.Apply, new(pb.UpdateMetadataResponse))
+func (service) UpdateMetadata(ctx context.Context, r *pb.UpdateMetadataRequest) (*pb.UpdateMetadataResponse, error) {
+	return convert(ctx, r, limited.Apply, new(pb.UpdateMetadataResponse))
 }
 
-func (s service) List(ctx context.Context, r *pb.ListRequest) (*pb.Page, error) {
-	return convert(ctx, s, r, s.collection.List, new(pb.Page))
+func (service) List(ctx context.Context, r *pb.ListRequest) (*pb.Page, error) {
+	return convert(ctx, r, limited.List, new(pb.Page))
 }
 
-func (s service) GetMetadata(ctx context.Context, r *pb.GetMetadataRequest) (*pb.GetMetadataResponse, error) {
-	return convert(ctx, s, r, func(ctx context.Context, lookup *base.MetadataLookup) (*base.Page, error) {
-		objects, err := s.collection.GetMetadata(ctx, lookup)
+func (service) GetMetadata(ctx context.Context, r *pb.GetMetadataRequest) (*pb.GetMetadataResponse, error) {
+	return convert(ctx, r, func(c limited, ctx context.Context, lookup *base.MetadataLookup) (*base.Page, error) {
+		objects, err := c.GetMetadata(ctx, lookup)
 		return &base.Page{Metadata: objects}, err
 	}, new(pb.GetMetadataResponse))
 }
 
-func (s service) Explain(ctx context.Context, r *pb.ExplainRequest) (*pb.ExplainResponse, error) {
-	shape := s.collection.Schema().Shape
+func (service) Explain(ctx context.Context, r *pb.ExplainRequest) (*pb.ExplainResponse, error) {
+	c := storeOf(ctx).collection
+	shape := c.Schema().Shape
 	document, err := wire.Decode[base.Lookup](r, shape)
 	if err != nil {
 		return nil, err
 	}
-	matches, err := base.Explain(ctx, s.collection, wire.DecodeVectors(r.Query, shape), document)
+	matches, err := base.Explain(ctx, c, wire.DecodeVectors(r.Query, shape), document)
 	response := new(pb.ExplainResponse)
 	for _, match := range matches {
 		response.Tokens, response.Similarities = append(response.Tokens, int32(match.Token)), append(response.Similarities, match.Similarity)
@@ -77,12 +79,12 @@ func (s service) Explain(ctx context.Context, r *pb.ExplainRequest) (*pb.Explain
 	return response, err
 }
 
-func (s service) Get(ctx context.Context, r *pb.GetRequest) (*pb.Vectors, error) {
+func (service) Get(ctx context.Context, r *pb.GetRequest) (*pb.Vectors, error) {
 	lookup, err := wire.Decode[base.Lookup](r, base.Shape{})
 	if err != nil {
 		return nil, err
 	}
-	documents, err := s.collection.Get(ctx, lookup)
+	documents, err := storeOf(ctx).collection.Get(ctx, lookup)
 	if documents.Lengths == nil { // a store without tokens answers with a 0 for each document
 		documents.Lengths = make([]int32, documents.Len())
 	}
@@ -91,7 +93,7 @@ func (s service) Get(ctx context.Context, r *pb.GetRequest) (*pb.Vectors, error)
 
 func (s service) Info(ctx context.Context, r *pb.InfoRequest) (_ *pb.InfoResponse, err error) {
 	var token string
-	describe := s.local.Describe
+	describe := storeOf(ctx).local.Describe
 	if s.router != nil && !r.Local {
 		describe = func(ctx context.Context) (*base.Description, error) {
 			return s.router.DescribeAfter(ctx, cmp.Or(token, r.After))
@@ -100,7 +102,7 @@ func (s service) Info(ctx context.Context, r *pb.InfoRequest) (_ *pb.InfoRespons
 			token, err = s.router.Sync(ctx)
 		}
 	} else if r.Refresh {
-		err = s.store.refresh()
+		err = storeOf(ctx).refresh()
 	}
 	if err != nil {
 		return nil, err
@@ -122,7 +124,7 @@ func (s service) Compact(ctx context.Context, r *pb.CompactRequest) (*pb.Compact
 	if r.Cluster {
 		order = index.OrderCluster
 	}
-	return new(pb.CompactResponse), s.compact(ctx, order)
+	return new(pb.CompactResponse), s.compact(ctx, storeOf(ctx), order)
 }
 
 func (s service) Snapshot(ctx context.Context, _ *pb.SnapshotRequest) (*pb.SnapshotResponse, error) {
@@ -132,7 +134,7 @@ func (s service) Snapshot(ctx context.Context, _ *pb.SnapshotRequest) (*pb.Snaps
 	if err := os.MkdirAll(s.options.SnapshotDir, 0o777); err != nil {
 		return nil, err
 	}
-	e := s.store.use()
+	e := storeOf(ctx).use()
 	defer e.done()
 	name := time.Now().UTC().Format("20060102T150405.000000Z")
 	return &pb.SnapshotResponse{Name: name}, e.Snapshot(ctx, filepath.Join(s.options.SnapshotDir, name))

@@ -127,7 +127,7 @@ func TestItCompactsByItself(t *testing.T) {
 func TestOnAFullDiskDeletesWorkBesideRefusedPuts(t *testing.T) {
 	r := newRig(t, Options{})
 	adds := false
-	r.commits.update = func(e *gds.Engine, ctx context.Context, changes func(*index.Writer) error) error {
+	r.store.commits.update = func(e *gds.Engine, ctx context.Context, changes func(*index.Writer) error) error {
 		return e.Update(ctx, func(w *index.Writer) error {
 			adds = false
 			if err := changes(w); err != nil || !adds {
@@ -146,7 +146,7 @@ func TestOnAFullDiskDeletesWorkBesideRefusedPuts(t *testing.T) {
 	} {
 		group = append(group, &write{ctx: t.Context(), engine: e, apply: apply, result: make(chan error, 1)})
 	}
-	r.commits.commitGroup(t.Context(), slices.Clone(group))
+	r.store.commits.commitGroup(t.Context(), slices.Clone(group))
 	for i, want := range []int{507, 200, 507} {
 		if err := <-group[i].result; failure.OutcomeOf(err).Status != want {
 			t.Errorf("write %d: %v", i, err)
