@@ -24,9 +24,9 @@ import (
 
 func TestJSONRoutes(t *testing.T) {
 	r := newRig(t, Options{})
-	r.expect("POST /search", `{"bow": [[1, 0], [0, 2]], "top_k": 2}`, 200, `{"hits":[{"doc":"d9","score":11},{"doc":"d8","score":10}]}`)
-	r.expect("POST /search", `{"bow": [[1, 0]], "only": ["d1", "d2", "x"], "exclude": ["d2"]}`, 200, `{"hits":[{"doc":"d1","score":1}]}`)
-	r.expect("POST /search", `{"bow": [[1, 0]], "only": []}`, 200, `{"hits":[]}`)
+	r.expect("POST /search", `{"bow": [[1, 0], [0, 2]], "top_k": 2}`, 200, `{"hits":[{"doc":"d9","score":11},{"doc":"d8","score":10}],"by_centroids":0,"by_residuals":0,"by_records":10}`)
+	r.expect("POST /search", `{"bow": [[1, 0]], "only": ["d1", "d2", "x"], "exclude": ["d2"]}`, 200, `{"hits":[{"doc":"d1","score":1}],`)
+	r.expect("POST /search", `{"bow": [[1, 0]], "only": []}`, 200, `{"hits":[],`)
 	r.expect("POST /put", `{"documents": [{"id": 7, "bow": [[50, 0], [0, 0]]}, {"id": "<empty>", "bow": []}]}`, 200, `{"put":2}`)
 	r.expect("POST /search", topQuery, 200, `{"doc":"7","score":50}`)
 	r.expect("POST /rerank", `{"bow": [[1, 0]], "candidates": ["<empty>", "x", 7], "skip_missing": true}`, 200, `[{"doc":"7","score":50},{"doc":"\u003cempty\u003e","score":0}]`)

@@ -152,7 +152,8 @@ func jsonHits(found *base.Result, err error) (any, error) {
 	return struct {
 		Hits          []jsonHit `json:"hits"`
 		MissingShards []int32   `json:"missing_shards,omitempty"`
-	}{hits, found.MissingShards}, nil
+		*base.StageCounts
+	}{hits, found.MissingShards, found.StagesOf(0)}, nil
 }
 
 func searchJSON(ctx context.Context, c base.Collection, body *jsonQuery) (any, error) {

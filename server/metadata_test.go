@@ -18,7 +18,7 @@ func emptyRig(t *testing.T) *rig {
 
 func TestMetadataThroughJSON(t *testing.T) {
 	r := emptyRig(t)
-	r.expect("POST /search", topQuery, 200, `{"hits":[]}`)
+	r.expect("POST /search", topQuery, 200, `{"hits":[]`)
 	r.expect("POST /ids", `{}`, 200, `{"ids":[],"next":"","total":0}`)
 	r.expect("POST /put", threePassages, 200, `{"put":3}`)
 	r.expect("GET /info", "", 200, `"named":false`)

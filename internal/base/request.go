@@ -110,6 +110,21 @@ type Result struct {
 	MissingShards []int32
 }
 
+// StageCounts is the number of documents that each stage scored for one query.
+type StageCounts struct {
+	ByCentroids int64 `json:"by_centroids"`
+	ByResiduals int64 `json:"by_residuals"`
+	ByRecords   int64 `json:"by_records"`
+}
+
+// StagesOf returns the counts of the query at a position, or nil if the result has no counts.
+func (r *Result) StagesOf(query int) *StageCounts {
+	if query >= min(len(r.ByCentroids), len(r.ByResiduals), len(r.ByRecords)) {
+		return nil
+	}
+	return &StageCounts{r.ByCentroids[query], r.ByResiduals[query], r.ByRecords[query]}
+}
+
 // Add appends a hit. The caller counts it in Counts.
 func (r *Result) Add(key Key, score float32, scored bool) {
 	r.Keys.Append(key)

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"context"
 	"testing"
 
 	"github.com/gdsembed/gdsembed/internal/base"
@@ -8,6 +9,14 @@ import (
 
 func TestAClusterFiltersAndGroupsAsOneStoreDoes(t *testing.T) {
 	w := newTwins(t)
+	// The stages' counts are left out, since a cluster may take more rounds than one store.
+	hitsAlone := func(c base.Collection, ctx context.Context, request *base.Request) (*base.Result, error) {
+		result, err := c.Query(ctx, request)
+		if err == nil {
+			result.ByCentroids, result.ByResiduals, result.ByRecords = nil, nil, nil
+		}
+		return result, err
+	}
 	for version := range int64(120) {
 		request := &base.Request{Queries: vectors(version, -1, -2), After: w.after, Options: base.Options{
 			TopK:     1 + w.IntN(5),
@@ -22,6 +31,6 @@ func TestAClusterFiltersAndGroupsAsOneStoreDoes(t *testing.T) {
 			request.Candidates, request.SkipMissing = []base.Keys{keys(w.ids(60)...), keys(w.ids(9)...)}, true
 			request.Depth, request.TopK = w.IntN(2)*w.IntN(30), w.IntN(6)
 		}
-		sameAnswer(w.testCluster, w.router(), w.single, base.Collection.Query, request)
+		sameAnswer(w.testCluster, w.router(), w.single, hitsAlone, request)
 	}
 }

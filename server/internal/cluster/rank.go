@@ -21,6 +21,8 @@ type hit struct {
 type ranking struct {
 	*Router
 	result base.Result
+	// first is the position, in the whole request, of the first query that the shards are now asked.
+	first int
 }
 
 // Query searches or re-ranks in every shard concerned, and merges the hits.
@@ -46,6 +48,7 @@ func (r *Router) Query(ctx context.Context, given *base.Request) (*base.Result, 
 		hits := found[query]
 		k.sort(&request, query, hits)
 		if request.GroupSize > 1 {
+			k.first = query
 			if hits, err = k.completeGroups(ctx, oneQuery(request, query, vectors), hits); err != nil {
 				return nil, err
 			}
@@ -142,6 +145,8 @@ func (k *ranking) queryShards(ctx context.Context, request *base.Request) ([][]h
 		if len(answer.Counts) != len(found) {
 			return nil, fmt.Errorf("a shard answered %d of %d queries", len(answer.Counts), len(found))
 		}
+		k.result.ByCentroids, k.result.ByResiduals = k.sum(k.result.ByCentroids, answer.ByCentroids), k.sum(k.result.ByResiduals, answer.ByResiduals)
+		k.result.ByRecords = k.sum(k.result.ByRecords, answer.ByRecords)
 		next := 0
 		for query, count := range answer.Counts {
 			for range count {
@@ -155,6 +160,17 @@ func (k *ranking) queryShards(ctx context.Context, request *base.Request) ([][]h
 		}
 	}
 	return found, nil
+}
+
+// sum adds a shard's count for each query to the counts so far.
+func (k *ranking) sum(total, counts []int64) []int64 {
+	for query, count := range counts {
+		for len(total) <= k.first+query {
+			total = append(total, 0)
+		}
+		total[k.first+query] += count
+	}
+	return total
 }
 
 // sort puts one query's hits in order. Among equal scores, a re-rank keeps the order of its candidates, and
