@@ -34,7 +34,7 @@ func storeCommand(use, short string, run func(cmd *cobra.Command, dir string) er
 
 // engineCommand is a command that reads a store through an engine. All its reads see one commit.
 func engineCommand(use, short string, run func(cmd *cobra.Command, dir string, engine *gds.Engine) error) *cobra.Command {
-	options := gds.Options{ManualRefresh: true}
+	options := gds.Options{ManualRefresh: true, ManualRetraining: true}
 	cmd := storeCommand(use, short, func(cmd *cobra.Command, dir string) error {
 		return withEngine(dir, options, func(engine *gds.Engine) error { return run(cmd, dir, engine) })
 	})

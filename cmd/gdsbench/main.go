@@ -23,7 +23,7 @@ func rootCommand() *cobra.Command {
 		return fmt.Errorf("%w: see %s --help", err, cmd.CommandPath())
 	})
 	root.AddCommand(genCommand(), packCommand(), adoptCommand(), putCommand(), deleteCommand(), compactCommand(), snapshotCommand(), labelCommand(), reshardCommand(), detachCommand(),
-		sketchCommand(), searchCommand(), runCommand(), getCommand(), rerankCommand(), inspectCommand(), verifyCommand(), doctorCommand())
+		sketchCommand(), searchCommand(), recallCommand(), runCommand(), getCommand(), rerankCommand(), inspectCommand(), verifyCommand(), doctorCommand())
 	return root
 }
 

@@ -61,10 +61,7 @@ func withProgress(cmd *cobra.Command, label string, work func(progress func(done
 
 // printHits writes the hits of some queries as lines of a TREC run, or as one line of JSON for each query.
 func printHits(out io.Writer, asJSON bool, queries []string, result *gds.Result) error {
-	write, first := writeTREC, 0
-	if asJSON {
-		write = writeJSON
-	}
+	first := 0
 	for q, query := range queries {
 		hits := make([]hit, result.Counts[q])
 		for i := range hits {
@@ -77,7 +74,17 @@ func printHits(out io.Writer, asJSON bool, queries []string, result *gds.Result)
 				hits[i].ID = &id
 			}
 		}
-		if err := write(out, query, hits); err != nil {
+		var err error
+		if asJSON {
+			err = json.NewEncoder(out).Encode(struct {
+				Query string `json:"query"`
+				Hits  []hit  `json:"hits"`
+				*base.StageCounts
+			}{query, hits, result.StagesOf(q)})
+		} else {
+			err = writeTREC(out, query, hits)
+		}
+		if err != nil {
 			return err
 		}
 		first += len(hits)
@@ -91,10 +98,6 @@ type hit struct {
 	Score    float32       `json:"score"`
 	Scored   bool          `json:"scored"`
 	Metadata base.Metadata `json:"metadata,omitempty"`
-}
-
-func writeJSON(out io.Writer, query string, hits []hit) error {
-	return json.NewEncoder(out).Encode(map[string]any{"query": query, "hits": hits})
 }
 
 func writeTREC(out io.Writer, query string, hits []hit) error {

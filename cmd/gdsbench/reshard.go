@@ -67,7 +67,7 @@ func (r *resharding) open(dirs []string) error {
 		}
 		r.shape, r.options.Named, r.options.Model = info.Shape, info.Named, info.Model
 		r.total += info.Documents
-		r.sketched = r.sketched || info.Sketch != index.SketchInfo{}
+		r.sketched = r.sketched || info.HasSketch()
 	}
 	return r.checkClustersAreWhole(dirs)
 }

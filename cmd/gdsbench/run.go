@@ -37,6 +37,7 @@ type sweep struct {
 	transports         []string
 	ks, concurrencies  []int
 	shortlists         []string
+	recalls            []float64
 	candidates         runFile
 	queryDir           string
 	force              bool
@@ -47,7 +48,7 @@ func runCommand() *cobra.Command {
 	var s sweep
 	cmd := &cobra.Command{
 		Use: "run STORE...", Short: "Measure reading, re-ranking or searching", Args: cobra.MinimumNArgs(1), RunE: s.run,
-		Long: "Measure reading, re-ranking or searching. Several stores, or lists for --io, --k, --shortlist or --concurrency, sweep every combination.",
+		Long: "Measure reading, re-ranking or searching. Several stores, or lists for --io, --k, --recall, --shortlist or --concurrency, sweep every combination.",
 	}
 	engineFlags(cmd, &s.options)
 	f, w := cmd.Flags(), &s.workload
@@ -59,6 +60,7 @@ func runCommand() *cobra.Command {
 	f.StringVar(&s.queryDir, "query-dir", "", "a folder of real queries (default: a random query, or for search, stored documents)")
 	f.IntVar(&w.TopK, "top", 10, "hits of a search, or of a re-rank with a shortlist")
 	f.StringSliceVar(&s.shortlists, "shortlist", nil, "documents to read for a search or a re-rank: counts, or auto")
+	f.Float64SliceVar(&s.recalls, "recall", nil, "the share of the exact hits to ask for, from 0.9 to 1 (default 0.995)")
 	optionFlags(cmd, &w.SearchOptions, inSearch)
 	f.IntVar(&w.Warmup, "warmup", defaultWarmup, "queries to run before measuring")
 	f.StringVar(&w.Draw, "draw", bench.Uniform, "how ids are drawn: uniform, or zipf (s = 1)")
@@ -91,7 +93,7 @@ func (s *sweep) run(cmd *cobra.Command, stores []string) (err error) {
 	if err := cmp.Or(owned.CheckFree(s.chart), owned.CheckFree(s.profilePath)); err != nil && !s.force {
 		return err
 	}
-	shortlists, err := s.readSearchFlags(warner(cmd))
+	efforts, err := s.readSearchFlags(warner(cmd))
 	if err != nil {
 		return err
 	}
@@ -123,7 +125,8 @@ func (s *sweep) run(cmd *cobra.Command, stores []string) (err error) {
 		for _, s.workload.K = range s.ks {
 			for _, s.options.IO = range s.transports {
 				for _, s.workload.Concurrency = range s.concurrencies {
-					for _, s.workload.Shortlist = range shortlists {
+					for _, e := range efforts {
+						s.workload.Shortlist, s.workload.Recall = e.shortlist, e.recall
 						result, err := measure(cmd, dir, s.options, s.workload)
 						if err != nil {
 							return err
@@ -144,8 +147,14 @@ func (s *sweep) run(cmd *cobra.Command, stores []string) (err error) {
 	return nil
 }
 
-// readSearchFlags reads the queries, and returns the shortlists to sweep.
-func (s *sweep) readSearchFlags(warn func(error)) ([]int, error) {
+// effort says how much a search or a re-rank reads.
+type effort struct {
+	shortlist int
+	recall    float64
+}
+
+// readSearchFlags reads the queries, and returns the shortlists and the recalls to sweep.
+func (s *sweep) readSearchFlags(warn func(error)) (efforts []effort, _ error) {
 	s.workload.Truths = bench.Truths{}
 	if s.queryDir != "" {
 		queries, err := export.ReadQueries(s.queryDir, warn)
@@ -157,14 +166,22 @@ func (s *sweep) readSearchFlags(warn func(error)) ([]int, error) {
 		}
 		s.workload.GivenRows = queries.Rows
 	}
-	lengths := make([]int, max(len(s.shortlists), 1))
-	for i, text := range s.shortlists {
-		var err error
-		if lengths[i], err = parseCountOrAuto(text); err != nil {
+	for _, text := range s.shortlists {
+		length, err := parseCountOrAuto(text)
+		if err != nil {
 			return nil, fmt.Errorf("--shortlist: %w", err)
 		}
+		if length != gds.AutoShortlist || len(s.recalls) == 0 {
+			efforts = append(efforts, effort{shortlist: length})
+		}
 	}
-	return lengths, nil
+	for _, recall := range s.recalls {
+		efforts = append(efforts, effort{gds.AutoShortlist, recall})
+	}
+	if len(efforts) == 0 {
+		return []effort{{}}, nil
+	}
+	return efforts, nil
 }
 
 func measure(cmd *cobra.Command, dir string, options gds.Options, w bench.Workload) (result *bench.Result, err error) {

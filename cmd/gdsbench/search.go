@@ -16,7 +16,7 @@ import (
 // searchBatch is the number of queries in one request. An exact search scans the store once for all of them.
 const searchBatch = 256
 
-// querying is what search and rerank share: the queries, and the options of every request.
+// querying is what search, rerank and recall share: the queries, and the options of every request.
 type querying struct {
 	dir     string
 	options gds.SearchOptions
@@ -28,14 +28,11 @@ type batch struct {
 	candidates []gds.Keys
 }
 
-// queryCommand is a command that prints the hits for the batches that plan makes of its queries.
-func queryCommand(use, short, call string, q *querying, plan func(*cobra.Command, *gds.Engine, *export.Queries) ([]batch, error)) *cobra.Command {
+// command is a command that takes queries and the options of a call.
+func (q *querying) command(use, short, call string, run func(*cobra.Command, *gds.Engine, *export.Queries) error) *cobra.Command {
 	cmd := engineCommand(use, short, func(cmd *cobra.Command, _ string, engine *gds.Engine) error {
-		if q.options.Metadata.Wanted() && !wantsJSON(cmd) {
-			return errors.New("a TREC run cannot hold metadata; add --json")
-		}
-		if q.options.Where.IsList() {
-			return errors.New("--where takes one filter for all the queries; join a list's parts with $and or $or")
+		if err := q.check(cmd, call); err != nil {
+			return err
 		}
 		queries, err := export.ReadQueries(q.dir, warner(cmd))
 		if err != nil {
@@ -44,16 +41,30 @@ func queryCommand(use, short, call string, q *querying, plan func(*cobra.Command
 		if err := warnOfUnknownIDs(cmd, engine, &q.options); err != nil {
 			return err
 		}
-		batches, err := plan(cmd, engine, queries)
-		if err != nil {
-			return err
+		if call == inSearch && !q.options.Exact {
+			warnOfSketch(cmd, engine.Info().Store)
 		}
-		return q.answer(cmd, engine, queries, batches)
+		return run(cmd, engine, queries)
 	})
 	queriesFlag(cmd, &q.dir)
 	optionFlags(cmd, &q.options, call)
 	require(cmd, "queries")
 	return cmd
+}
+
+// check refuses the options that the engine would take, but that mean something else here.
+func (q *querying) check(cmd *cobra.Command, call string) error {
+	switch {
+	case call == inSearch && cmd.Flags().Changed("top") && q.options.TopK == 0: // the engine would take 0 for its default
+		return errors.New("--top is 0, and must be at least 1")
+	case cmd.Flags().Changed("recall") && q.options.Recall == 0:
+		return errors.New("--recall is 0, and must be from 0.9 to 1")
+	case q.options.Metadata.Wanted() && !wantsJSON(cmd):
+		return errors.New("a TREC run cannot hold metadata; add --json")
+	case q.options.Where.IsList():
+		return errors.New("--where takes one filter for all the queries; join a list's parts with $and or $or")
+	}
+	return nil
 }
 
 func (q *querying) answer(cmd *cobra.Command, c gds.Collection, queries *export.Queries, batches []batch) error {
@@ -75,18 +86,13 @@ func (q *querying) answer(cmd *cobra.Command, c gds.Collection, queries *export.
 
 func searchCommand() *cobra.Command {
 	var q querying
-	return queryCommand("search STORE --queries DIR", "Find each query's best documents, and print a TREC run", inSearch, &q,
-		func(cmd *cobra.Command, engine *gds.Engine, queries *export.Queries) (batches []batch, _ error) {
-			if cmd.Flags().Changed("top") && q.options.TopK == 0 { // the engine would take 0 for its default
-				return nil, errors.New("--top is 0, and must be at least 1")
-			}
-			if !q.options.Exact {
-				warnOfSketch(cmd, engine.Info().Store.Sketch)
-			}
+	return q.command("search STORE --queries DIR", "Find each query's best documents, and print a TREC run", inSearch,
+		func(cmd *cobra.Command, engine *gds.Engine, queries *export.Queries) error {
+			var batches []batch
 			for ids := range slices.Chunk(queries.IDs, searchBatch) {
 				batches = append(batches, batch{queries: ids})
 			}
-			return batches, nil
+			return q.answer(cmd, engine, queries, batches)
 		})
 }
 
@@ -95,22 +101,23 @@ func rerankCommand() *cobra.Command {
 		q    querying
 		file runFile
 	)
-	cmd := queryCommand("rerank STORE --queries DIR --candidates RUN", "Re-rank a TREC run, and print the new run", inRerank, &q,
-		func(cmd *cobra.Command, engine *gds.Engine, queries *export.Queries) (batches []batch, _ error) {
+	cmd := q.command("rerank STORE --queries DIR --candidates RUN", "Re-rank a TREC run, and print the new run", inRerank,
+		func(cmd *cobra.Command, engine *gds.Engine, queries *export.Queries) error {
 			run, err := file.read()
 			if err != nil {
-				return nil, err
+				return err
 			}
 			if len(run) == 0 {
 				warn(cmd, fmt.Errorf("%s has no candidates", file.path))
 			}
+			var batches []batch
 			for _, c := range run {
 				if err := q.checkCandidates(cmd, engine, queries, c); err != nil {
-					return nil, fmt.Errorf("%s, query %.100q: %w", file.path, c.Query, err)
+					return fmt.Errorf("%s, query %.100q: %w", file.path, c.Query, err)
 				}
 				batches = append(batches, batch{[]string{c.Query}, []gds.Keys{{Names: c.Docs}}})
 			}
-			return batches, nil
+			return q.answer(cmd, engine, queries, batches)
 		})
 	file.declare(cmd, "the first stage's TREC run")
 	require(cmd, "candidates")

@@ -64,6 +64,34 @@ func TestRunReportsRecallBesideLatency(t *testing.T) {
 	}
 }
 
+func TestRecallIsAskedForAndMeasured(t *testing.T) {
+	startSketched(t)
+	swept := gdsbenchJSON[[]bench.Result](t, "run s --op search --queries 64 --recall 0.9,1")
+	if low, all := swept[0], swept[1]; low.AskedRecall != 0.9 || *low.Recall < 0.9 || *all.Recall != 1 || low.Documents >= all.Documents {
+		t.Errorf("recall is %v from %v records, and %v from %v", *low.Recall, low.Documents, *all.Recall, all.Documents)
+	}
+	found := gdsbenchJSON[gds.RecallReport](t, "recall s --queries two --top 3")
+	if found.Recall != 1 || found.Queries != 2 || found.ByRecords < 3 || found.ByRecords >= 1500 {
+		t.Errorf("the report is %+v", found)
+	}
+	if hits := gdsbench(t, "search s --queries two --exact --json"); strings.Count(hits, `"by_records":1500}`) != 2 {
+		t.Errorf("the hits are %s", hits)
+	}
+	fails(t, "search s --queries two --recall 0.5", "0.9")
+	fails(t, "recall s --queries two --recall 0", "0.9")
+}
+
+func TestAPutKeepsTheSketchsOptions(t *testing.T) {
+	t.Chdir(t.TempDir())
+	gdsbench(t, "gen s --docs 100 --words 50")
+	first := gdsbenchJSON[index.Info](t, "sketch s --no-residuals --centroids 64").Sketch
+	gdsbench(t, "gen more --docs 600 --words 50")
+	gdsbench(t, "get more --out all")
+	if next := gdsbenchJSON[index.Info](t, "put s"+inputsOf("all")).Sketch; next.Number == first.Number || first.ResidualBytes+next.ResidualBytes > 0 || next.Centroids > 64 {
+		t.Errorf("the sketch was %+v, and is %+v", first, next)
+	}
+}
+
 func TestSketchMendsADamagedOne(t *testing.T) {
 	startSketched(t)
 	run := gdsbench(t, "search s --queries two --exact --top 1")

@@ -13,7 +13,7 @@ import (
 
 // Chart draws latency against throughput, in the format of path's extension. Each store, transport
 // and k is a line through its concurrencies, and each store and k has a dashed line for its floor.
-// For a search it draws recall against latency, with lines through the shortlists.
+// For a search it draws recall against latency, with lines through the recalls or shortlists.
 func Chart(path string, results []*Result) error {
 	p, search := plot.New(), results[0].Op == Search
 	p.Title.Text = fmt.Sprintf("%s on %s (%s)", results[0].Op, results[0].Device, results[0].Model)

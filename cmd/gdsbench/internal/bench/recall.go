@@ -80,7 +80,7 @@ func (r *runner) truths(ctx context.Context, dir string, requests []request) (tr
 		queries, lists = append(queries, q.query), append(lists, q.ids)
 	}
 	exact := r.SearchOptions
-	exact.Shortlist = 0
+	exact.Shortlist, exact.Recall = 0, 0
 	if r.Op != Search {
 		return r.engine.RerankBatch(ctx, queries, lists, exact)
 	}

@@ -29,6 +29,8 @@ type Result struct {
 	// Recall is the share of the exact Top that a search, or a re-rank with a shortlist, found.
 	Recall *float64 `json:"recall,omitempty"`
 	Top    int      `json:"top,omitempty"`
+	// AskedRecall is the recall that the queries asked for, unless they had a fixed shortlist.
+	AskedRecall float64 `json:"asked_recall,omitempty"`
 
 	P50                float64 `json:"p50_ms"`
 	P90                float64 `json:"p90_ms"`
@@ -88,6 +90,9 @@ func newResult(dir string, info gds.Info, options gds.Options, w Workload) *Resu
 	if w.hasRecall() {
 		r.Top = w.TopK
 	}
+	if w.hasRecall() && w.Shortlist <= 0 && !w.Exact {
+		r.AskedRecall = w.WantedRecall()
+	}
 	if w.Op == Prefetch {
 		r.FirstStage = &FirstStage{Duration: milliseconds(w.FirstStage), PrefetchAt: w.PrefetchAt, Overlap: w.Overlap}
 	}
@@ -133,7 +138,9 @@ func (r *Result) Table() (t report.Table) {
 	}
 	t.Add("workload", "%s, %s, k %d, %d queries, concurrency %d", r.Op, drawn, r.K, r.Queries, r.Concurrency)
 	if r.Recall != nil {
-		t.Add("recall", "%.4f of the exact top %d, from %.0f documents a query", *r.Recall, r.Top, r.Documents)
+		asked := map[bool]string{true: fmt.Sprintf(" (asked for %g)", r.AskedRecall)}[r.AskedRecall > 0]
+		t.Add("search", "%s", report.Search(r.Search))
+		t.Add("recall", "%.4f of the exact top %d%s, from %.1f records a query", *r.Recall, r.Top, asked, r.Documents)
 	}
 	label := "latency"
 	if s := r.FirstStage; s != nil {

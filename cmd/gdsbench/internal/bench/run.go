@@ -40,6 +40,7 @@ func Run(ctx context.Context, dir string, options gds.Options, w Workload, progr
 		return nil, err
 	}
 	defer dev.Close()
+	options.ManualRetraining = true // a retraining would change what is measured
 	start := time.Now()
 	if run.engine, err = gds.Open(dir, options); err != nil {
 		return nil, err

@@ -70,7 +70,9 @@ func (w *Workload) check() error {
 	case !slices.Contains([]string{Read, Rerank, Prefetch, Search}, w.Op):
 		return fmt.Errorf("unknown --op %q: use read, rerank, search or prefetch", w.Op)
 	case w.Op != Search && (w.Exact || w.Only != nil || w.Except != nil || w.Shortlist != 0 && w.Op != Rerank):
-		return errors.New("--exact, --only and --except are for --op search, and --shortlist for search and rerank")
+		return errors.New("--exact, --only and --except are for --op search, and --shortlist and --recall for search and rerank")
+	case w.GroupBy != "" || w.Where.IsList() || w.Op != Search && (w.Where != nil || w.MinScore != nil):
+		return errors.New("--where takes one filter; it and --min-score are for --op search, and --group-by cannot be measured")
 	case w.Op == Search && (len(w.Candidates) > 0 || w.Floor):
 		return errors.New("a search finds its own candidates, so it takes neither --candidates nor --floor")
 	case w.hasRecall() && w.TopK < 1:

@@ -38,11 +38,12 @@ type Check struct {
 
 // Report is what "auto" takes for a file, and the findings behind that.
 type Report struct {
-	Device   string  `json:"device"`
-	IO       string  `json:"io"`
-	IOReason string  `json:"io_reason"`
-	DMA      bool    `json:"dma"`
-	Checks   []Check `json:"checks"`
+	Device   string         `json:"device"`
+	IO       string         `json:"io"`
+	IOReason string         `json:"io_reason"`
+	DMA      bool           `json:"dma"`
+	Search   gds.SearchInfo `json:"search"`
+	Checks   []Check        `json:"checks"`
 }
 
 // Examine looks at the machine and at the disk of the store in dir. If dir is empty, it looks at the
@@ -70,7 +71,7 @@ func Examine(ctx context.Context, dir, deviceSpec string) (_ *Report, err error)
 		return nil, err
 	}
 	info := engine.Info()
-	r := &Report{Device: info.Device, IO: info.IO, IOReason: info.IOReason, DMA: info.DMA}
+	r := &Report{Device: info.Device, IO: info.IO, IOReason: info.IOReason, DMA: info.DMA, Search: info.Search}
 	r.checkGPU(engine.Device())
 	r.checkCuFile(s, engine.Device().Ordinal())
 	r.checkDisk(ctx, s)
@@ -91,7 +92,7 @@ func writeSample(ctx context.Context, dir string) error {
 type subject struct{ dir, device, sample string }
 
 func (s subject) open(io string) (*gds.Engine, error) {
-	return gds.Open(s.dir, gds.Options{Device: s.device, IO: io, ArenaBytes: probeArenaBytes})
+	return gds.Open(s.dir, gds.Options{Device: s.device, IO: io, ArenaBytes: probeArenaBytes, ManualRetraining: true})
 }
 
 func (s subject) works(io string) error {
@@ -208,5 +209,6 @@ func (r *Report) Table() (t report.Table) {
 		}
 	}
 	t.Add("auto takes", "\t%s on %s (%s)", r.IO, r.Device, r.IOReason)
+	t.Add("a search", "\t%s", report.Search(r.Search))
 	return t
 }

@@ -8,6 +8,7 @@ import (
 	"text/tabwriter"
 
 	"github.com/dustin/go-humanize"
+	"github.com/gdsembed/gdsembed/gds"
 )
 
 // Table is labelled lines, which Print aligns at their tabs.
@@ -34,3 +35,15 @@ func Print(w io.Writer, asJSON bool, value any, table Table) error {
 
 // Bytes is a size for people.
 func Bytes[N int64 | float64](n N) string { return humanize.IBytes(uint64(n)) }
+
+// Search says how an engine's searches run.
+func Search(info gds.SearchInfo) string {
+	if info.Device == "" {
+		return info.Reason
+	}
+	text := fmt.Sprintf("uses the sketch on %s, %s residuals", info.Device, map[bool]string{true: "with", false: "without"}[info.Residuals])
+	if info.Reason != "" {
+		text += " (" + info.Reason + ")"
+	}
+	return text
+}
