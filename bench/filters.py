@@ -197,7 +197,7 @@ def compare_searches(
     engine: gdsembed.Engine, corpus: Corpus, args: argparse.Namespace
 ) -> None:
     def ours(query: Any, by: Filter) -> Any:
-        return engine.search(query, TOP, where=by.where).ids
+        return engine.search(query, TOP, where=by.where, recall=args.recall).ids
 
     queries, filters = corpus.queries[-args.queries :], list(corpus.filters())
     peers = fast_plaid(corpus, args) if args.fastplaid is not None else {}
@@ -274,7 +274,9 @@ def compare_writes(corpus: Corpus, args: argparse.Namespace) -> None:
 def resident_metadata() -> int:
     """Return the bytes of this process's mapped files of metadata that are in memory."""
     maps = Path("/proc/self/smaps").read_text()
-    return 1024 * sum(map(int, re.findall(r"\.(?:metadata|updates)\n(?:.*\n)+?Rss: +(\d+)", maps)))
+    return 1024 * sum(
+        map(int, re.findall(r"\.(?:metadata|updates)\n(?:.*\n)+?Rss: +(\d+)", maps))
+    )
 
 
 def main() -> None:
@@ -290,6 +292,7 @@ def main() -> None:
     add("--device", default="cpu", help="cpu or cuda:N")
     add("--buffered", action="store_true", help="read through the page cache")
     add("--cache-bytes", type=int, default=0, help="the size of gdsembed's own cache")
+    add("--recall", type=float, default=0.995, help="what gdsembed asks for")
     add("--queries", type=int, default=100, help="how many of the last queries to use")
     add("--peer-queries", type=int, default=5, help="how many of those a peer gets")
     add_rounds(parser)

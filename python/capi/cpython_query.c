@@ -36,14 +36,13 @@ static const gds_ids *ids_of(const Py_buffer *array, gds_ids *ids) {
 	return array->obj ? ids : NULL;
 }
 
-// Returns a tuple of the ids, scores, flags and lengths, and the JSON if there is any. String ids and JSON
-// are a str, and the other parts are bytearrays.
+// Returns a tuple of the ids, scores, flags and lengths, and the JSON. String ids and JSON are a str,
+// and the other parts are bytearrays.
 static PyObject *hits_of(const gds_call *call) {
-	enum { IDS, JSON = 4 };
-	const gds_buffer parts[] = {call->ids.buffer, call->scores, call->flags, call->lengths, {call->json, call->json ? strlen(call->json) : 0}};
-	int count = JSON + (call->json != NULL);
-	PyObject *hits = PyTuple_New(count);
-	for (int i = 0; hits && i < count; i++) {
+	enum { IDS, JSON = 4, PARTS };
+	const gds_buffer parts[PARTS] = {call->ids.buffer, call->scores, call->flags, call->lengths, {call->json, strlen(call->json)}};
+	PyObject *hits = PyTuple_New(PARTS);
+	for (int i = 0; hits && i < PARTS; i++) {
 		int is_text = i == JSON || (i == IDS && call->ids.strings);
 		PyObject *part = (is_text ? PyUnicode_FromStringAndSize : PyByteArray_FromStringAndSize)(parts[i].data, parts[i].bytes);
 		if (!part || PyTuple_SetItem(hits, i, part) < 0) {

@@ -123,7 +123,9 @@ gds_status gds_wait(gds_call *call);
 void gds_end(gds_call *call);
 
 // A comment says which results a function gives. Hits are ids, scores, flags for whether each was scored,
-// and lengths for how many each query has. With the option "metadata", json is {"metadata": [an object for each hit]}.
+// and lengths for how many each query has. Their json is an object of lists. "metadata", if that option is given,
+// has an object for each hit. After a search, "by_centroids", "by_residuals" and "by_records" say how many documents
+// each stage scored for each query.
 
 gds_status gds_open(gds_call *, const char *path, const char *options); // handle
 // Closes an engine, aborts a writer or cancels a prefetch. Closing again does nothing.
@@ -137,6 +139,8 @@ gds_status gds_query(gds_call *, gds_handle engine, const gds_vectors *queries, 
 // These two are gds_query with a gds_scoring for its options.
 gds_status gds_search(gds_call *, gds_handle engine, const gds_vectors *queries, const gds_scoring *, const gds_ids *only, const gds_ids *except);
 gds_status gds_rerank(gds_call *, gds_handle engine, const gds_vectors *queries, const gds_scoring *, const gds_ids *candidates, const gds_buffer *lengths);
+// json, which compares a search with an exact scan.
+gds_status gds_measure_recall(gds_call *, gds_handle engine, const gds_vectors *queries, const char *options, const gds_ids *only, const gds_ids *except);
 // For each query token, its best document token in lengths, and their similarity in scores.
 gds_status gds_explain(gds_call *, gds_handle engine, const gds_vectors *query, const gds_ids *id);
 

@@ -4,24 +4,9 @@ package main
 import "C"
 
 import (
-	"cmp"
-
 	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/invalid"
 )
-
-// setMetadata makes the result's JSON {"metadata": [...]}. The objects are valid JSON already, and
-// json.Marshal would take longer to check them again than the store takes to read them.
-func (r *result) setMetadata(objects []base.Metadata) {
-	r.json = []byte(`{"metadata":[`)
-	for i, object := range objects {
-		if i > 0 {
-			r.json = append(r.json, ',')
-		}
-		r.json = append(r.json, cmp.Or(object, "null")...)
-	}
-	r.json = append(r.json, "]}"...)
-}
 
 //export gds_metadata
 func gds_metadata(out *C.gds_call, handle C.gds_handle, given *C.ids_in, options *C.text_in) C.gds_status {
@@ -34,7 +19,7 @@ func gds_metadata(out *C.gds_call, handle C.gds_handle, given *C.ids_in, options
 			return err
 		}
 		objects, err := e.GetMetadata(c.ctx, &base.MetadataLookup{Keys: keys, Fields: o.Fields, SkipMissing: o.SkipMissing})
-		c.setMetadata(objects)
+		c.json = append(appendList([]byte("{"), "metadata", objects, appendObject), '}')
 		return err
 	})
 }

@@ -25,8 +25,8 @@ type queryArguments struct {
 	lengths                  *C.buffer_in
 }
 
-func (a queryArguments) run(c *call, e *engine, options base.Options) error {
-	request := base.Request{Queries: vectorsOf(a.queries), Options: options}
+func (a queryArguments) request(options base.Options) (*base.Request, error) {
+	request := &base.Request{Queries: vectorsOf(a.queries), Options: options}
 	only, onlyErr := setOf(a.only)
 	except, exceptErr := setOf(a.except)
 	request.Only, request.Except = only, except
@@ -34,13 +34,32 @@ func (a queryArguments) run(c *call, e *engine, options base.Options) error {
 	if a.candidates != nil && err == nil {
 		request.Candidates, err = candidates.Split(copyIn[int32](a.lengths))
 	}
-	if err = cmp.Or(onlyErr, exceptErr, err); err != nil {
+	return request, cmp.Or(onlyErr, exceptErr, err)
+}
+
+func (a queryArguments) run(c *call, e *engine, options base.Options) error {
+	request, err := a.request(options)
+	if err != nil {
 		return err
 	}
-	if options.Metadata.Wanted() {
-		c.setMetadata(nil) // for a result without hits
+	hits, err := e.Query(c.ctx, request)
+	if err == nil {
+		c.describeHits(hits, options.Metadata.Wanted())
 	}
-	return c.setHits(e.Query(c.ctx, &request))
+	return c.setHits(hits, err)
+}
+
+//export gds_measure_recall
+func gds_measure_recall(out *C.gds_call, handle C.gds_handle, queries *C.vectors_in, given *C.text_in, only, except *C.ids_in) C.gds_status {
+	return onEngine(out, handle, func(c *call, e *engine) error {
+		options, optionsErr := queryOptions(given)
+		request, err := queryArguments{queries: queries, only: only, except: except}.request(options)
+		if err = cmp.Or(optionsErr, err); err != nil {
+			return err
+		}
+		report, err := e.MeasureRecall(c.ctx, request, c.progress)
+		return cmp.Or(err, c.setJSON(report))
+	})
 }
 
 //export gds_query

@@ -6,6 +6,7 @@ import "C"
 import (
 	"cmp"
 	"encoding/json"
+	"strconv"
 	"strings"
 
 	"github.com/gdsembed/gdsembed/internal/base"
@@ -29,10 +30,43 @@ func (r *result) setHits(hits *base.Result, err error) error {
 	if err == nil {
 		r.keys, r.lengths, r.scores, r.flags = hits.Keys, hits.Counts, hits.Scores, hits.Scored
 	}
-	if err == nil && hits.Metadata != nil {
-		r.setMetadata(hits.Metadata)
-	}
 	return err
+}
+
+// describeHits sets the JSON of hits. It is written by hand, because json.Marshal would add microseconds to
+// every search, and would check each object of metadata again.
+func (r *result) describeHits(hits *base.Result, withMetadata bool) {
+	text := append(make([]byte, 0, 128), '{')
+	if withMetadata {
+		text = appendList(text, "metadata", hits.Metadata, appendObject)
+	}
+	if hits.ByRecords != nil {
+		text = appendList(text, "by_centroids", hits.ByCentroids, appendCount)
+		text = appendList(text, "by_residuals", hits.ByResiduals, appendCount)
+		text = appendList(text, "by_records", hits.ByRecords, appendCount)
+	}
+	r.json = append(text, '}')
+}
+
+// appendList adds a field to the text of an object that is still open.
+func appendList[T any](text []byte, name string, items []T, appendItem func([]byte, T) []byte) []byte {
+	if len(text) > len("{") {
+		text = append(text, ',')
+	}
+	text = append(append(append(text, '"'), name...), `":[`...)
+	for i, item := range items {
+		if i > 0 {
+			text = append(text, ',')
+		}
+		text = appendItem(text, item)
+	}
+	return append(text, ']')
+}
+
+func appendCount(text []byte, count int64) []byte { return strconv.AppendInt(text, count, 10) }
+
+func appendObject(text []byte, object base.Metadata) []byte {
+	return append(text, cmp.Or(object, "null")...)
 }
 
 func (r *result) setJSON(value any) (err error) {

@@ -174,6 +174,7 @@ func gds_build_sketch(out *C.gds_call, handle C.gds_handle, given *C.vectors_in,
 		var o struct {
 			CLSWeight *float32 `json:"cls_weight"`
 			Centroids int      `json:"centroids"`
+			Residuals *bool    `json:"residuals"`
 			Workers   int      `json:"workers"`
 		}
 		queries, err := gds.QueriesOf(vectorsOf(given))
@@ -182,6 +183,7 @@ func gds_build_sketch(out *C.gds_call, handle C.gds_handle, given *C.vectors_in,
 		}
 		return e.BuildSketch(c.ctx, gds.SketchOptions{
 			Queries: queries, CLSWeight: o.CLSWeight, Centroids: o.Centroids, Workers: o.Workers, Progress: c.progress, Warn: c.warn,
+			NoResiduals: o.Residuals != nil && !*o.Residuals,
 		})
 	})
 }

@@ -97,6 +97,7 @@ SIGNATURES: dict[str, list[Any]] = {
     "gds_close": [_handle],
     "gds_info": [_handle],
     "gds_stats": [_handle],
+    "gds_measure_recall": [_handle, _vectors, _text, _ids, _ids],
     "gds_explain": [_handle, _vectors, _ids],
     "gds_prefetch_query": [_handle, _vectors, _text],
     "gds_prefetch_add": [_handle, _ids],

@@ -72,7 +72,9 @@ class BaseEngine(ABC):
         Options:
             mask, cls: the query's attention mask and CLS vector.
             cls_weight: the CLS vectors' share of the score, 0.5 by default.
-            shortlist: how many documents to read. The default was measured for the store.
+            recall: the share of the exact hits to find on average, from 0.9 to 1. The
+                default is 0.995. Each query reads as many documents as that takes.
+            shortlist: read exactly this many documents instead.
             exact: read every document, as a store without a sketch always does.
             only, exclude: the ids that may, or may not, be found.
             where: a filter on metadata. A batch also takes a list, with one for each query.
@@ -117,6 +119,7 @@ class BaseEngine(ABC):
             mask, cls, cls_weight, where, min_score, group_by, group_size, metadata: as
                 for `search`.
             shortlist: read only this many of them, the best by the sketch, or "auto".
+            recall: with a shortlist of "auto", as for `search`.
             depth: score only the first `depth` candidates. The rest follow in their order.
             skip_missing: leave out unknown ids instead of raising KeyError.
         """

@@ -15,7 +15,7 @@ from ._inputs import Array, Embeddings, IdList, Ids, Vectors
 from ._metadata import Filter
 from ._native import Handle, Path, Progress, call
 from ._prefetch import Prefetch
-from ._request import Request, RerankOptions
+from ._request import Request, RerankOptions, SearchOptions
 from ._results import Batch, Explanation, Hits
 from ._tensor import borrow
 
@@ -139,22 +139,54 @@ class Engine(BaseEngine):
         cls: Any = None,
         cls_weight: float | None = None,
         centroids: int = 0,
+        residuals: bool = True,
         workers: int = 0,
         progress: Progress | None = None,
     ) -> None:
-        """Build or replace the sketch that makes `search` fast, and measure its recall.
+        """Build or replace the sketch that makes `search` fast.
 
-        Up to 1,024 real `queries` make that measurement, and so the default shortlist,
-        fit your use. `info()["store"]["sketch"]` has the result.
+        Args:
+            queries: up to 1,024 real queries to measure the recall with, which
+                `info()["store"]["sketch"]` then reports. They do not change the sketch.
+            residuals: False saves 20 bytes of memory a token at width 128, and makes a
+                search read many more documents. Later retrainings keep this choice.
         """
         given = None
         if queries is not None or cls is not None:
             vectors = _embeddings.queries(queries, mask, cls, self._width, one=False)
             given = _native.vectors(vectors)
         settings = _native.options(
-            cls_weight=cls_weight, centroids=centroids, workers=workers
+            cls_weight=cls_weight,
+            centroids=centroids,
+            residuals=bool(residuals),
+            workers=workers,
         )
         call("gds_build_sketch", self._handle, given, settings, progress=progress)
+
+    def measure_recall(
+        self,
+        queries: Embeddings = None,
+        top_k: int = 10,
+        *,
+        progress: Progress | None = None,
+        **options: Unpack[SearchOptions],
+    ) -> dict[str, Any]:
+        """Compare `search_batch` with an exact scan, which reads the whole store once.
+
+        The result has "recall" and "queries". Its "by_centroids", "by_residuals" and
+        "by_records" are the mean numbers of documents that each stage scored.
+        """
+        request = _request.search(self._width, False, queries, top_k=top_k, **options)
+        given = _native.vectors(request.queries), request.options.json
+        sets = (ids and _native.ids(ids) for ids in (request.only, request.exclude))
+        return call(
+            "gds_measure_recall",
+            self._handle,
+            *given,
+            *sets,
+            result=_native.parsed,
+            progress=progress,
+        )
 
     def snapshot(self, path: Path) -> None:
         """Copy the commit that is being served to a new store, while writes go on."""

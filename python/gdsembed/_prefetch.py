@@ -38,7 +38,7 @@ class Prefetch:
                 _native.copied, (state.scores, state.flags, state.lengths)
             )
             return _results.hits(
-                _native.found_ids(state), scores, scored, counts, state.json
+                _native.found_ids(state), scores, scored, counts, state.json.decode()
             )[0]
 
         given = _native.ids(_inputs.ids(candidates))

@@ -19,6 +19,8 @@ from ._request import Request
 from ._results import Batch, Explanation, Hits
 from ._tensor import Received
 
+STAGES = "by_centroids", "by_residuals", "by_records"
+
 
 def connect(
     url: str,
@@ -109,6 +111,7 @@ class RemoteEngine(BaseEngine):
             _array(answer.scored, bool) if answer.scored else np.ones(len(scores), bool)
         )
         whole = Hits(found, scores, scored, tuple(answer.missing_shards))
+        whole._stages = {stage: getattr(answer, stage)[:] for stage in STAGES}
         if fields.get("metadata", False) is not False:
             whole.metadata = _objects(answer.metadata)
         return _results.split_hits(whole, _array(answer.lengths, np.int32))

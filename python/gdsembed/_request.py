@@ -33,6 +33,12 @@ def _number(value: Any, name: str) -> float:
     return float(value)
 
 
+def _recall(value: Any, name: str) -> float:
+    if not value > 0:  # the library would take 0 for its default
+        raise InvalidError(f"{name} is {value}, and must be from 0.9 to 1")
+    return _number(value, name)
+
+
 def _field(value: Any, name: str) -> str:
     if not isinstance(value, str) or not value:
         raise TypeError(f"{name} is {value!r}, and must be the name of one field")
@@ -47,6 +53,7 @@ def _flag(value: Any, _: str) -> bool:
 Count = Annotated[int | None, _count]
 Shortlist = Annotated[int | Literal["auto"] | None, _shortlist]
 Number = Annotated[float | None, _number]
+Recall = Annotated[float | None, _recall]
 Flag = Annotated[bool, _flag]
 Field = Annotated[str | None, _field]
 Fields = Annotated[bool | Iterable[str] | None, _metadata.fields]
@@ -57,6 +64,7 @@ class _SharedOptions(TypedDict, total=False):
     mask: Any
     cls: Any
     cls_weight: Number
+    recall: Recall
     shortlist: Shortlist
     where: Where
     min_score: Number

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 import operator
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import accumulate, compress, pairwise
 from typing import Any, SupportsIndex, overload
 
@@ -32,6 +32,29 @@ class Hits:
     """With `connect`'s `allow_partial`, the shards whose documents are left out."""
     metadata: list[dict[str, Any]] | None = None
     """A dict for each hit, if the call asked for `metadata`."""
+    # The stages' counts for all the queries of a call. JSON is parsed only on demand.
+    _stages: str | Mapping[str, Sequence[int]] = field(default="{}", repr=False)
+    _query: int = field(default=0, repr=False)
+
+    @property
+    def by_centroids(self) -> int | None:
+        """How many documents the first stage scored. It is None for a plain re-rank."""
+        return self._count("by_centroids")
+
+    @property
+    def by_residuals(self) -> int | None:
+        """How many documents the second stage scored."""
+        return self._count("by_residuals")
+
+    @property
+    def by_records(self) -> int | None:
+        """How many documents were read and scored exactly."""
+        return self._count("by_records")
+
+    def _count(self, stage: str) -> int | None:
+        stages = self._stages
+        counts = (json.loads(stages) if isinstance(stages, str) else stages).get(stage)
+        return counts[self._query] if counts else None
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -50,7 +73,9 @@ class Hits:
         if isinstance(place, slice):
             parts = self.ids[place], self.scores[place], self.scored[place]
             metadata = self.metadata and self.metadata[place]
-            return Hits(*parts, self.missing_shards, metadata)
+            return Hits(
+                *parts, self.missing_shards, metadata, self._stages, self._query
+            )
         rank = operator.index(place)
         id = self.ids[rank]
         return id if isinstance(id, str) else int(id), float(self.scores[rank])
@@ -94,7 +119,10 @@ def _ranges(lengths: Array) -> Iterator[tuple[int, int]]:
 
 
 def split_hits(whole: Hits, lengths: Array) -> list[Hits]:
-    return [whole[start:end] for start, end in _ranges(lengths)]
+    parts = [whole[start:end] for start, end in _ranges(lengths)]
+    for query, part in enumerate(parts):
+        part._query = query
+    return parts
 
 
 def hits(
@@ -102,16 +130,20 @@ def hits(
     scores: bytearray,
     scored: bytearray,
     counts: bytearray,
-    rest: str | bytes | None = None,
+    described: str,
 ) -> list[Hits]:
     """Make each query's hits from the library's buffers, without copying them."""
     whole = Hits(
         ids.split("\0")[:-1] if type(ids) is str else np.frombuffer(ids, INT64),  # type: ignore[arg-type]
         np.frombuffer(scores, FLOAT32),
         np.frombuffer(scored, BOOL),
+        (),
+        None,
+        described,
     )
-    if rest:
-        whole.metadata = json.loads(rest).get("metadata")
+    if '"metadata"' in described or len(counts) != COUNT_BYTES:
+        whole._stages = parsed = json.loads(described)
+        whole.metadata = parsed.pop("metadata", None)
     if len(counts) == COUNT_BYTES:
         return [whole]
     return split_hits(whole, np.frombuffer(counts, np.int32))

@@ -172,3 +172,17 @@ def test_hits_can_be_indexed(make, ids, documents):
     assert list(hits[:3]) == pairs[:3] and hits[3:5].scored.tolist() == [True, False]
     with pytest.raises(IndexError):
         hits[6]
+
+
+def test_hits_say_what_each_stage_scored(make, documents):
+    engine = make(None, documents)
+    hits = engine.search(QUERY, exact=True, metadata=True)
+    assert (hits.by_centroids, hits.by_residuals, hits[:2].by_records) == (0, 0, 60)
+    assert engine.search(QUERY, 3, shortlist=7).by_records == 7
+    assert engine.rerank(QUERY, [1, 2]).by_records is None
+    queries = [QUERY, documents[0]]
+    alone = [engine.search(query, 3, recall=0.9).by_records for query in queries]
+    assert [h.by_records for h in engine.search_batch(queries, 3, recall=0.9)] == alone
+    for recall in (0, 0.5, 2):
+        with pytest.raises(ValueError, match="recall"):
+            engine.search(QUERY, recall=recall)

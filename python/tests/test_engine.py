@@ -271,3 +271,12 @@ def test_an_array_outlives_its_batch_and_engine(tmp_path, documents):
     del engine, shared
     gc.collect()
     np.testing.assert_array_equal(exported, documents[1])
+
+
+def test_measuring_recall_with_and_without_residuals(engine, documents):
+    for residuals in (True, False):
+        engine.build_sketch(residuals=residuals)
+        assert bool(engine.info()["store"]["sketch"]["residual_bytes"]) == residuals
+        report = engine.measure_recall(documents[:5], 3, recall=1, only=range(40))
+        assert (report["recall"], report["queries"]) == (1, 5)
+        assert 3 <= report["by_records"] <= 40
