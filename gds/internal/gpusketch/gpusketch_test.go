@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"math/rand/v2"
 	"slices"
@@ -15,7 +14,6 @@ import (
 	"github.com/gdsembed/gdsembed/device"
 	dt "github.com/gdsembed/gdsembed/internal/devicetest"
 	"github.com/gdsembed/gdsembed/internal/sketch"
-	"github.com/gdsembed/gdsembed/internal/view"
 )
 
 var errDamaged = errors.New("damaged")
@@ -46,9 +44,10 @@ var small = shape{cls: 8, width: 8, centroids: 20, documents: 50, longest: 5}
 func shapes() []shape {
 	all := []shape{
 		{0, 1, 1, 3, 2}, {0, 5, 3, 40, 3}, {600, 0, 0, 100, 0}, {70, 33, 300, 150, 20}, {128, 128, 500, 33, 90}, {0, 1030, 40, 20, 9},
+		{0, 40, 1100, 5000, 6},
 	}
 	if !testing.Short() { // codes of three bytes, in two blocks
-		all = append(all, shape{8, 16, 80_000, sketch.BlockDocuments + 500, 5})
+		all = append(all, shape{8, 16, 80_000, sketch.BlockDocuments + 500, 7})
 	}
 	return all
 }
@@ -83,28 +82,35 @@ func (s shape) train(t *testing.T, documents []sketch.Document, matcher newMatch
 	corpus.Sample = func(float64, uint64) sketch.Batches { return batchesOf(documents, matcher) }
 	book, err := sketch.Train(t.Context(), corpus, s.centroids, func(_, _ int64) {})
 	dt.Check(t, err)
+	spread, err := book.Error(t.Context(), batchesOf(documents, matcher))
+	dt.Check(t, err)
+	book.SetSpread(spread / 2) // so that many tokens are far, and some documents loose
 	return book
 }
 
-func write(t *testing.T, book *sketch.Codebook, documents []sketch.Document, matcher newMatcher) ([]byte, sketch.Fit) {
-	var file bytes.Buffer
-	fit, err := book.WriteFile(t.Context(), &file, 0, batchesOf(documents, matcher), func(int64) {})
+func write(t *testing.T, book *sketch.Codebook, documents []sketch.Document, matcher newMatcher) (file, residuals []byte, fit sketch.Fit) {
+	var files [2]bytes.Buffer
+	fit, err := book.WriteFiles(t.Context(), sketch.Output{Sketch: &files[0], Residuals: &files[1]}, batchesOf(documents, matcher), func(int64) {})
 	dt.Check(t, err)
-	return file.Bytes(), fit
+	return files[0].Bytes(), files[1].Bytes(), fit
 }
 
-func parse(t *testing.T, data []byte, documents int) *sketch.File {
-	file, err := sketch.ParseFile(data, 0, documents, func(string, ...any) error { return errDamaged })
+// addSegment parses a segment's files into a source.
+func addSegment(t *testing.T, source *Source, data, residualData []byte, documents int) {
+	damaged := func(string, ...any) error { return errDamaged }
+	file, err := sketch.ParseFile(data, 0, documents, damaged)
 	dt.Check(t, err)
-	return file
+	residuals, err := sketch.ParseResiduals(residualData, 0, file, damaged)
+	dt.Check(t, err)
+	source.Segments, source.Residuals = append(source.Segments, file), append(source.Residuals, residuals)
 }
 
 // sourceOf has a segment for each list of documents.
 func sourceOf(t *testing.T, book *sketch.Codebook, segments ...[]sketch.Document) Source {
 	source := Source{Codebook: book, View: func(f func() error) error { return f() }}
 	for _, documents := range segments {
-		data, _ := write(t, book, documents, nil)
-		source.Segments = append(source.Segments, parse(t, data, len(documents)))
+		data, residuals, _ := write(t, book, documents, nil)
+		addSegment(t, &source, data, residuals, len(documents))
 	}
 	return source
 }
@@ -114,70 +120,16 @@ func TestTheGPUBuildsTheHostsSketch(t *testing.T) {
 	for _, s := range shapes() {
 		documents := s.randomDocuments()
 		var files [2]bytes.Buffer
-		var fits [2]sketch.Fit
+		var fits [2]float64
 		for i, matcher := range []newMatcher{nil, gpu.NewMatcher} {
 			book := s.train(t, documents, matcher)
-			var segment []byte
-			segment, fits[i] = write(t, book, documents, matcher)
-			files[i].Write(segment)
+			segment, residuals, fit := write(t, book, documents, matcher)
+			files[i].Write(slices.Concat(segment, residuals))
+			fits[i] = fit.Distances
 			dt.Check(t, book.Write(&files[i]))
 		}
 		if !bytes.Equal(files[0].Bytes(), files[1].Bytes()) || fits[0] != fits[1] {
 			t.Errorf("%+v: the files differ, or their fits: %v", s, fits)
-		}
-	}
-}
-
-// onHost returns a random query, and the estimates that the host gives every document of a source.
-func (s shape) onHost(t *testing.T, source Source, tokens int, clsWeight float32) (q *sketch.Query, estimates []float32) {
-	r := rand.New(rand.NewPCG(uint64(tokens), 3))
-	cls := make([]float32, s.cls)
-	for i := range cls {
-		cls[i] = r.Float32() - 0.5
-	}
-	q = new(sketch.Query)
-	q.Reset(source.Codebook, cls, dt.RandomHalves(r, tokens*s.width), clsWeight)
-	for piece := range q.Pieces() {
-		q.ScoreCentroids(piece)
-	}
-	for _, file := range source.Segments {
-		for position := range file.Documents() {
-			estimate, err := q.Estimate(file.Find(position))
-			dt.Check(t, err)
-			estimates = append(estimates, estimate)
-		}
-	}
-	return q, estimates
-}
-
-// compare checks a resident's estimates, of two ranges and of a list, against the host's.
-func (s shape) compare(t *testing.T, resident *Resident, source Source, tokens int, clsWeight float32) {
-	host, want := s.onHost(t, source, tokens, clsWeight)
-	q, err := resident.NewQuery(&host.Rounded)
-	dt.Check(t, err)
-	ordinals := make([]int64, min(len(want), MostListed))
-	for i := range ordinals {
-		ordinals[i] = rand.Int64N(int64(resident.documents))
-		want = append(want, want[ordinals[i]])
-	}
-	var got []float32
-	collect := func(estimates, peaks []float32) error {
-		got = append(got, estimates...)
-		for i, group := range slices.Collect(slices.Chunk(estimates, GroupDocuments)) {
-			if peaks[i] != slices.Max(group) {
-				return fmt.Errorf("the peak of %v is %v", group, peaks[i])
-			}
-		}
-		for _, output := range [][]byte{view.Bytes(estimates), view.Bytes(peaks)} {
-			copy(output, bytes.Repeat([]byte{dt.Poison}, len(output)))
-		}
-		return nil
-	}
-	half := resident.documents / 2
-	dt.Check(t, errors.Join(q.Range(0, half, collect), q.Range(half, resident.documents-half, collect), q.Among(ordinals, collect), q.Close()))
-	for i := range want {
-		if got[i] != want[i] {
-			t.Fatalf("%d query tokens, a CLS weight of %v: estimate %d is %v, want %v", tokens, clsWeight, i, got[i], want[i])
 		}
 	}
 }
@@ -191,36 +143,17 @@ func mustPin(t *testing.T, k *Keeper, source Source) *Resident {
 	return resident
 }
 
-func TestTheGPUGivesTheHostsEstimates(t *testing.T) {
-	for _, s := range shapes() {
-		t.Run(fmt.Sprint(s), func(t *testing.T) {
-			documents := s.randomDocuments()
-			source := sourceOf(t, s.train(t, documents, nil), documents[:1], documents, documents[1:3])
-			if s.centroids > 1<<16 && source.Codebook.CodeBytes() != 3 {
-				t.Fatalf("only %d centroids", source.Codebook.Centroids())
-			}
-			resident := mustPin(t, newKeeper(t, poisoning(t)), source)
-			for tokens, clsWeight := range map[int]float32{0: 0.5, 1: 0, 5: 1, 32: 0.25, 70: 0} {
-				s.compare(t, resident, source, tokens, clsWeight)
-			}
-			if s.width == 33 {
-				s.compare(t, resident, source, 1024, 0.5)
-			}
-			dt.Check(t, resident.Release())
-		})
-	}
-}
-
 // counting is a GPU that counts its allocations, and lets a test fail them.
 type counting struct {
 	allocations int
 	fail        error
+	failOnly    int // if not 0, the one allocation that fails
 }
 
 func (c *counting) on(gpu GPU) GPU {
 	return GPU{Device: gpu.Device, Alloc: func(size int64) (device.Buffer, error) {
 		c.allocations++
-		if c.fail != nil {
+		if c.fail != nil && (c.failOnly == 0 || c.failOnly == c.allocations) {
 			return device.Buffer{}, c.fail
 		}
 		return gpu.Alloc(size)
@@ -234,9 +167,10 @@ func TestSnapshotsShareWhatTheyHaveInCommon(t *testing.T) {
 	older, newer := all, all
 	older.Segments = all.Segments[:2]
 	newer.Segments, newer.Version = []*sketch.File{all.Segments[0], all.Segments[2]}, 1
+	newer.Residuals = []*sketch.Residuals{all.Residuals[0], all.Residuals[2]}
 	var residents []*Resident
 	sources := []Source{older, newer, newer, older, newer}
-	for i, uploads := range []int{4, 2, 0, 2, 0} { // a new resident has a table, and the parts that the latest lacks
+	for i, uploads := range []int{6, 3, 0, 3, 0} { // a new resident has a table, and the parts that the latest lacks
 		c.allocations = 0
 		residents = append(residents, mustPin(t, k, sources[i]))
 		if c.allocations != uploads {
@@ -252,7 +186,7 @@ func TestSnapshotsShareWhatTheyHaveInCommon(t *testing.T) {
 func TestAnUploadThatKeepsBeingCancelledStillEnds(t *testing.T) {
 	k, documents := newKeeper(t, poisoning(t)), small.randomDocuments()
 	source := sourceOf(t, small.train(t, documents, nil), documents[:30], documents[30:40], documents[40:])
-	for try := range len(source.Segments) + 1 {
+	for try := range 2*len(source.Segments) + 1 { // each try uploads one block, or its residuals
 		ctx, cancel := context.WithCancel(t.Context())
 		source.View = func(f func() error) error {
 			cancel()
@@ -260,7 +194,7 @@ func TestAnUploadThatKeepsBeingCancelledStillEnds(t *testing.T) {
 		}
 		resident, err := k.Pin(ctx, source)
 		cancel()
-		if try == len(source.Segments) {
+		if try == 2*len(source.Segments) {
 			dt.Check(t, err)
 			small.compare(t, resident, source, 3, 0.5)
 			dt.Check(t, resident.Release())
@@ -284,26 +218,35 @@ func TestASketchThatDoesNotFitIsLeftToTheHostUntilItIsRebuilt(t *testing.T) {
 	dt.Check(t, mustPin(t, k, sourceOf(t, small.train(t, documents, nil), documents)).Release())
 }
 
-func TestDamageNeverReachesTheGPU(t *testing.T) {
-	k, documents := newKeeper(t, poisoning(t)), small.randomDocuments()
-	source := sourceOf(t, small.train(t, documents, nil))
-	data, _ := write(t, source.Codebook, documents, nil)
-	refused := 0
-	for offset := 0; offset < len(data); offset += 13 {
-		source.Segments = []*sketch.File{parse(t, data, len(documents))}
-		source.Version++
-		data[offset] ^= 4
-		resident, err := k.Pin(t.Context(), source)
-		data[offset] ^= 4
-		if errors.Is(err, errDamaged) {
-			refused++
-			continue
+func TestResidualsThatDoNotFitAreLeftOut(t *testing.T) {
+	c := counting{fail: device.ErrOutOfMemory, failOnly: 5} // after the centroids, two blocks and one block's residuals
+	k, documents := newKeeper(t, c.on(poisoning(t))), small.randomDocuments()
+	source := sourceOf(t, small.train(t, documents, nil), documents[:30], documents[30:])
+	for source.Version = range 2 {
+		resident := mustPin(t, k, source)
+		if resident.HasResiduals() || k.ShortOf() != ShortOfResiduals || len(resident.parts) != 3 {
+			t.Fatalf("short of %q, with %d parts", k.ShortOf(), len(resident.parts))
 		}
-		dt.Check(t, err) // the damage is in the lists or the directory, which the GPU does without
 		small.compare(t, resident, source, 3, 0.5)
 		dt.Check(t, resident.Release())
 	}
-	if refused == 0 {
-		t.Error("no damage was noticed")
+}
+
+func TestDamageNeverReachesTheGPU(t *testing.T) {
+	k, documents := newKeeper(t, poisoning(t)), small.randomDocuments()
+	empty := sourceOf(t, small.train(t, documents, nil))
+	data, residuals, _ := write(t, empty.Codebook, documents, nil)
+	const directoryBytes = 32 // which parsing has checked
+	for _, file := range [][]byte{data[:len(data)-directoryBytes], residuals} {
+		for offset := 0; offset < len(file); offset += 13 {
+			empty.Version++
+			source := empty
+			addSegment(t, &source, data, residuals, len(documents))
+			file[offset] ^= 4
+			_, err := k.Pin(t.Context(), source)
+			if file[offset] ^= 4; !errors.Is(err, errDamaged) {
+				t.Fatalf("with byte %d of %d damaged: %v", offset, len(file), err)
+			}
+		}
 	}
 }
