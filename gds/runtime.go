@@ -98,6 +98,9 @@ func newRuntime(options Options, seams seams) (_ *Runtime, err error) {
 	return rt, nil
 }
 
+// Check fails with [device.ErrFailed] if the GPU has failed for good. [Engine.Check] also probes a store.
+func (rt *Runtime) Check() error { return rt.dev.Wait() }
+
 // attach counts an engine as a user of the runtime, until detach.
 func (rt *Runtime) attach(store *index.Store) error {
 	rt.enginesMu.Lock()

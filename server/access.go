@@ -1,12 +1,14 @@
 package server
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"net"
 	"net/http"
 	"net/url"
 	"strings"
+	"sync/atomic"
 
 	"github.com/gdsembed/gdsembed/internal/invalid"
 	"github.com/gdsembed/gdsembed/server/internal/failure"
@@ -14,27 +16,19 @@ import (
 
 // access decides who may read and write.
 type access struct {
-	// mayWrite is keyed by each token's hash, so the time that a lookup takes says nothing about a token.
-	mayWrite    map[[sha256.Size]byte]bool
+	tokens      atomic.Pointer[grants]
 	hosts       map[string]bool // Options.AllowedHosts, as hostName spells them
 	readOnly    bool
 	crossOrigin *http.CrossOriginProtection
 }
 
-func newAccess(o Options) (access, error) {
-	a := access{map[[sha256.Size]byte]bool{}, map[string]bool{}, o.ReadOnly, http.NewCrossOriginProtection()}
-	for writes, tokens := range map[bool][]string{false: o.ReadTokens, true: o.WriteTokens} {
-		for _, token := range tokens {
-			if token == "" || strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {
-				return a, invalid.Errorf("a token must be printable ASCII without spaces")
-			}
-			hash := sha256.Sum256([]byte(token))
-			a.mayWrite[hash] = a.mayWrite[hash] || writes
-		}
+func newAccess(o Options, hasCollections bool) (*access, error) {
+	a := &access{hosts: map[string]bool{}, readOnly: o.ReadOnly, crossOrigin: http.NewCrossOriginProtection()}
+	parsed, err := parseTokens(o.ReadTokens, o.WriteTokens, hasCollections)
+	if err != nil {
+		return nil, err
 	}
-	if a.open() && (o.ReadTokens != nil || o.WriteTokens != nil) {
-		return a, invalid.Errorf("the lists of tokens are empty; to serve without tokens, leave both nil")
-	}
+	a.tokens.Store(&parsed)
 	for _, host := range o.AllowedHosts {
 		if hostName(host) == "" || strings.ContainsAny(host, "/* ") {
 			return a, invalid.Errorf("the allowed host %q must be one name or address, such as search.example.com", host)
@@ -45,34 +39,49 @@ func newAccess(o Options) (access, error) {
 }
 
 // open reports whether requests need no token.
-func (a access) open() bool { return len(a.mayWrite) == 0 }
+func (a *access) open() bool { return len(*a.tokens.Load()) == 0 }
 
-// check returns why a request is refused, or nil.
+// identify returns what a request's token may do, or why the request is refused.
 //
 // Without tokens, a web page could use its visitor's browser to reach a server on the visitor's network.
 // Such a request either comes from another origin, or carries the page's own name as its Host because
 // the page has pointed that name at this server (DNS rebinding). Both are refused.
-func (a access) check(r *http.Request, writes bool) error {
+func (a *access) identify(r *http.Request, writes bool) (g grant, err error) {
 	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	mayWrite, known := a.mayWrite[sha256.Sum256([]byte(token))]
-	switch {
-	case !a.open() && (!known || !strings.EqualFold(scheme, "Bearer")):
-		return fmt.Errorf("%w: send the header Authorization: Bearer TOKEN", failure.ErrUnauthenticated)
-	case a.open() && !a.answersTo(r):
-		return fmt.Errorf("%w: this server has no tokens, so it does not answer to the name %.100q; add the name with --allow-host", failure.ErrForbidden, hostName(r.Host))
-	case (a.open() || writes) && a.crossOrigin.Check(r) != nil:
-		return fmt.Errorf("%w: the request comes from a web page of another origin", failure.ErrForbidden)
+	all := *a.tokens.Load()
+	g, known := all[sha256.Sum256([]byte(token))]
+	switch open := len(all) == 0; {
+	case !open && (!known || !strings.EqualFold(scheme, "Bearer")):
+		err = fmt.Errorf("%w: send the header Authorization: Bearer TOKEN", failure.ErrUnauthenticated)
+	case open && !a.answersTo(r):
+		err = fmt.Errorf("%w: this server has no tokens, so it does not answer to the name %.100q; add the name with --allow-host", failure.ErrForbidden, hostName(r.Host))
+	case (open || writes) && a.crossOrigin.Check(r) != nil:
+		err = fmt.Errorf("%w: the request comes from a web page of another origin", failure.ErrForbidden)
 	case writes && a.readOnly:
-		return fmt.Errorf("%w: this server is read-only", failure.ErrForbidden)
-	case writes && !a.open() && !mayWrite:
-		return fmt.Errorf("%w: this token may only read", failure.ErrForbidden)
+		err = fmt.Errorf("%w: this server is read-only", failure.ErrForbidden)
+	case open:
+		g = grant{unlimited, unlimited}
+	case writes && len(g.writes) == 0:
+		err = errReadToken
 	}
-	return nil
+	return g, err
+}
+
+// checkAnyToken returns why a request may not read what is the same for every token, or nil.
+func (a *access) checkAnyToken(r *http.Request) error {
+	_, err := a.identify(r, false)
+	return err
+}
+
+// checkUnlimited returns why a request may not read about the whole server, or nil.
+func (a *access) checkUnlimited(r *http.Request) error {
+	g, err := a.identify(r, false)
+	return cmp.Or(err, g.allow(wholeServer, false))
 }
 
 // answersTo reports whether a request's Host is a loopback name, an allowed host, or the address at which
 // the request arrived. A browser always sends a Host, so a request without one passes.
-func (a access) answersTo(r *http.Request) bool {
+func (a *access) answersTo(r *http.Request) bool {
 	name := hostName(r.Host)
 	if r.Host == "" || name == "localhost" || strings.HasSuffix(name, ".localhost") || a.hosts[name] {
 		return true
@@ -90,10 +99,10 @@ func hostName(host string) string {
 	return strings.ToLower(strings.TrimSuffix(host, "."))
 }
 
-// forReaders passes on only the requests that may read.
-func (a access) forReaders(next http.Handler, refuse func(http.ResponseWriter, *http.Request, error)) http.Handler {
+// guarded passes on only the requests that check allows.
+func guarded(check func(*http.Request) error, next http.Handler, refuse func(http.ResponseWriter, *http.Request, error)) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if err := a.check(r, false); err != nil {
+		if err := check(r); err != nil {
 			refuse(w, r, err)
 			return
 		}

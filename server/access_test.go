@@ -73,7 +73,7 @@ func TestWithoutTokensItAnswersOnlyToItsOwnNames(t *testing.T) {
 	}
 	// Kubernetes and Prometheus use the pod's address.
 	arrival := context.WithValue(t.Context(), http.LocalAddrContextKey, &net.TCPAddr{IP: net.IPv4(192, 0, 2, 1)})
-	dt.Check(t, r.access.check(httptest.NewRequestWithContext(arrival, http.MethodGet, "http://192.0.2.1:8080/metrics", nil), false))
+	dt.Check(t, r.access.checkUnlimited(httptest.NewRequestWithContext(arrival, http.MethodGet, "http://192.0.2.1:8080/metrics", nil)))
 }
 
 func TestAWriteTokenAloneGuardsReadsUnderAnyName(t *testing.T) {
@@ -84,7 +84,7 @@ func TestAWriteTokenAloneGuardsReadsUnderAnyName(t *testing.T) {
 
 func TestEmptyAccessOptionsAreRefused(t *testing.T) {
 	for _, options := range []Options{{WriteTokens: []string{}}, {ReadTokens: []string{""}}, {AllowedHosts: []string{""}}, {AllowedHosts: []string{"*"}}} {
-		if _, err := newAccess(options); !errors.Is(err, index.ErrInvalid) {
+		if _, err := newAccess(options, false); !errors.Is(err, index.ErrInvalid) {
 			t.Errorf("%+v: %v", options, err)
 		}
 	}

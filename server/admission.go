@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"sync/atomic"
+	"sync"
 
 	"github.com/gdsembed/gdsembed/server/internal/failure"
 )
@@ -18,28 +18,62 @@ const (
 )
 
 // pool is a limited amount of places or of bytes.
+//
+// A collection may hold at most fairShare times what is still free. One busy collection so leaves a quarter to
+// the others, two leave a seventh, and so on. A collection's only request is always served if it fits.
 type pool struct {
-	taken atomic.Int64
 	limit int64
+
+	mu           sync.Mutex
+	taken        int64
+	byCollection map[string]int64
 }
 
-func (p *pool) take(amount int64) bool {
-	for {
-		was := p.taken.Load()
-		if was+amount > p.limit {
-			return false
-		}
-		if p.taken.CompareAndSwap(was, was+amount) {
-			return true
-		}
+const fairShare = 3
+
+// hasRoom reports whether a request that holds own may take amount more. It is called under mu.
+func (p *pool) hasRoom(collection string, own, amount int64) bool {
+	free, held := p.limit-p.taken-amount, p.byCollection[collection]
+	return free >= 0 && (collection == wholeServer || held == own || held+amount <= fairShare*free)
+}
+
+func (p *pool) isFull(collection string) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return !p.hasRoom(collection, 0, 1)
+}
+
+func (p *pool) take(collection string, own, amount int64) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.hasRoom(collection, own, amount) {
+		return false
 	}
+	if p.byCollection == nil {
+		p.byCollection = map[string]int64{}
+	}
+	p.taken += amount
+	p.byCollection[collection] += amount
+	return true
 }
 
 // giveBack does nothing to a nil pool.
-func (p *pool) giveBack(amount int64) {
-	if p != nil {
-		p.taken.Add(-amount)
+func (p *pool) giveBack(collection string, amount int64) {
+	if p == nil {
+		return
 	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.taken -= amount
+	if p.byCollection[collection] -= amount; p.byCollection[collection] == 0 {
+		delete(p.byCollection, collection)
+	}
+}
+
+func (p *pool) held() int64 {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.taken
 }
 
 // admission bounds the work and the memory in flight. Nothing waits for either: the excess is refused.
@@ -62,31 +96,37 @@ func newAdmission(o Options) *admission {
 
 // memoryHeld returns the bytes that are set aside for all requests.
 func (a *admission) memoryHeld() int64 {
-	return a.smallMemory.taken.Load() + a.otherMemory.taken.Load() + a.transfers.held()
+	return a.smallMemory.held() + a.otherMemory.held() + a.transfers.held()
 }
 
 // ticket records the place and the memory that one request holds. Only the request's goroutine uses it.
 type ticket struct {
-	admission *admission
-	store     *servedStore // that the request is for
-	place     *pool        // nil while it has none
-	memory    *pool        // the pool that bytes were taken from
-	bytes     int64
-	writes    bool
-	header    http.Header // of the answer
-	answer    transfer
-	failure   error // what the request was answered with
+	admission  *admission
+	grant      grant
+	collection string       // the name that its places and memory count for
+	store      *servedStore // that the request is for
+	leaveStore func()       // nil unless it holds a collection open
+	place      *pool        // nil while it has none
+	memory     *pool        // the pool that bytes were taken from
+	bytes      int64
+	writes     bool
+	header     http.Header // of the answer
+	answer     transfer
+	failure    error // what the request was answered with
 }
 
 type ticketKey struct{}
 
 func ticketOf(ctx context.Context) *ticket { return ctx.Value(ticketKey{}).(*ticket) }
 
-// reserve sets more memory aside. A request counts as no larger than its pool, so that even the largest
+// reserve sets more memory aside. A request counts as no larger than its share of the pool, so that even the largest
 // request can be served when it is alone.
 func (t *ticket) reserve(bytes int64) error {
 	small, other := &t.admission.smallMemory, &t.admission.otherMemory
 	total := min(t.bytes+bytes, other.limit)
+	if t.collection != wholeServer {
+		total = min(total, other.limit/(fairShare+1)*fairShare)
+	}
 	if total <= smallRequest && t.moveTo(small, total) || t.moveTo(other, total) {
 		return nil
 	}
@@ -94,25 +134,28 @@ func (t *ticket) reserve(bytes int64) error {
 }
 
 func (t *ticket) moveTo(memory *pool, total int64) bool {
-	needed := total
+	var own int64
 	if memory == t.memory {
-		needed -= t.bytes
+		own = t.bytes
 	}
-	if !memory.take(needed) {
+	if !memory.take(t.collection, own, total-own) {
 		return false
 	}
 	if memory != t.memory {
-		t.memory.giveBack(t.bytes)
+		t.memory.giveBack(t.collection, t.bytes)
 	}
 	t.memory, t.bytes = memory, total
 	return true
 }
 
-// end gives back the request's place and its memory for serving.
+// end gives back the request's place, its memory for serving and its collection.
 func (t *ticket) end() {
-	t.place.giveBack(1)
-	t.memory.giveBack(t.bytes)
-	t.place, t.bytes = nil, 0
+	t.place.giveBack(t.collection, 1)
+	t.memory.giveBack(t.collection, t.bytes)
+	if t.leaveStore != nil {
+		t.leaveStore()
+	}
+	t.place, t.bytes, t.leaveStore = nil, 0, nil
 }
 
 // finish is called when a request's answer of answerBytes, or its failure, is ready to be sent. From then

@@ -39,7 +39,7 @@ func TestJSONRoutes(t *testing.T) {
 	r.expect("POST "+pb.EngineGetProcedure, `{"ids": {"names": ["x"]}, "lengths_only": true, "skip_missing": true}`, 200, "[-1]")
 	for _, want := range []string{
 		`gdsembed_call_seconds_count{call="put",code="200"} 3`, `gdsembed_call_seconds_count{call="rerank",code="200"} 1`, "gdsembed_generation 4",
-		"gdsembed_segments ", `gdsembed_stage_seconds_count{stage="io"}`, "gdsembed_search_recall 0", "gdsembed_refresh_failures_total 0",
+		"gdsembed_segments ", `gdsembed_stage_seconds_count{stage="io"}`, "gdsembed_monitor_queries_total 0", "gdsembed_refresh_failures_total 0",
 	} {
 		r.await("GET /metrics", "", 200, want)
 	}

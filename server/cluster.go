@@ -116,7 +116,7 @@ func (h host) ForPeers() base.Collection { return limited{Collection: h.localCol
 
 func (h host) Admit(ctx context.Context, size int64) (context.Context, func(), error) {
 	t := &ticket{admission: h.admission}
-	if !h.admission.forPeers.take(1) {
+	if !h.admission.forPeers.take(wholeServer, 0, 1) {
 		return nil, nil, fmt.Errorf("%w: it has %d calls of other nodes in progress", failure.ErrBusy, h.admission.forPeers.limit)
 	}
 	t.place = &h.admission.forPeers

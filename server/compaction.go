@@ -85,8 +85,11 @@ func (s *Server) compact(ctx context.Context, store *servedStore, order index.Or
 	e := store.use()
 	e.done() // a store that is replaced need not stay open for this
 	start := time.Now()
-	store.options.Logger.Info("compacting", "segments", e.Info().Store.Segments)
-	if err := e.Compact(ctx, index.CompactOptions{Order: order, BytesPerSecond: s.options.CompactionRate}); err != nil {
+	err := s.inUpkeepTurn(ctx, func() error {
+		store.options.Logger.Info("compacting", "segments", e.Info().Store.Segments)
+		return e.Compact(ctx, index.CompactOptions{Order: order, BytesPerSecond: s.options.CompactionRate})
+	})
+	if err != nil {
 		s.metrics.compactions.WithLabelValues("failed").Inc()
 		store.options.Logger.Warn("the compaction failed", "cause", err)
 		return err

@@ -15,9 +15,17 @@ import (
 	"github.com/gdsembed/gdsembed/server/pb"
 )
 
+// health returns what the latest probe found.
+func (s *Server) health() error {
+	if s.root != nil {
+		return *s.root.fault.Load()
+	}
+	return s.store.health()
+}
+
 // live fails only where a restart would help.
 func (s *Server) live() error {
-	if err := s.store.health(); errors.Is(err, device.ErrFailed) {
+	if err := s.health(); errors.Is(err, device.ErrFailed) {
 		return err
 	}
 	if s.node != nil {
@@ -34,19 +42,19 @@ func (s *Server) ready() error {
 	if s.node != nil {
 		return s.node.Ready()
 	}
-	return s.store.health()
+	return s.health()
 }
 
-// healthHandler needs no token and takes any Host. It gives the details only to a request that may read.
+// healthHandler needs no token and takes any Host. It gives the details only to a request that may read everything.
 func (s *Server) healthHandler(probe func() error) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		err, mayRead := probe(), s.access.check(r, false) == nil
+		err, mayRead := probe(), s.access.checkUnlimited(r) == nil
 		switch {
 		case err != nil && mayRead:
 			replyError(w, r, fmt.Errorf("%w: %w", failure.ErrUnavailable, err))
 		case err != nil:
 			replyError(w, r, failure.ErrUnavailable)
-		case mayRead:
+		case mayRead && s.store != nil:
 			e := s.store.use()
 			documents := e.Info().Store.Documents
 			e.done()

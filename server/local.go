@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 
 	"github.com/gdsembed/gdsembed/gds"
-	"github.com/gdsembed/gdsembed/index"
 	"github.com/gdsembed/gdsembed/internal/base"
 )
 
@@ -50,17 +49,27 @@ func (c localCollection) Apply(ctx context.Context, m *base.Mutation) (*base.Rec
 	return c.commits.commit(ctx, m)
 }
 
-// Describe adds the state of the disk to the engine's Info.
-func (c localCollection) Describe(ctx context.Context) (*base.Description, error) {
+// Describe adds the state of the disk and the measured recall to the engine's Info. A token that is limited to
+// some collections gets no figure that other collections move.
+func (c localCollection) Describe(ctx context.Context) (_ *base.Description, err error) {
 	e := c.store.use()
 	defer e.done()
 	description, err := e.Describe(ctx)
 	if err != nil {
 		return nil, err
 	}
+	space, stats := c.store.disk(), e.Stats()
+	var disk any = space
+	if t, isRequest := ctx.Value(ticketKey{}).(*ticket); isRequest && t.collection != wholeServer && !t.grant.reads.has(wholeServer) {
+		disk, stats.PooledBytes, stats.Cache.Evictions, stats.Cache.Bypassed = map[string]bool{"full": space.Full}, 0, 0, false
+		if description.Stats, err = json.Marshal(stats); err != nil {
+			return nil, err
+		}
+	}
 	description.Info, err = json.Marshal(struct {
 		gds.Info
-		Disk index.Space `json:"disk"`
-	}{e.Info(), c.store.disk()})
+		Disk   any             `json:"disk"`
+		Recall gds.RecallStats `json:"recall"`
+	}{e.Info(), disk, stats.Recall})
 	return description, err
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/gdsembed/gdsembed/server/internal/failure"
 
 	"github.com/gdsembed/gdsembed/gds"
+	"github.com/gdsembed/gdsembed/index"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
@@ -35,47 +36,89 @@ func newMetrics() *metrics {
 }
 
 // record counts and logs a request that has been answered.
-func (s *Server) record(call string, cause error, took time.Duration) {
+func (s *Server) record(call, collection string, cause error, took time.Duration) {
 	status := failure.OutcomeOf(cause).Status
 	s.metrics.calls.WithLabelValues(call, strconv.Itoa(status)).Observe(took.Seconds())
 	level := slog.LevelDebug
 	if status >= http.StatusInternalServerError {
 		level = slog.LevelError
 	}
-	s.log.Log(context.Background(), level, "answered", "call", call, "status", status, "seconds", took.Seconds(), "cause", cause)
+	s.log.Log(context.Background(), level, "answered", "call", call, "collection", collection, "status", status, "seconds", took.Seconds(), "cause", cause)
 }
 
-// collect reports the state at a scrape. The engine's counters start again when stores are swapped.
-func (s *Server) collect(out chan<- prometheus.Metric) {
-	e := s.store.use()
-	store, stats := e.Info().Store, e.Stats()
-	e.done()
-	send := func(kind prometheus.ValueType, name, help string, value float64) {
-		out <- prometheus.MustNewConstMetric(prometheus.NewDesc(metricPrefix+name, help, nil, nil), kind, value)
-	}
-	gauge := func(name, help string, value float64) { send(prometheus.GaugeValue, name, help, value) }
-	counter := func(name, help string, value int64) {
-		send(prometheus.CounterValue, name+"_total", help, float64(value))
-	}
+// sample sends the metrics of one scrape.
+type sample struct {
+	out    chan<- prometheus.Metric
+	labels prometheus.Labels
+}
 
+func (s sample) send(kind prometheus.ValueType, name, help string, value float64) {
+	s.out <- prometheus.MustNewConstMetric(prometheus.NewDesc(metricPrefix+name, help, nil, s.labels), kind, value)
+}
+
+func (s sample) gauge(name, help string, value float64) {
+	s.send(prometheus.GaugeValue, name, help, value)
+}
+
+func (s sample) counter(name, help string, value int64) {
+	s.send(prometheus.CounterValue, name+"_total", help, float64(value))
+}
+
+// collect reports the state at a scrape.
+func (s *Server) collect(out chan<- prometheus.Metric) {
+	whole := sample{out: out}
+	whole.gauge("requests_in_flight", "Requests that are being served.", float64(s.admission.reads.held()+s.admission.writes.held()))
+	whole.gauge("request_memory_bytes", "The memory that is set aside for requests.", float64(s.admission.memoryHeld()))
+	if s.node != nil {
+		position, head := s.node.Progress()
+		whole.gauge("log_position", "How far this replica has applied its shard's log.", float64(position))
+		whole.gauge("log_lag", "Entries of the shard's log that this replica has not applied yet.", float64(head-position))
+	}
+	if s.root == nil {
+		whole.disk(s.store.disk())
+		whole.store(s.store)
+		return
+	}
+	space, _ := index.DiskSpace(s.root.dir) // the probe reports a missing folder
+	whole.disk(space)
+	stores := s.root.openStores()
+	whole.gauge("open_collections", "Collections that are open now.", float64(len(stores)))
+	for name, store := range stores {
+		sample{out, prometheus.Labels{"collection": name}}.store(store)
+	}
+}
+
+func (s sample) disk(space index.Space) {
+	full := 0.0
+	if space.Full {
+		full = 1
+	}
+	s.gauge("disk_free_bytes", "The free space on the store's disk.", float64(space.Free))
+	s.gauge("disk_full", "1 while puts are refused because the disk is nearly full. Deletes still work.", full)
+}
+
+// store reports an open store. Its counters start again when it is swapped or opened again.
+func (s sample) store(served *servedStore) {
+	e := served.use()
+	e.done() // an engine can be described after it has closed
+	store, stats, gauge, counter := e.Info().Store, e.Stats(), s.gauge, s.counter
 	gauge("generation", "The commit that is served.", float64(store.Generation))
 	gauge("documents", "Live documents.", float64(store.Documents))
 	gauge("segments", "Segments of the store.", float64(store.Segments))
 	gauge("store_bytes", "The store's size on disk.", float64(store.DiskBytes))
-	disk, full := s.store.disk(), 0.0
-	if disk.Full {
-		full = 1
+	if store.Sketch.Queries > 0 {
+		gauge("search_recall", "The share of the exact top 10 that the sketch's build found, with its given queries or with documents as queries.", store.Sketch.Recall)
+		gauge("search_shortlist", "The mean number of records that those searches read.", float64(store.Sketch.Shortlist))
 	}
-	gauge("disk_free_bytes", "The free space on the store's disk.", float64(disk.Free))
-	gauge("disk_full", "1 while puts are refused because the disk is nearly full. Deletes still work.", full)
-	gauge("search_recall", "The share of the exact top 10 that a default search found when the sketch was built, or 0 without a sketch.", store.Sketch.Recall)
-	gauge("search_shortlist", "The documents that a default search reads, or 0 without a sketch.", float64(store.Sketch.Shortlist))
+	if stats.Recall.Queries > 0 {
+		gauge("monitor_recall", "The share of their exact hits that a sample of this server's recent searches found.", stats.Recall.Recall)
+	}
+	counter("monitor_queries", "Searches that have been compared with an exact scan.", stats.Recall.Queries)
+	gauge("monitor_caution", "Rises above 0 while searches fall short of their recall, and makes them read more.", stats.Recall.Caution)
 	gauge("sketch_drift", "How much farther new tokens lie from the centroids.", store.Sketch.Drift)
 	gauge("sketch_outgrown", "Reaches 1 when the sketch is to be built again.", store.Sketch.Outgrown)
 	gauge("cache_bytes", "The size of the records in the cache.", float64(stats.Cache.Bytes))
 	gauge("cache_capacity_bytes", "The size of the cache.", float64(stats.Cache.Capacity))
-	gauge("requests_in_flight", "Requests that are being served.", float64(s.admission.reads.taken.Load()+s.admission.writes.taken.Load()))
-	gauge("request_memory_bytes", "The memory that is set aside for requests.", float64(s.admission.memoryHeld()))
 	counter("disk_reads", "Reads sent to the disk.", stats.Reads)
 	counter("disk_bytes", "Bytes read from the disk.", stats.Bytes)
 	counter("cache_hits", "Documents that were in the cache.", stats.Cache.Hits)
@@ -83,17 +126,12 @@ func (s *Server) collect(out chan<- prometheus.Metric) {
 	counter("cache_evictions", "Documents evicted from the cache.", stats.Cache.Evictions)
 	counter("errors", "The engine's calls that failed.", stats.Errors)
 	counter("warnings", "Faults that did not stop a commit, failed retraining and poor recall.", stats.Warnings)
-	counter("commits", "This server's commits, which concurrent writes share.", s.store.commits.count.Load())
-	counter("refresh_failures", "Failed attempts to reach the latest commit.", s.store.refreshFailures.Load())
-	counter("store_swaps", "Times that another store has taken the path.", s.store.swaps.Load())
-	if s.node != nil {
-		position, head := s.node.Progress()
-		gauge("log_position", "How far this replica has applied its shard's log.", float64(position))
-		gauge("log_lag", "Entries of the shard's log that this replica has not applied yet.", float64(head-position))
-	}
+	counter("commits", "This server's commits, which concurrent writes share.", served.commits.count.Load())
+	counter("refresh_failures", "Failed attempts to reach the latest commit.", served.refreshFailures.Load())
+	counter("store_swaps", "Times that another store has taken the path.", served.swaps.Load())
 
-	stages := prometheus.NewDesc(metricPrefix+"stage_seconds", "The engine's time for a request, by stage, since it opened.", []string{"stage"}, nil)
+	stages := prometheus.NewDesc(metricPrefix+"stage_seconds", "The engine's time for a request, by stage, since it opened.", []string{"stage"}, s.labels)
 	for stage, l := range map[string]gds.Latency{"plan": stats.Plan, "queue": stats.Queue, "io": stats.IO, "device": stats.Device} {
-		out <- prometheus.MustNewConstSummary(stages, uint64(stats.Requests), l.Total.Seconds(), map[float64]float64{0.5: l.P50.Seconds(), 0.99: l.P99.Seconds()}, stage)
+		s.out <- prometheus.MustNewConstSummary(stages, uint64(stats.Requests), l.Total.Seconds(), map[float64]float64{0.5: l.P50.Seconds(), 0.99: l.P99.Seconds()}, stage)
 	}
 }

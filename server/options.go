@@ -16,7 +16,8 @@ type Options struct {
 	Engine gds.Options
 
 	// ReadTokens and WriteTokens are bearer tokens. A write token also reads. Once there is any, every
-	// request but the health checks needs one.
+	// request but the health checks needs one. With [OpenRoot], an entry such as "TOKEN collections=manuals,acme-*"
+	// limits its token to those collections.
 	ReadTokens, WriteTokens []string
 	// AllowAnonymous lets Serve listen beyond the loopback interface without tokens.
 	AllowAnonymous bool
@@ -25,7 +26,7 @@ type Options struct {
 	AllowedHosts []string
 	// TLS, if set, is used for every connection.
 	TLS *tls.Config
-	// ReadOnly refuses every request that writes, and never compacts.
+	// ReadOnly refuses every request that writes, and never compacts or retrains.
 	ReadOnly bool
 	// SnapshotDir is the folder that snapshots go under. Without one they are refused.
 	SnapshotDir string
@@ -43,6 +44,8 @@ type Options struct {
 	// that a load balancer can notice.
 	DrainDelay time.Duration
 
+	// NoRecallMonitor turns off Engine.MonitorRecall, which a server otherwise turns on.
+	NoRecallMonitor bool
 	// ManualCompaction leaves compaction to requests.
 	ManualCompaction bool
 	// CompactionRate caps the bytes a second of any compaction: 64 MiB by default.
@@ -55,6 +58,8 @@ func (o Options) withDefaults() (Options, error) {
 	}
 	o.Timeout, o.MaxRequests = cmp.Or(o.Timeout, 10*time.Second), cmp.Or(o.MaxRequests, 64)
 	o.MemoryBytes, o.CompactionRate = cmp.Or(o.MemoryBytes, 192<<20), cmp.Or(o.CompactionRate, 64<<20)
+	o.Engine.ManualRetraining = o.Engine.ManualRetraining || o.ReadOnly
+	o.Engine.MonitorRecall = !o.NoRecallMonitor
 	o.Engine.WriteWait = cmp.Or(o.Engine.WriteWait, o.Timeout)
 	o.Engine.Logger = cmp.Or(o.Engine.Logger, slog.New(slog.DiscardHandler))
 	return o, nil

@@ -33,6 +33,9 @@ func (t *ticket) enter(control *http.ResponseController, r *http.Request, rt rou
 		place = &t.admission.writes
 	}
 	full := func() error {
+		if t.collection != wholeServer {
+			return fmt.Errorf("%w: the collection has its share of the requests in progress; try again", failure.ErrBusy)
+		}
 		return fmt.Errorf("%w: it has %d requests in progress; try again", failure.ErrBusy, place.limit)
 	}
 	growth := int64(binaryGrowth)
@@ -42,7 +45,7 @@ func (t *ticket) enter(control *http.ResponseController, r *http.Request, rt rou
 	if r.ContentLength > rt.maxBody {
 		return nil, tooLarge(rt.maxBody)
 	}
-	if place.taken.Load() >= place.limit { // refusing is cheapest before the body is kept
+	if place.isFull(t.collection) { // refusing is cheapest before the body is kept
 		return nil, full()
 	}
 	transfers, arriving := &t.admission.transfers, &transfer{setDeadline: control.SetReadDeadline}
@@ -50,7 +53,7 @@ func (t *ticket) enter(control *http.ResponseController, r *http.Request, rt rou
 	if err := cmp.Or(transfers.end(arriving), err); err != nil {
 		return nil, err
 	}
-	if !place.take(1) {
+	if !place.take(t.collection, 0, 1) {
 		return nil, full()
 	}
 	t.place = place
@@ -96,14 +99,14 @@ func fill(piece []byte, body io.Reader) (_ []byte, err error) {
 func (s *Server) admit(rt route, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		control, start := http.NewResponseController(w), time.Now()
-		t := &ticket{admission: s.admission, store: s.store, writes: rt.writes, header: w.Header(), answer: transfer{setDeadline: control.SetWriteDeadline}}
+		t := &ticket{admission: s.admission, writes: rt.writes, header: w.Header(), answer: transfer{setDeadline: control.SetWriteDeadline}}
 		defer func() {
 			t.end()
 			t.failure = cmp.Or(t.failure, s.admission.transfers.end(&t.answer))
-			s.record(rt.call, t.failure, time.Since(start))
+			s.record(rt.call, t.collection, t.failure, time.Since(start))
 		}()
 		var body net.Buffers
-		if t.failure = s.access.check(r, rt.writes); t.failure == nil {
+		if t.failure = s.authorize(t, r, rt); t.failure == nil {
 			body, t.failure = t.enter(control, r, rt)
 		}
 		if t.failure != nil {
@@ -124,6 +127,11 @@ func (s *Server) admit(rt route, next http.Handler) http.Handler {
 			var cancel context.CancelFunc
 			ctx, cancel = context.WithTimeout(ctx, s.options.Timeout)
 			defer cancel()
+		}
+		if ctx, t.failure = s.findStore(ctx, t, rt); t.failure != nil {
+			t.end()
+			rt.refuse(w, r, t.failure)
+			return
 		}
 		r = r.WithContext(ctx)
 		r.Body, t.failure = io.NopCloser(&body), errUndecodable

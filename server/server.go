@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/gdsembed/gdsembed/server/internal/cluster"
+	"golang.org/x/sync/semaphore"
 )
 
 // Server serves one store, or the collections under a folder.
@@ -13,12 +14,14 @@ type Server struct {
 	options Options
 	log     *slog.Logger
 
+	// A server has either store or root. A request finds its own store with storeOf.
 	store *servedStore
+	root  *root
 	// node and router are nil outside a cluster.
 	node   *cluster.Node
 	router *cluster.Router
 
-	access    access
+	access    *access
 	admission *admission
 	metrics   *metrics
 
@@ -27,23 +30,24 @@ type Server struct {
 	beginDraining, endStreams context.CancelFunc
 
 	background tasks
+	upkeepTurn *semaphore.Weighted
 }
 
-func newServer(options Options) (_ *Server, err error) {
-	s := &Server{background: newTasks()}
+func newServer(options Options, hasCollections bool) (_ *Server, err error) {
+	s := &Server{background: newTasks(), upkeepTurn: semaphore.NewWeighted(1)}
 	s.draining, s.beginDraining = context.WithCancel(context.Background())
 	s.streams, s.endStreams = context.WithCancel(context.Background())
 	if s.options, err = options.withDefaults(); err != nil {
 		return nil, err
 	}
 	s.log, s.admission, s.metrics = s.options.Engine.Logger, newAdmission(s.options), newMetrics()
-	s.access, err = newAccess(s.options)
+	s.access, err = newAccess(s.options, hasCollections)
 	return s, err
 }
 
 // Open opens the store in dir, and starts to follow and maintain it.
 func Open(dir string, options Options) (*Server, error) {
-	s, err := newServer(options)
+	s, err := newServer(options, false)
 	if err != nil {
 		return nil, err
 	}
@@ -69,11 +73,14 @@ func every(ctx context.Context, period time.Duration, do func(context.Context)) 
 	}
 }
 
-// Close stops the background work and closes the store. Call it after Serve has returned.
+// Close stops the background work and closes the stores. Call it after Serve has returned.
 func (s *Server) Close() error {
 	if s.node != nil {
 		s.node.Close()
 	}
 	s.background.stop()
+	if s.root != nil {
+		return s.root.close()
+	}
 	return s.store.close()
 }

@@ -131,11 +131,12 @@ func (s service) Snapshot(ctx context.Context, _ *pb.SnapshotRequest) (*pb.Snaps
 	if s.options.SnapshotDir == "" {
 		return nil, fmt.Errorf("%w: the operator has set no folder for snapshots", failure.ErrForbidden)
 	}
-	if err := os.MkdirAll(s.options.SnapshotDir, 0o777); err != nil {
+	collection := ticketOf(ctx).collection
+	if err := os.MkdirAll(filepath.Join(s.options.SnapshotDir, collection), 0o777); err != nil {
 		return nil, err
 	}
 	e := storeOf(ctx).use()
 	defer e.done()
-	name := time.Now().UTC().Format("20060102T150405.000000Z")
+	name := filepath.Join(collection, time.Now().UTC().Format("20060102T150405.000000Z"))
 	return &pb.SnapshotResponse{Name: name}, e.Snapshot(ctx, filepath.Join(s.options.SnapshotDir, name))
 }

@@ -9,7 +9,9 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"os/signal"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/gdsembed/gdsembed/cmd/internal/cli"
@@ -28,6 +30,7 @@ func main() {
 type settings struct {
 	server.Options
 	replica                       server.Replica
+	root                          string
 	address                       string
 	readTokenFile, writeTokenFile string
 	certificateFile, keyFile      string
@@ -37,14 +40,15 @@ type settings struct {
 func rootCommand() *cobra.Command {
 	s := settings{Options: server.Options{MemoryBytes: 192 << 20, CompactionRate: 64 << 20}}
 	cmd := &cobra.Command{
-		Use: "gdsserve STORE", Short: "Serve a store over gRPC, Connect and plain JSON",
-		Version: cli.Version, Args: cobra.ExactArgs(1), SilenceErrors: true, SilenceUsage: true,
+		Use: "gdsserve STORE | --root DIR", Short: "Serve a store, or a folder of stores, over gRPC, Connect and plain JSON",
+		Version: cli.Version, Args: s.checkArguments, SilenceErrors: true, SilenceUsage: true,
 		PersistentPreRunE: refuseEmptyFlags,
-		RunE:              func(cmd *cobra.Command, args []string) error { return s.serve(cmd.Context(), args[0]) },
+		RunE:              func(cmd *cobra.Command, args []string) error { return s.serve(cmd.Context(), args) },
 	}
 	f := cmd.Flags()
+	f.StringVar(&s.root, "root", "", "serve each store in this `folder` as a collection, in place of STORE")
 	f.StringVar(&s.address, "listen", "127.0.0.1:8080", "the address to listen on")
-	f.StringVar(&s.readTokenFile, "read-token-file", "", "a file of bearer tokens that may read, one on each line; also from GDSEMBED_READ_TOKENS")
+	f.StringVar(&s.readTokenFile, "read-token-file", "", "a file of bearer tokens that may read, one on each line, which SIGHUP reads again; also from GDSEMBED_READ_TOKENS")
 	f.StringVar(&s.writeTokenFile, "write-token-file", "", "a file of bearer tokens that may read and write; also from GDSEMBED_WRITE_TOKENS")
 	f.BoolVar(&s.AllowAnonymous, "allow-anonymous", false, "listen beyond the loopback interface without tokens")
 	f.StringSliceVar(&s.AllowedHosts, "allow-host", nil, "host `names` that a server without tokens answers to, besides localhost and its own address")
@@ -52,7 +56,7 @@ func rootCommand() *cobra.Command {
 	f.StringVar(&s.keyFile, "tls-key", "", "the private key of --tls-cert, in PEM")
 	cmd.MarkFlagsRequiredTogether("tls-cert", "tls-key")
 	f.BoolVar(&s.Engine.Create, "create", false, "make an empty store if there is none; the first put fixes its widths and its kind of id")
-	f.BoolVar(&s.ReadOnly, "read-only", false, "refuse writes, and never compact")
+	f.BoolVar(&s.ReadOnly, "read-only", false, "refuse writes, and never compact or retrain")
 	f.StringVar(&s.SnapshotDir, "snapshot-dir", "", "the folder that snapshots go under (default: refuse them)")
 	f.DurationVar(&s.Timeout, "timeout", 10*time.Second, "the time limit for receiving a request, and then again for serving it")
 	f.IntVar(&s.MaxRequests, "max-requests", 64, "how many reads are served at once; the limit for writes is four times this")
@@ -61,6 +65,7 @@ func rootCommand() *cobra.Command {
 	f.BoolVar(&s.ManualCompaction, "no-compact", false, "compact only when asked to")
 	f.Var((*cli.Size)(&s.CompactionRate), "compact-rate", "how many bytes a compaction may rewrite each second")
 	f.BoolVar(&s.Engine.ManualRetraining, "no-retrain", false, "never rebuild the sketch; run gdsbench sketch yourself")
+	f.BoolVar(&s.NoRecallMonitor, "no-monitor", false, "do not compare a sample of the searches with exact scans, which takes up to 2% of the time")
 	f.TextVar(&s.logLevel, "log-level", slog.LevelInfo, "debug (logs every request), info, warn or error")
 	f.StringVar(&s.Engine.Device, "device", "auto", "auto, cpu or cuda:N")
 	f.StringVar(&s.Engine.IO, "io", "auto", "auto, cufile, uring or pread")
@@ -69,6 +74,16 @@ func rootCommand() *cobra.Command {
 	replicaFlags(cmd, &s.replica)
 	cmd.AddCommand(statusCommand(), recoverCommand())
 	return cmd
+}
+
+func (s *settings) checkArguments(cmd *cobra.Command, stores []string) error {
+	switch hasRoot := cmd.Flags().Changed("root"); {
+	case hasRoot && len(stores) == 0 && cmd.Flags().Changed("cluster"):
+		return errors.New("a cluster serves one store, so --root cannot be used with --cluster; keep its tenants apart with filters")
+	case hasRoot && len(stores) == 0, !hasRoot && len(stores) == 1:
+		return nil
+	}
+	return errors.New("give either one STORE, or --root DIR")
 }
 
 // refuseEmptyFlags fails if a flag was given an empty value, as an unset shell variable gives. An empty
@@ -83,12 +98,13 @@ func refuseEmptyFlags(cmd *cobra.Command, _ []string) (err error) {
 	return err
 }
 
-func (s *settings) serve(ctx context.Context, store string) (err error) {
+func (s *settings) serve(ctx context.Context, stores []string) (err error) {
 	s.Engine.Logger = slog.New(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: s.logLevel}))
-	if s.ReadTokens, err = tokens(s.readTokenFile, "GDSEMBED_READ_TOKENS"); err != nil {
-		return err
-	}
-	if s.WriteTokens, err = tokens(s.writeTokenFile, "GDSEMBED_WRITE_TOKENS"); err != nil {
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	defer close(hangups)
+	defer signal.Stop(hangups)
+	if s.ReadTokens, s.WriteTokens, err = s.readTokens(); err != nil {
 		return err
 	}
 	if s.certificateFile != "" {
@@ -101,41 +117,20 @@ func (s *settings) serve(ctx context.Context, store string) (err error) {
 	if name, _, _ := net.SplitHostPort(s.address); name != "" { // net.Listen reports a bad address
 		s.AllowedHosts = append(s.AllowedHosts, name)
 	}
-	service, err := s.open(ctx, store)
+	var service *server.Server
+	if s.root != "" {
+		service, err = server.OpenRoot(s.root, s.Options)
+	} else {
+		service, err = s.open(ctx, stores[0])
+	}
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, service.Close()) }()
+	go s.reloadTokens(service, hangups)
 	listener, err := net.Listen("tcp", s.address)
 	if err != nil {
 		return err
 	}
 	return service.Serve(ctx, listener)
-}
-
-// tokens reads the tokens in a file and in an environment variable. It fails if either is given but
-// holds no token, since the server would otherwise be open to everyone.
-func tokens(file, variable string) (found []string, _ error) {
-	value, set := os.LookupEnv(variable)
-	found = append(found, strings.Fields(strings.ReplaceAll(value, ",", " "))...)
-	if set && len(found) == 0 {
-		return nil, fmt.Errorf("%s is set, and has no token", variable)
-	}
-	if file == "" {
-		return found, nil
-	}
-	text, err := os.ReadFile(file)
-	if err != nil {
-		return nil, err
-	}
-	before := len(found)
-	for line := range strings.Lines(strings.TrimPrefix(string(text), "\ufeff")) {
-		if token := strings.TrimSpace(line); token != "" && token[0] != '#' {
-			found = append(found, token)
-		}
-	}
-	if len(found) == before {
-		return nil, fmt.Errorf("%s has no token", file)
-	}
-	return found, nil
 }

@@ -26,6 +26,8 @@ const _ = connect.IsAtLeastVersion1_13_0
 const (
 	// EngineName is the fully-qualified name of the Engine service.
 	EngineName = "gdsembed.v1.Engine"
+	// CollectionsName is the fully-qualified name of the Collections service.
+	CollectionsName = "gdsembed.v1.Collections"
 )
 
 // These constants are the fully-qualified names of the RPCs defined in this package. They're
@@ -60,6 +62,15 @@ const (
 	EngineCompactProcedure = "/gdsembed.v1.Engine/Compact"
 	// EngineSnapshotProcedure is the fully-qualified name of the Engine's Snapshot RPC.
 	EngineSnapshotProcedure = "/gdsembed.v1.Engine/Snapshot"
+	// CollectionsCreateCollectionProcedure is the fully-qualified name of the Collections's
+	// CreateCollection RPC.
+	CollectionsCreateCollectionProcedure = "/gdsembed.v1.Collections/CreateCollection"
+	// CollectionsListCollectionsProcedure is the fully-qualified name of the Collections's
+	// ListCollections RPC.
+	CollectionsListCollectionsProcedure = "/gdsembed.v1.Collections/ListCollections"
+	// CollectionsDeleteCollectionProcedure is the fully-qualified name of the Collections's
+	// DeleteCollection RPC.
+	CollectionsDeleteCollectionProcedure = "/gdsembed.v1.Collections/DeleteCollection"
 )
 
 // EngineClient is a client for the gdsembed.v1.Engine service.
@@ -490,4 +501,144 @@ func (UnimplementedEngineHandler) Compact(context.Context, *CompactRequest) (*Co
 
 func (UnimplementedEngineHandler) Snapshot(context.Context, *SnapshotRequest) (*SnapshotResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("gdsembed.v1.Engine.Snapshot is not implemented"))
+}
+
+// CollectionsClient is a client for the gdsembed.v1.Collections service.
+type CollectionsClient interface {
+	// CreateCollection makes an empty collection, and leaves an existing one as it is.
+	CreateCollection(context.Context, *CreateCollectionRequest) (*CreateCollectionResponse, error)
+	// ListCollections gives the collections that the caller's token may read, in order of name.
+	ListCollections(context.Context, *ListCollectionsRequest) (*ListCollectionsResponse, error)
+	// DeleteCollection removes a collection and its documents.
+	DeleteCollection(context.Context, *DeleteCollectionRequest) (*DeleteCollectionResponse, error)
+}
+
+// NewCollectionsClient constructs a client for the gdsembed.v1.Collections service. By default, it
+// uses the Connect protocol with the binary Protobuf Codec, asks for gzipped responses, and sends
+// uncompressed requests. To use the gRPC or gRPC-Web protocols, supply the connect.WithGRPC() or
+// connect.WithGRPCWeb() options.
+//
+// The URL supplied here should be the base URL for the Connect or gRPC server (for example,
+// http://api.acme.com or https://acme.com/grpc).
+func NewCollectionsClient(httpClient connect.HTTPClient, baseURL string, opts ...connect.ClientOption) CollectionsClient {
+	baseURL = strings.TrimRight(baseURL, "/")
+	collectionsMethods := File_gdsembed_proto.Services().ByName("Collections").Methods()
+	return &collectionsClient{
+		createCollection: connect.NewClient[CreateCollectionRequest, CreateCollectionResponse](
+			httpClient,
+			baseURL+CollectionsCreateCollectionProcedure,
+			connect.WithSchema(collectionsMethods.ByName("CreateCollection")),
+			connect.WithClientOptions(opts...),
+		),
+		listCollections: connect.NewClient[ListCollectionsRequest, ListCollectionsResponse](
+			httpClient,
+			baseURL+CollectionsListCollectionsProcedure,
+			connect.WithSchema(collectionsMethods.ByName("ListCollections")),
+			connect.WithClientOptions(opts...),
+		),
+		deleteCollection: connect.NewClient[DeleteCollectionRequest, DeleteCollectionResponse](
+			httpClient,
+			baseURL+CollectionsDeleteCollectionProcedure,
+			connect.WithSchema(collectionsMethods.ByName("DeleteCollection")),
+			connect.WithClientOptions(opts...),
+		),
+	}
+}
+
+// collectionsClient implements CollectionsClient.
+type collectionsClient struct {
+	createCollection *connect.Client[CreateCollectionRequest, CreateCollectionResponse]
+	listCollections  *connect.Client[ListCollectionsRequest, ListCollectionsResponse]
+	deleteCollection *connect.Client[DeleteCollectionRequest, DeleteCollectionResponse]
+}
+
+// CreateCollection calls gdsembed.v1.Collections.CreateCollection.
+func (c *collectionsClient) CreateCollection(ctx context.Context, req *CreateCollectionRequest) (*CreateCollectionResponse, error) {
+	response, err := c.createCollection.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ListCollections calls gdsembed.v1.Collections.ListCollections.
+func (c *collectionsClient) ListCollections(ctx context.Context, req *ListCollectionsRequest) (*ListCollectionsResponse, error) {
+	response, err := c.listCollections.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// DeleteCollection calls gdsembed.v1.Collections.DeleteCollection.
+func (c *collectionsClient) DeleteCollection(ctx context.Context, req *DeleteCollectionRequest) (*DeleteCollectionResponse, error) {
+	response, err := c.deleteCollection.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// CollectionsHandler is an implementation of the gdsembed.v1.Collections service.
+type CollectionsHandler interface {
+	// CreateCollection makes an empty collection, and leaves an existing one as it is.
+	CreateCollection(context.Context, *CreateCollectionRequest) (*CreateCollectionResponse, error)
+	// ListCollections gives the collections that the caller's token may read, in order of name.
+	ListCollections(context.Context, *ListCollectionsRequest) (*ListCollectionsResponse, error)
+	// DeleteCollection removes a collection and its documents.
+	DeleteCollection(context.Context, *DeleteCollectionRequest) (*DeleteCollectionResponse, error)
+}
+
+// NewCollectionsHandler builds an HTTP handler from the service implementation. It returns the path
+// on which to mount the handler and the handler itself.
+//
+// By default, handlers support the Connect, gRPC, and gRPC-Web protocols with the binary Protobuf
+// and JSON codecs. They also support gzip compression.
+func NewCollectionsHandler(svc CollectionsHandler, opts ...connect.HandlerOption) (string, http.Handler) {
+	collectionsMethods := File_gdsembed_proto.Services().ByName("Collections").Methods()
+	collectionsCreateCollectionHandler := connect.NewUnaryHandlerSimple(
+		CollectionsCreateCollectionProcedure,
+		svc.CreateCollection,
+		connect.WithSchema(collectionsMethods.ByName("CreateCollection")),
+		connect.WithHandlerOptions(opts...),
+	)
+	collectionsListCollectionsHandler := connect.NewUnaryHandlerSimple(
+		CollectionsListCollectionsProcedure,
+		svc.ListCollections,
+		connect.WithSchema(collectionsMethods.ByName("ListCollections")),
+		connect.WithHandlerOptions(opts...),
+	)
+	collectionsDeleteCollectionHandler := connect.NewUnaryHandlerSimple(
+		CollectionsDeleteCollectionProcedure,
+		svc.DeleteCollection,
+		connect.WithSchema(collectionsMethods.ByName("DeleteCollection")),
+		connect.WithHandlerOptions(opts...),
+	)
+	return "/gdsembed.v1.Collections/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch r.URL.Path {
+		case CollectionsCreateCollectionProcedure:
+			collectionsCreateCollectionHandler.ServeHTTP(w, r)
+		case CollectionsListCollectionsProcedure:
+			collectionsListCollectionsHandler.ServeHTTP(w, r)
+		case CollectionsDeleteCollectionProcedure:
+			collectionsDeleteCollectionHandler.ServeHTTP(w, r)
+		default:
+			http.NotFound(w, r)
+		}
+	})
+}
+
+// UnimplementedCollectionsHandler returns CodeUnimplemented from all methods.
+type UnimplementedCollectionsHandler struct{}
+
+func (UnimplementedCollectionsHandler) CreateCollection(context.Context, *CreateCollectionRequest) (*CreateCollectionResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("gdsembed.v1.Collections.CreateCollection is not implemented"))
+}
+
+func (UnimplementedCollectionsHandler) ListCollections(context.Context, *ListCollectionsRequest) (*ListCollectionsResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("gdsembed.v1.Collections.ListCollections is not implemented"))
+}
+
+func (UnimplementedCollectionsHandler) DeleteCollection(context.Context, *DeleteCollectionRequest) (*DeleteCollectionResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("gdsembed.v1.Collections.DeleteCollection is not implemented"))
 }

@@ -1823,7 +1823,7 @@ func (*SnapshotRequest) Descriptor() ([]byte, []int) {
 
 type SnapshotResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The new folder's name.
+	// The new folder's path under --snapshot-dir.
 	Name          string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1866,6 +1866,299 @@ func (x *SnapshotResponse) GetName() string {
 	return ""
 }
 
+type CreateCollectionRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateCollectionRequest) Reset() {
+	*x = CreateCollectionRequest{}
+	mi := &file_gdsembed_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateCollectionRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateCollectionRequest) ProtoMessage() {}
+
+func (x *CreateCollectionRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_gdsembed_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateCollectionRequest.ProtoReflect.Descriptor instead.
+func (*CreateCollectionRequest) Descriptor() ([]byte, []int) {
+	return file_gdsembed_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *CreateCollectionRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+type CreateCollectionResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// False if the collection was there already.
+	Created       bool `protobuf:"varint,1,opt,name=created,proto3" json:"created,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateCollectionResponse) Reset() {
+	*x = CreateCollectionResponse{}
+	mi := &file_gdsembed_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateCollectionResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateCollectionResponse) ProtoMessage() {}
+
+func (x *CreateCollectionResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_gdsembed_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateCollectionResponse.ProtoReflect.Descriptor instead.
+func (*CreateCollectionResponse) Descriptor() ([]byte, []int) {
+	return file_gdsembed_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *CreateCollectionResponse) GetCreated() bool {
+	if x != nil {
+		return x.Created
+	}
+	return false
+}
+
+type ListCollectionsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListCollectionsRequest) Reset() {
+	*x = ListCollectionsRequest{}
+	mi := &file_gdsembed_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListCollectionsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListCollectionsRequest) ProtoMessage() {}
+
+func (x *ListCollectionsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_gdsembed_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListCollectionsRequest.ProtoReflect.Descriptor instead.
+func (*ListCollectionsRequest) Descriptor() ([]byte, []int) {
+	return file_gdsembed_proto_rawDescGZIP(), []int{27}
+}
+
+type ListCollectionsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Collections   []*Collection          `protobuf:"bytes,1,rep,name=collections,proto3" json:"collections,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListCollectionsResponse) Reset() {
+	*x = ListCollectionsResponse{}
+	mi := &file_gdsembed_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListCollectionsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListCollectionsResponse) ProtoMessage() {}
+
+func (x *ListCollectionsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_gdsembed_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListCollectionsResponse.ProtoReflect.Descriptor instead.
+func (*ListCollectionsResponse) Descriptor() ([]byte, []int) {
+	return file_gdsembed_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *ListCollectionsResponse) GetCollections() []*Collection {
+	if x != nil {
+		return x.Collections
+	}
+	return nil
+}
+
+type Collection struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Collection) Reset() {
+	*x = Collection{}
+	mi := &file_gdsembed_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Collection) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Collection) ProtoMessage() {}
+
+func (x *Collection) ProtoReflect() protoreflect.Message {
+	mi := &file_gdsembed_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Collection.ProtoReflect.Descriptor instead.
+func (*Collection) Descriptor() ([]byte, []int) {
+	return file_gdsembed_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *Collection) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+type DeleteCollectionRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteCollectionRequest) Reset() {
+	*x = DeleteCollectionRequest{}
+	mi := &file_gdsembed_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteCollectionRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteCollectionRequest) ProtoMessage() {}
+
+func (x *DeleteCollectionRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_gdsembed_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteCollectionRequest.ProtoReflect.Descriptor instead.
+func (*DeleteCollectionRequest) Descriptor() ([]byte, []int) {
+	return file_gdsembed_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *DeleteCollectionRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+type DeleteCollectionResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteCollectionResponse) Reset() {
+	*x = DeleteCollectionResponse{}
+	mi := &file_gdsembed_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteCollectionResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteCollectionResponse) ProtoMessage() {}
+
+func (x *DeleteCollectionResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_gdsembed_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteCollectionResponse.ProtoReflect.Descriptor instead.
+func (*DeleteCollectionResponse) Descriptor() ([]byte, []int) {
+	return file_gdsembed_proto_rawDescGZIP(), []int{31}
+}
+
 // Mutation is an entry of a cluster's log. No call takes it.
 type Mutation struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1883,7 +2176,7 @@ type Mutation struct {
 
 func (x *Mutation) Reset() {
 	*x = Mutation{}
-	mi := &file_gdsembed_proto_msgTypes[25]
+	mi := &file_gdsembed_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1895,7 +2188,7 @@ func (x *Mutation) String() string {
 func (*Mutation) ProtoMessage() {}
 
 func (x *Mutation) ProtoReflect() protoreflect.Message {
-	mi := &file_gdsembed_proto_msgTypes[25]
+	mi := &file_gdsembed_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1908,7 +2201,7 @@ func (x *Mutation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mutation.ProtoReflect.Descriptor instead.
 func (*Mutation) Descriptor() ([]byte, []int) {
-	return file_gdsembed_proto_rawDescGZIP(), []int{25}
+	return file_gdsembed_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Mutation) GetPuts() *Ids {
@@ -2126,7 +2419,20 @@ const file_gdsembed_proto_rawDesc = "" +
 	"\x0fCompactResponse\"\x11\n" +
 	"\x0fSnapshotRequest\"&\n" +
 	"\x10SnapshotResponse\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"\xb8\x02\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"-\n" +
+	"\x17CreateCollectionRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"4\n" +
+	"\x18CreateCollectionResponse\x12\x18\n" +
+	"\acreated\x18\x01 \x01(\bR\acreated\"\x18\n" +
+	"\x16ListCollectionsRequest\"T\n" +
+	"\x17ListCollectionsResponse\x129\n" +
+	"\vcollections\x18\x01 \x03(\v2\x17.gdsembed.v1.CollectionR\vcollections\" \n" +
+	"\n" +
+	"Collection\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"-\n" +
+	"\x17DeleteCollectionRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"\x1a\n" +
+	"\x18DeleteCollectionResponse\"\xb8\x02\n" +
 	"\bMutation\x12$\n" +
 	"\x04puts\x18\x01 \x01(\v2\x10.gdsembed.v1.IdsR\x04puts\x122\n" +
 	"\tdocuments\x18\x02 \x01(\v2\x14.gdsembed.v1.VectorsR\tdocuments\x12*\n" +
@@ -2148,7 +2454,11 @@ const file_gdsembed_proto_rawDesc = "" +
 	"\x06Delete\x12\x1a.gdsembed.v1.DeleteRequest\x1a\x1b.gdsembed.v1.DeleteResponse\x12Y\n" +
 	"\x0eUpdateMetadata\x12\".gdsembed.v1.UpdateMetadataRequest\x1a#.gdsembed.v1.UpdateMetadataResponse\x12D\n" +
 	"\aCompact\x12\x1b.gdsembed.v1.CompactRequest\x1a\x1c.gdsembed.v1.CompactResponse\x12G\n" +
-	"\bSnapshot\x12\x1c.gdsembed.v1.SnapshotRequest\x1a\x1d.gdsembed.v1.SnapshotResponseB(Z&github.com/gdsembed/gdsembed/server/pbb\x06proto3"
+	"\bSnapshot\x12\x1c.gdsembed.v1.SnapshotRequest\x1a\x1d.gdsembed.v1.SnapshotResponse2\xad\x02\n" +
+	"\vCollections\x12_\n" +
+	"\x10CreateCollection\x12$.gdsembed.v1.CreateCollectionRequest\x1a%.gdsembed.v1.CreateCollectionResponse\x12\\\n" +
+	"\x0fListCollections\x12#.gdsembed.v1.ListCollectionsRequest\x1a$.gdsembed.v1.ListCollectionsResponse\x12_\n" +
+	"\x10DeleteCollection\x12$.gdsembed.v1.DeleteCollectionRequest\x1a%.gdsembed.v1.DeleteCollectionResponseB(Z&github.com/gdsembed/gdsembed/server/pbb\x06proto3"
 
 var (
 	file_gdsembed_proto_rawDescOnce sync.Once
@@ -2162,34 +2472,41 @@ func file_gdsembed_proto_rawDescGZIP() []byte {
 	return file_gdsembed_proto_rawDescData
 }
 
-var file_gdsembed_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_gdsembed_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
 var file_gdsembed_proto_goTypes = []any{
-	(*Ids)(nil),                    // 0: gdsembed.v1.Ids
-	(*Matrix)(nil),                 // 1: gdsembed.v1.Matrix
-	(*Vectors)(nil),                // 2: gdsembed.v1.Vectors
-	(*SearchRequest)(nil),          // 3: gdsembed.v1.SearchRequest
-	(*RerankRequest)(nil),          // 4: gdsembed.v1.RerankRequest
-	(*Hits)(nil),                   // 5: gdsembed.v1.Hits
-	(*ExplainRequest)(nil),         // 6: gdsembed.v1.ExplainRequest
-	(*ExplainResponse)(nil),        // 7: gdsembed.v1.ExplainResponse
-	(*GetRequest)(nil),             // 8: gdsembed.v1.GetRequest
-	(*GetMetadataRequest)(nil),     // 9: gdsembed.v1.GetMetadataRequest
-	(*GetMetadataResponse)(nil),    // 10: gdsembed.v1.GetMetadataResponse
-	(*ListRequest)(nil),            // 11: gdsembed.v1.ListRequest
-	(*Page)(nil),                   // 12: gdsembed.v1.Page
-	(*InfoRequest)(nil),            // 13: gdsembed.v1.InfoRequest
-	(*InfoResponse)(nil),           // 14: gdsembed.v1.InfoResponse
-	(*PutRequest)(nil),             // 15: gdsembed.v1.PutRequest
-	(*PutResponse)(nil),            // 16: gdsembed.v1.PutResponse
-	(*DeleteRequest)(nil),          // 17: gdsembed.v1.DeleteRequest
-	(*DeleteResponse)(nil),         // 18: gdsembed.v1.DeleteResponse
-	(*UpdateMetadataRequest)(nil),  // 19: gdsembed.v1.UpdateMetadataRequest
-	(*UpdateMetadataResponse)(nil), // 20: gdsembed.v1.UpdateMetadataResponse
-	(*CompactRequest)(nil),         // 21: gdsembed.v1.CompactRequest
-	(*CompactResponse)(nil),        // 22: gdsembed.v1.CompactResponse
-	(*SnapshotRequest)(nil),        // 23: gdsembed.v1.SnapshotRequest
-	(*SnapshotResponse)(nil),       // 24: gdsembed.v1.SnapshotResponse
-	(*Mutation)(nil),               // 25: gdsembed.v1.Mutation
+	(*Ids)(nil),                      // 0: gdsembed.v1.Ids
+	(*Matrix)(nil),                   // 1: gdsembed.v1.Matrix
+	(*Vectors)(nil),                  // 2: gdsembed.v1.Vectors
+	(*SearchRequest)(nil),            // 3: gdsembed.v1.SearchRequest
+	(*RerankRequest)(nil),            // 4: gdsembed.v1.RerankRequest
+	(*Hits)(nil),                     // 5: gdsembed.v1.Hits
+	(*ExplainRequest)(nil),           // 6: gdsembed.v1.ExplainRequest
+	(*ExplainResponse)(nil),          // 7: gdsembed.v1.ExplainResponse
+	(*GetRequest)(nil),               // 8: gdsembed.v1.GetRequest
+	(*GetMetadataRequest)(nil),       // 9: gdsembed.v1.GetMetadataRequest
+	(*GetMetadataResponse)(nil),      // 10: gdsembed.v1.GetMetadataResponse
+	(*ListRequest)(nil),              // 11: gdsembed.v1.ListRequest
+	(*Page)(nil),                     // 12: gdsembed.v1.Page
+	(*InfoRequest)(nil),              // 13: gdsembed.v1.InfoRequest
+	(*InfoResponse)(nil),             // 14: gdsembed.v1.InfoResponse
+	(*PutRequest)(nil),               // 15: gdsembed.v1.PutRequest
+	(*PutResponse)(nil),              // 16: gdsembed.v1.PutResponse
+	(*DeleteRequest)(nil),            // 17: gdsembed.v1.DeleteRequest
+	(*DeleteResponse)(nil),           // 18: gdsembed.v1.DeleteResponse
+	(*UpdateMetadataRequest)(nil),    // 19: gdsembed.v1.UpdateMetadataRequest
+	(*UpdateMetadataResponse)(nil),   // 20: gdsembed.v1.UpdateMetadataResponse
+	(*CompactRequest)(nil),           // 21: gdsembed.v1.CompactRequest
+	(*CompactResponse)(nil),          // 22: gdsembed.v1.CompactResponse
+	(*SnapshotRequest)(nil),          // 23: gdsembed.v1.SnapshotRequest
+	(*SnapshotResponse)(nil),         // 24: gdsembed.v1.SnapshotResponse
+	(*CreateCollectionRequest)(nil),  // 25: gdsembed.v1.CreateCollectionRequest
+	(*CreateCollectionResponse)(nil), // 26: gdsembed.v1.CreateCollectionResponse
+	(*ListCollectionsRequest)(nil),   // 27: gdsembed.v1.ListCollectionsRequest
+	(*ListCollectionsResponse)(nil),  // 28: gdsembed.v1.ListCollectionsResponse
+	(*Collection)(nil),               // 29: gdsembed.v1.Collection
+	(*DeleteCollectionRequest)(nil),  // 30: gdsembed.v1.DeleteCollectionRequest
+	(*DeleteCollectionResponse)(nil), // 31: gdsembed.v1.DeleteCollectionResponse
+	(*Mutation)(nil),                 // 32: gdsembed.v1.Mutation
 }
 var file_gdsembed_proto_depIdxs = []int32{
 	1,  // 0: gdsembed.v1.Vectors.cls:type_name -> gdsembed.v1.Matrix
@@ -2209,39 +2526,46 @@ var file_gdsembed_proto_depIdxs = []int32{
 	2,  // 14: gdsembed.v1.PutRequest.documents:type_name -> gdsembed.v1.Vectors
 	0,  // 15: gdsembed.v1.DeleteRequest.ids:type_name -> gdsembed.v1.Ids
 	0,  // 16: gdsembed.v1.UpdateMetadataRequest.ids:type_name -> gdsembed.v1.Ids
-	0,  // 17: gdsembed.v1.Mutation.puts:type_name -> gdsembed.v1.Ids
-	2,  // 18: gdsembed.v1.Mutation.documents:type_name -> gdsembed.v1.Vectors
-	0,  // 19: gdsembed.v1.Mutation.deletes:type_name -> gdsembed.v1.Ids
-	0,  // 20: gdsembed.v1.Mutation.updates:type_name -> gdsembed.v1.Ids
-	3,  // 21: gdsembed.v1.Engine.Search:input_type -> gdsembed.v1.SearchRequest
-	4,  // 22: gdsembed.v1.Engine.Rerank:input_type -> gdsembed.v1.RerankRequest
-	6,  // 23: gdsembed.v1.Engine.Explain:input_type -> gdsembed.v1.ExplainRequest
-	8,  // 24: gdsembed.v1.Engine.Get:input_type -> gdsembed.v1.GetRequest
-	9,  // 25: gdsembed.v1.Engine.GetMetadata:input_type -> gdsembed.v1.GetMetadataRequest
-	11, // 26: gdsembed.v1.Engine.List:input_type -> gdsembed.v1.ListRequest
-	13, // 27: gdsembed.v1.Engine.Info:input_type -> gdsembed.v1.InfoRequest
-	15, // 28: gdsembed.v1.Engine.Put:input_type -> gdsembed.v1.PutRequest
-	17, // 29: gdsembed.v1.Engine.Delete:input_type -> gdsembed.v1.DeleteRequest
-	19, // 30: gdsembed.v1.Engine.UpdateMetadata:input_type -> gdsembed.v1.UpdateMetadataRequest
-	21, // 31: gdsembed.v1.Engine.Compact:input_type -> gdsembed.v1.CompactRequest
-	23, // 32: gdsembed.v1.Engine.Snapshot:input_type -> gdsembed.v1.SnapshotRequest
-	5,  // 33: gdsembed.v1.Engine.Search:output_type -> gdsembed.v1.Hits
-	5,  // 34: gdsembed.v1.Engine.Rerank:output_type -> gdsembed.v1.Hits
-	7,  // 35: gdsembed.v1.Engine.Explain:output_type -> gdsembed.v1.ExplainResponse
-	2,  // 36: gdsembed.v1.Engine.Get:output_type -> gdsembed.v1.Vectors
-	10, // 37: gdsembed.v1.Engine.GetMetadata:output_type -> gdsembed.v1.GetMetadataResponse
-	12, // 38: gdsembed.v1.Engine.List:output_type -> gdsembed.v1.Page
-	14, // 39: gdsembed.v1.Engine.Info:output_type -> gdsembed.v1.InfoResponse
-	16, // 40: gdsembed.v1.Engine.Put:output_type -> gdsembed.v1.PutResponse
-	18, // 41: gdsembed.v1.Engine.Delete:output_type -> gdsembed.v1.DeleteResponse
-	20, // 42: gdsembed.v1.Engine.UpdateMetadata:output_type -> gdsembed.v1.UpdateMetadataResponse
-	22, // 43: gdsembed.v1.Engine.Compact:output_type -> gdsembed.v1.CompactResponse
-	24, // 44: gdsembed.v1.Engine.Snapshot:output_type -> gdsembed.v1.SnapshotResponse
-	33, // [33:45] is the sub-list for method output_type
-	21, // [21:33] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	29, // 17: gdsembed.v1.ListCollectionsResponse.collections:type_name -> gdsembed.v1.Collection
+	0,  // 18: gdsembed.v1.Mutation.puts:type_name -> gdsembed.v1.Ids
+	2,  // 19: gdsembed.v1.Mutation.documents:type_name -> gdsembed.v1.Vectors
+	0,  // 20: gdsembed.v1.Mutation.deletes:type_name -> gdsembed.v1.Ids
+	0,  // 21: gdsembed.v1.Mutation.updates:type_name -> gdsembed.v1.Ids
+	3,  // 22: gdsembed.v1.Engine.Search:input_type -> gdsembed.v1.SearchRequest
+	4,  // 23: gdsembed.v1.Engine.Rerank:input_type -> gdsembed.v1.RerankRequest
+	6,  // 24: gdsembed.v1.Engine.Explain:input_type -> gdsembed.v1.ExplainRequest
+	8,  // 25: gdsembed.v1.Engine.Get:input_type -> gdsembed.v1.GetRequest
+	9,  // 26: gdsembed.v1.Engine.GetMetadata:input_type -> gdsembed.v1.GetMetadataRequest
+	11, // 27: gdsembed.v1.Engine.List:input_type -> gdsembed.v1.ListRequest
+	13, // 28: gdsembed.v1.Engine.Info:input_type -> gdsembed.v1.InfoRequest
+	15, // 29: gdsembed.v1.Engine.Put:input_type -> gdsembed.v1.PutRequest
+	17, // 30: gdsembed.v1.Engine.Delete:input_type -> gdsembed.v1.DeleteRequest
+	19, // 31: gdsembed.v1.Engine.UpdateMetadata:input_type -> gdsembed.v1.UpdateMetadataRequest
+	21, // 32: gdsembed.v1.Engine.Compact:input_type -> gdsembed.v1.CompactRequest
+	23, // 33: gdsembed.v1.Engine.Snapshot:input_type -> gdsembed.v1.SnapshotRequest
+	25, // 34: gdsembed.v1.Collections.CreateCollection:input_type -> gdsembed.v1.CreateCollectionRequest
+	27, // 35: gdsembed.v1.Collections.ListCollections:input_type -> gdsembed.v1.ListCollectionsRequest
+	30, // 36: gdsembed.v1.Collections.DeleteCollection:input_type -> gdsembed.v1.DeleteCollectionRequest
+	5,  // 37: gdsembed.v1.Engine.Search:output_type -> gdsembed.v1.Hits
+	5,  // 38: gdsembed.v1.Engine.Rerank:output_type -> gdsembed.v1.Hits
+	7,  // 39: gdsembed.v1.Engine.Explain:output_type -> gdsembed.v1.ExplainResponse
+	2,  // 40: gdsembed.v1.Engine.Get:output_type -> gdsembed.v1.Vectors
+	10, // 41: gdsembed.v1.Engine.GetMetadata:output_type -> gdsembed.v1.GetMetadataResponse
+	12, // 42: gdsembed.v1.Engine.List:output_type -> gdsembed.v1.Page
+	14, // 43: gdsembed.v1.Engine.Info:output_type -> gdsembed.v1.InfoResponse
+	16, // 44: gdsembed.v1.Engine.Put:output_type -> gdsembed.v1.PutResponse
+	18, // 45: gdsembed.v1.Engine.Delete:output_type -> gdsembed.v1.DeleteResponse
+	20, // 46: gdsembed.v1.Engine.UpdateMetadata:output_type -> gdsembed.v1.UpdateMetadataResponse
+	22, // 47: gdsembed.v1.Engine.Compact:output_type -> gdsembed.v1.CompactResponse
+	24, // 48: gdsembed.v1.Engine.Snapshot:output_type -> gdsembed.v1.SnapshotResponse
+	26, // 49: gdsembed.v1.Collections.CreateCollection:output_type -> gdsembed.v1.CreateCollectionResponse
+	28, // 50: gdsembed.v1.Collections.ListCollections:output_type -> gdsembed.v1.ListCollectionsResponse
+	31, // 51: gdsembed.v1.Collections.DeleteCollection:output_type -> gdsembed.v1.DeleteCollectionResponse
+	37, // [37:52] is the sub-list for method output_type
+	22, // [22:37] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_gdsembed_proto_init() }
@@ -2257,9 +2581,9 @@ func file_gdsembed_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_gdsembed_proto_rawDesc), len(file_gdsembed_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   26,
+			NumMessages:   33,
 			NumExtensions: 0,
-			NumServices:   1,
+			NumServices:   2,
 		},
 		GoTypes:           file_gdsembed_proto_goTypes,
 		DependencyIndexes: file_gdsembed_proto_depIdxs,

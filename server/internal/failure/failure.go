@@ -17,6 +17,7 @@ var (
 	ErrTooLarge        = errors.New("the request is too large")
 	ErrSlow            = errors.New("the client was too slow to send the request")
 	ErrUnauthenticated = errors.New("no valid token")
+	ErrNoCollection    = errors.New("no such collection")
 	ErrForbidden       = errors.New("not allowed")
 )
 
@@ -36,6 +37,8 @@ var ownOutcomes = []struct {
 	{ErrTooLarge, Outcome{errclass.Invalid, connect.CodeInvalidArgument, http.StatusRequestEntityTooLarge}},
 	{ErrSlow, Outcome{errclass.Timeout, connect.CodeDeadlineExceeded, http.StatusRequestTimeout}},
 	{base.ErrDiskFull, Outcome{"disk_full", connect.CodeResourceExhausted, http.StatusInsufficientStorage}},
+	{ErrNoCollection, Outcome{errclass.NotStore, connect.CodeNotFound, http.StatusNotFound}},
+	{base.ErrExists, Outcome{errclass.Exists, connect.CodeAlreadyExists, http.StatusConflict}},
 	{ErrUnauthenticated, Outcome{"access", connect.CodeUnauthenticated, http.StatusUnauthorized}},
 	{ErrForbidden, Outcome{"access", connect.CodePermissionDenied, http.StatusForbidden}},
 }
