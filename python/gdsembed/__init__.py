@@ -5,6 +5,7 @@ hits = engine.search(query, top_k=10)              # hits.ids, hits.scores
 """
 
 from ._cache import Cache
+from ._collections import Collections
 from ._create import create
 from ._engine import Engine, open
 from ._errors import (
@@ -42,6 +43,7 @@ __all__ = [
     "BusyError",
     "Cache",
     "ClosedError",
+    "Collections",
     "CorruptError",
     "DeviceError",
     "DiskFullError",

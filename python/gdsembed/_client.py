@@ -13,7 +13,7 @@ import uuid
 from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import urllib3
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
@@ -36,10 +36,13 @@ _MESSAGES: dict[str, Any] = GetMessages(
     list(FileDescriptorSet.FromString(_SCHEMA).file)
 )
 _FILE = _MESSAGES["gdsembed.v1.Ids"].DESCRIPTOR.file
-_METHODS = _FILE.services_by_name["Engine"].methods_by_name
+_METHODS = {m.name: m for s in _FILE.services_by_name.values() for m in s.methods}
 
 CONTENT_TYPE = "application/proto"
 WRITES = {"Put", "Delete", "UpdateMetadata", "Snapshot"}
+WRITES |= {"CreateCollection", "DeleteCollection"}
+# A repeat would make another copy of the store, or delete a collection that was made since.
+NOT_REPEATABLE = {"Snapshot", "DeleteCollection"}
 WITHOUT_DEADLINE = {"Compact", "Snapshot"}
 # How long to wait past a call's deadline, so that the server's own error can arrive.
 GRACE_SECONDS = 1
@@ -70,7 +73,12 @@ class Client:
     """Any number of threads may use a client, and so may a forked child."""
 
     def __init__(
-        self, url: str, token: str | None, timeout: float, ca_file: _native.Path | None
+        self,
+        url: str,
+        token: str | None,
+        timeout: float,
+        ca_file: _native.Path | None,
+        collection: str | None = None,
     ) -> None:
         # By process id. A forked child must leave its parent's connections alone.
         self._pools: dict[int, urllib3.HTTPConnectionPool] = {}
@@ -78,11 +86,13 @@ class Client:
         if parts.scheme not in ("http", "https") or not parts.hostname:
             raise InvalidError(f"{url!r} is not a URL such as http://127.0.0.1:8080")
         self._url, self._name = url, parts.netloc.rpartition("@")[2]
-        self._path = parts.path.rstrip("/") + "/gdsembed.v1.Engine/"
+        self._path = parts.path.rstrip("/")
         self._timeout, self._closed = timeout, False
         self._clock_error = 0.0  # the server's time less this machine's
         self._headers = {"Content-Type": CONTENT_TYPE}
-        if token:
+        if collection is not None:  # quoting leaves every allowed name as it is
+            self._headers["Gdsembed-Collection"] = quote(collection, safe="")
+        if token := token or os.environ.get("GDSEMBED_TOKEN"):
             self._headers["Authorization"] = f"Bearer {token.strip()}"
         self._pool_options: dict[str, Any] = {"maxsize": IDLE_CONNECTIONS}
         if parts.scheme == "https":
@@ -137,8 +147,7 @@ class Client:
                 return self._attempt(method, body, attempts)
             except _Temporary as failure:
                 left = last_start - time.monotonic()
-                # Each snapshot that is carried out makes another copy of the store.
-                if left <= 0 or method == "Snapshot" and attempts.in_doubt:
+                if left <= 0 or method in NOT_REPEATABLE and attempts.in_doubt:
                     raise failure.error from failure.__cause__
             cancelled = _native.cancelled.get() or threading.Event()
             if cancelled.wait(min(random.uniform(pause / 2, pause), left)):
@@ -174,7 +183,7 @@ class Client:
         try:
             return self._pool().urlopen(
                 "POST",
-                self._path + method,
+                f"{self._path}/{_METHODS[method].containing_service.full_name}/{method}",
                 body,
                 headers,
                 retries=False,

@@ -52,7 +52,7 @@ class StoreExistsError(Error, FileExistsError):
 
 
 class NotStoreError(Error, FileNotFoundError):
-    """There is no store at the path."""
+    """There is no store at the path, or no collection of that name."""
 
 
 class ReplacedError(Error, OSError):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import threading
 from typing import Any
 
@@ -11,7 +10,9 @@ import numpy as np
 
 from . import _metadata, _results
 from ._base import BaseEngine, Page
+from ._collections import Collections
 from ._documents import Put
+from ._errors import InvalidError
 from ._inputs import Array, Ids, Vectors
 from ._metadata import Filter
 from ._native import Path
@@ -25,6 +26,8 @@ STAGES = "by_centroids", "by_residuals", "by_records"
 def connect(
     url: str,
     *,
+    collection: str | None = None,
+    create: bool = False,
     token: str | None = None,
     timeout: float = 30,
     ca_file: Path | None = None,
@@ -34,6 +37,9 @@ def connect(
 
     Args:
         url: such as "http://127.0.0.1:8080".
+        collection: the name of a collection, if the server was started with --root.
+        create: make that collection if there is none. Its first put fixes the widths
+            of the vectors and the kind of id.
         token: a bearer token. The default is the environment's GDSEMBED_TOKEN.
         timeout: the seconds that a call may take, with its retries. `compact` and
             `snapshot` may run for longer.
@@ -41,8 +47,12 @@ def connect(
         allow_partial: in a cluster, rank without the shards that cannot answer instead
             of raising. The hits' `missing_shards` then lists them.
     """
-    token = token or os.environ.get("GDSEMBED_TOKEN")
-    return RemoteEngine(url, token, timeout, ca_file, allow_partial)
+    if create:
+        if collection is None:
+            raise InvalidError("create needs the name of a collection")
+        server = Collections(url, token=token, timeout=timeout, ca_file=ca_file)
+        server.create(collection)
+    return RemoteEngine(url, token, timeout, ca_file, allow_partial, collection)
 
 
 class RemoteEngine(BaseEngine):
@@ -60,12 +70,13 @@ class RemoteEngine(BaseEngine):
         timeout: float,
         ca_file: Path | None,
         allow_partial: bool = False,
+        collection: str | None = None,
     ) -> None:
         from ._client import (
             Client,
         )  # here, so that only `connect` imports its libraries
 
-        self._client = Client(url, token, timeout, ca_file)
+        self._client = Client(url, token, timeout, ca_file, collection)
         self._allow_partial, self._written = bool(allow_partial), Written()
         self._learn_shape(json.loads(self._client.call("Info", local=True).info_json))
 
