@@ -12,6 +12,7 @@ import (
 	"github.com/gdsembed/gdsembed/index"
 	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/invalid"
+	"github.com/go-json-experiment/json"
 )
 
 // writer is a new store. The lock makes it safe for any thread.
@@ -69,7 +70,10 @@ func putOf(given *C.ids_in, documents *C.vectors_in, options *C.text_in) (*base.
 	}
 	keys, err := keysOf(given)
 	if err == nil && options != nil {
-		err = parseOptions(options, &o)
+		// This decoder reads the objects several times as fast as parseOptions does.
+		if err = json.Unmarshal([]byte(C.GoString(options)), &o, json.RejectUnknownMembers(true)); err != nil {
+			err = invalid.Errorf("options: %w", err)
+		}
 	}
 	return &base.Mutation{Puts: keys, Documents: vectorsOf(documents), Metadata: o.Metadata, DeleteWhere: o.Replace}, err
 }

@@ -24,7 +24,10 @@ Objects = Any
 MAX_DEPTH = 64  # stops a value that contains itself; the library states the real limit
 FRAME_ROWS = 4096
 _AS_THEY_ARE = {str, int, bool, type(None)}
-to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+_FLAT = _AS_THEY_ARE | {float}
+to_json = json.JSONEncoder(
+    ensure_ascii=False, check_circular=False, allow_nan=False, separators=(",", ":")
+).encode
 
 
 def plain(value: Any, depth: int = 0) -> Any:
@@ -131,6 +134,15 @@ def text(value: Any) -> str:
     """Return one document's metadata as JSON. None gives the empty string."""
     if value is None:
         return ""
+    if (
+        type(value) is dict
+        and {*map(type, value)} <= {str}
+        and {*map(type, value.values())} <= _FLAT
+    ):
+        try:
+            return to_json(value)  # the usual case, which needs no copy
+        except ValueError:
+            pass  # it has a NaN or an infinity
     if is_instance(value, "pandas", "Series"):  # a row of a frame
         value = value.to_dict()
     if not isinstance(value, Mapping):

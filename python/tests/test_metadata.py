@@ -58,6 +58,8 @@ def test_values_that_json_would_change_are_refused():
 
 
 def test_reading_and_changing(filled, documents):
+    filled.put(6, documents[0], metadata={"x": float("nan"), "y": 0.1})
+    assert filled.metadata(6) == [{"x": None, "y": 0.1}]
     odd = {"big": 2**63 - 1, "a.b": {"$ne": ["😀", None]}}
     filled.put(7, documents[0], metadata=odd)
     filled.put([7, 8, 99], documents[:3], metadata=[None, {}, None])
