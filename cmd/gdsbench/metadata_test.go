@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/gdsembed/gdsembed/index"
 	dt "github.com/gdsembed/gdsembed/internal/devicetest"
 )
 
@@ -127,4 +128,15 @@ func TestTheMetadataOfFastPlaidIsNotLeftBehind(t *testing.T) {
 	write(t, "index/metadata.db", "")
 	fails(t, "pack s --plaid index", `gdsembed.import_plaid("store", "index")`)
 	gdsbench(t, "pack s --plaid index --metadata none")
+}
+
+func TestAPutFillsAStoreThatWasCreatedEmpty(t *testing.T) {
+	start(t, 2)
+	for store, named := range map[string]bool{"numbers": false, "names": true} {
+		write(t, "all/ids.txt", map[bool]string{false: "1\n2\n", true: "a1\n2\n"}[named])
+		dt.Check(t, index.CreateEmpty(t.Context(), store, ""))
+		if info := gdsbenchJSON[index.Info](t, "put "+store+inputsOf("all")); info.Documents != 2 || info.Named != named {
+			t.Errorf("the store is %+v", info)
+		}
+	}
 }

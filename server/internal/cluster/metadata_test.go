@@ -112,3 +112,18 @@ func TestAnUpdateThatIsTooLargeDoesNotStopTheLog(t *testing.T) {
 		}
 	}
 }
+
+func TestADigestCoversMetadata(t *testing.T) {
+	dir := makeStore(t, whole, 3, index.WriteOptions{})
+	engine := openEngine(t, dir)
+	defer engine.Close()
+	var digests []string
+	for _, changes := range []base.Metadata{`{"a": 1}`, `{"a": null}`, `{}`} {
+		found, err := new(digestCache).of(t.Context(), dir)
+		dt.Check(t, errors.Join(err, engine.UpdateMetadata(t.Context(), keys(1), changes)))
+		digests = append(digests, found.Digest)
+	}
+	if digests[0] == digests[1] || digests[0] != digests[2] {
+		t.Errorf("without metadata, with some, and without again, the digests are %v", digests)
+	}
+}
