@@ -132,6 +132,7 @@ def fast_plaid(corpus: Corpus, args: argparse.Namespace) -> dict[str, Search]:
 def lance(corpus: Corpus, args: argparse.Namespace) -> dict[str, Search]:
     import lancedb
     import pyarrow as pa
+    from lancedb.index import Bitmap, BTree, IvfPq
 
     def batches() -> Iterator[Any]:
         rows = zip(corpus.ids, corpus.documents(), corpus.metadata(), strict=True)
@@ -151,9 +152,9 @@ def lance(corpus: Corpus, args: argparse.Namespace) -> dict[str, Search]:
     if not built.exists():
         schema = next(batches()).schema
         table = database.create_table("corpus", batches(), schema, mode="overwrite")
-        table.create_index(metric="cosine")
-        table.create_scalar_index("lot")
-        table.create_scalar_index("package", index_type="BITMAP")
+        table.create_index("vector", config=IvfPq(distance_type="cosine"))
+        table.create_index("lot", config=BTree())
+        table.create_index("package", config=Bitmap())
         built.touch()
     table = database.open_table("corpus")
 
