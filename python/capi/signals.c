@@ -9,7 +9,7 @@
 #include "private.h"
 
 // The linker defines where this library's code starts and ends.
-PRIVATE extern char __ehdr_start[], __etext[];
+PRIVATE extern char __ehdr_start[], _etext[];
 
 static struct sigaction of_go, of_host;
 
@@ -27,7 +27,7 @@ static char *faulting_code(ucontext_t *context) {
 
 static void dispatch(int signal, siginfo_t *info, void *context) {
 	char *code = faulting_code(context);
-	if (info->si_code > 0 && code >= __ehdr_start && code < __etext) {
+	if (info->si_code > 0 && code >= __ehdr_start && code < _etext) {
 		of_go.sa_sigaction(signal, info, context);
 		return;
 	}
