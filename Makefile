@@ -16,7 +16,7 @@ GO_TEST := go test -vet=off
 # $(call tool,NAME) is the folder of a tool, which is installed on first use.
 tool = $$(scripts/tool.sh $1)
 
-.PHONY: run build wheel dist ptx proto lint generated
+.PHONY: run build wheel dist manylinux ptx proto lint generated
 run: build
 	@bin/gdsbench
 
@@ -38,9 +38,14 @@ bin/venv/bin/pytest: pyproject.toml
 	bin/venv/bin/pip install -q numpy protobuf pytest urllib3
 	touch $@
 
+# A source archive of the last commit, in the form that PyPI takes.
 dist:
-	mkdir -p $(DIST)
-	git archive --prefix=gdsembed-$(VERSION)/ -o $(DIST)/gdsembed-$(VERSION).tar.gz HEAD
+	source=$$(mktemp -d) && trap 'rm -rf "$$source"' EXIT && git archive HEAD | tar -xC "$$source" && \
+	  $(call tool,python)/bin/uv build -q --sdist --out-dir $(DIST) "$$source"
+
+manylinux: dist
+	rm -f $(DIST)/gdsembed-*.whl
+	scripts/manylinux.sh $(DIST)/gdsembed-$(VERSION).tar.gz $(DIST)
 
 ptx:
 	NVCC=$(call tool,nvcc)/bin/nvcc scripts/ptx.sh
@@ -127,8 +132,9 @@ long-cuda:
 	  scripts/test-outside.sh; \
 	done
 
-long-packages:
-	scripts/test-wheel.sh git
+long-packages: manylinux
+	scripts/test-manylinux.sh $(DIST)
+	DIST=$(DIST) scripts/test-wheel.sh manylinux git
 
 .PHONY: test-gpu gpu-binaries
 test-gpu: gpu-binaries wheel

@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
-# test-wheel.sh SUITE...: tests the wheel that "make wheel" built, in a new Python environment for each suite.
-# The suites are the functions below. Most of them download PyTorch.
+# test-wheel.sh SUITE...: tests the package in a new Python environment for each suite. The suites are the functions
+# below. Most of them install the wheel that "make wheel" built, and download PyTorch.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 export HF_HUB_DISABLE_TELEMETRY=1 DO_NOT_TRACK=1
 tools=$(scripts/tool.sh python)/bin
 wheel=$(echo bin/gdsembed-*.whl)
+encoder=('sentence-transformers>=6' 'torch==2.11.*')
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 # PyLate's ColBERT backend compiles code with the environment's ninja.
@@ -24,14 +25,26 @@ suite_oldest() {
   pytest
 }
 
+# test_install REQUIREMENT installs the package beside the README's encoder, and runs the README's example.
+test_install() {
+  environment "$1" "${encoder[@]}"
+  GDSEMBED_REQUIRE=sentence_transformers pytest python/tests/test_calls.py python/tests/test_manual.py::test_the_readme
+}
+
 suite_git() {
-  environment "git+file://$PWD@$(git rev-parse HEAD)"
-  pytest python/tests/test_calls.py
+  test_install "git+file://$PWD@$(git rev-parse HEAD)"
+}
+
+# The wheel of "make manylinux", with neither Go nor a compiler on the path.
+suite_manylinux() {
+  mkdir "$work/path"
+  ln -s "$(command -v rm)" "$work/path"
+  PATH=$work/env/bin:$work/path test_install "${DIST:-dist}"/gdsembed-*-manylinux_2_28_"$(uname -m)".whl
 }
 
 # The README's encoder, PyTorch and PyTerrier.
 suite_encoder() {
-  environment "${wheel}[pyterrier]" 'sentence-transformers>=6' 'torch==2.11.*'
+  environment "${wheel}[pyterrier]" "${encoder[@]}"
   GDSEMBED_REQUIRE=torch,transformers,sentence_transformers,pyterrier pytest python/tests/test_{torch,libraries,manual}.py
 }
 

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # tool.sh NAME: prints the folder of a development tool. On first use it installs the tool from
 # conda-forge with micromamba, under GDSEMBED_TOOLS (default: ~/.cache/gdsembed).
+# The exception is QEMU, which is Debian's package, and needs root to install.
 set -euo pipefail
 
 case ${1:?name a tool} in
@@ -11,7 +12,13 @@ case ${1:?name a tool} in
   proto) packages=(buf=1.66.0) ;;
   python) packages=(python=3.12 ruff=0.16.9 mypy=1.20.0 numpy uv) ;;
   oldest-python) packages=(python=3.10) ;;
+  glibc-x86_64) packages=(sysroot_linux-64=2.28) ;;
+  glibc-aarch64) packages=(sysroot_linux-aarch64=2.28) ;;
   kubernetes) packages=(kubernetes-server=1.34 kubernetes-client=1.34 etcd) ;;
+  qemu)
+    command -v qemu-aarch64 >/dev/null || { apt-get update -q && apt-get install -qy qemu-user; } >&2
+    dirname "$(command -v qemu-aarch64)"
+    exit ;;
   *) echo "no tool is named $1" >&2; exit 1 ;;
 esac
 

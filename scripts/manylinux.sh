@@ -1,0 +1,27 @@
+#!/usr/bin/env bash
+# manylinux.sh ARCHIVE FOLDER: builds the wheels for x86-64 and aarch64 from a source archive, and puts them in FOLDER.
+# Zig is the C compiler, because it can link for either processor and for an older glibc than this machine's.
+set -euo pipefail
+archive=${1:?give the source archive} folder=${2:?give a folder for the wheels}
+tools=$("$(dirname "$0")/tool.sh" python)/bin
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+
+"$tools/uv" venv -q --python "$tools/python" "$work/env"
+"$tools/uv" pip install -q --python "$work/env/bin/python" ziglang==0.15.2 auditwheel==6.8.2 patchelf
+PATH=$(echo "$work"/env/lib/*/site-packages/ziglang):$work/env/bin:$PATH
+# Zig knows the linker's --wrap=NAME only as -wrap NAME, which cgo does not allow in a source file.
+cat >"$work/env/bin/zig-wrapper" <<'SCRIPT'
+#!/usr/bin/env bash
+exec zig "${@/#-Wl,--wrap=/-Wl,-wrap,}"
+SCRIPT
+chmod +x "$work/env/bin/zig-wrapper"
+
+for target in x86_64:amd64 aarch64:arm64; do
+  processor=${target%:*}
+  # gorgonia.org/cu asks for -I/usr/include. With -idirafter, the headers of Zig's glibc still come first.
+  GOARCH=${target#*:} CC="zig-wrapper cc -target $processor-linux-gnu.2.28 -idirafter /usr/include" \
+    "$tools/uv" build --python "$tools/python" --wheel --out-dir "$work/$processor" "$archive"
+  # This fails if the wheel needs a newer glibc. Otherwise it gives the wheel its manylinux tag.
+  auditwheel repair --plat "manylinux_2_28_$processor" --only-plat --wheel-dir "$folder" "$work/$processor"/*.whl
+done
