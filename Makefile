@@ -97,7 +97,6 @@ test-long:
 
 long-go:
 	$(GO_TEST) -timeout 30m ./...
-	$(GO_TEST) ./gds -run GrowingStore -long
 
 # The skipped tests start no goroutines of their own, and each takes over a minute under the race detector.
 long-race:

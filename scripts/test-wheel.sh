@@ -51,14 +51,14 @@ suite_encoder() {
 # PyLate needs an older sentence-transformers than the README's example does.
 suite_pylate() {
   environment "${wheel}[pylate]" 'torch==2.11.*'
-  GDSEMBED_REQUIRE=pylate pytest python/tests/test_{libraries,manual}.py -k 'pylate or override'
+  GDSEMBED_REQUIRE=pylate pytest python/tests/test_{libraries,manual}.py -k 'pylate or override or document_search'
 }
 
 # The libraries whose arrays, tables and files can be imported.
 suite_formats() {
   environment "${wheel}[pylate]" 'torch==2.11.*' datasets deltalake duckdb faiss-cpu h5py jax lancedb pandas polars pylance zarr
   export GDSEMBED_REQUIRE=datasets,deltalake,duckdb,faiss,h5py,jax,lance,lancedb,pandas,polars,pyarrow,pylate,torch,zarr
-  pytest python/tests/test_{importing,conversions,pairing,dlpack}.py python/tests/test_manual.py::test_moving_from_lancedb
+  pytest python/tests/test_{importing,conversions,pairing,dlpack,metadata}.py python/tests/test_manual.py::test_moving_from_lancedb
 }
 
 for suite in "$@"; do
