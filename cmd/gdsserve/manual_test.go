@@ -37,7 +37,7 @@ func examples(t *testing.T, pages ...string) map[string]string {
 
 func TestTheManualsCommandsHaveValidFlags(t *testing.T) {
 	checked := 0
-	for _, example := range examples(t, "deployment.md", "cluster.md", "runbook.md") {
+	for _, example := range examples(t, "deployment.md", "cluster.md", "runbook.md", "guides/serving.md") {
 		for _, match := range regexp.MustCompile(`(?m)^(?: *|until )gdsserve ([^&;#\n]*)`).FindAllStringSubmatch(example, -1) {
 			cmd, arguments, err := rootCommand().Find(strings.Fields(strings.ReplaceAll(match[1], "$i", "0")))
 			if checked++; err != nil || cmd.ParseFlags(arguments) != nil {
@@ -133,6 +133,15 @@ func TestTheServicesExamples(t *testing.T) {
 		{"", "Writes", "has 8080 300; stop store"},
 		{`export TOKEN=reader CURL_CA_BUNDLE=cert.pem; echo reader >readers; echo writer >writers
 openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out cert.pem`, "Access", ""},
+	})
+}
+
+func TestTheGuideToServing(t *testing.T) {
+	runExamples(t, examples(t, "guides/serving.md"), []exampleStep{
+		{"", "Start a server", ""},
+		{"", "Add documents", "has 8080 2"},
+		{"", "Search with curl", "stop store"},
+		{"", "Require tokens", ""},
 	})
 }
 

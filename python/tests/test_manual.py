@@ -1,12 +1,18 @@
 """The Python examples of the manual, run from the pages themselves."""
 
+import json
+import os
 import re
+import shutil
+import subprocess
+import sys
+import urllib.request
 from pathlib import Path
 
 import gdsembed
 import numpy as np
 import pytest
-from conftest import maxsim, need, random_documents
+from conftest import installed, maxsim, need, random_documents
 
 ROOT = Path(__file__).parents[2]
 QUERY = random_documents(1, seed=5)[0]
@@ -15,17 +21,31 @@ EXAMPLES = {
     "README.md": {"gdsembed"},
     "docs/python.md": {"Python", "Ids", "Metadata", "PyLate and PyTerrier"},
     "docs/migrating.md": {"From PyLate", "From LanceDB"},
+    "docs/guides/files.md": {
+        "Add the files",
+        "Search",
+        "Show only what a user may read",
+        "Keep the store up to date",
+    },
+    "docs/guides/colpali.md": {"Store the pages", "Search", "See where a page matched"},
+    "docs/guides/serving.md": {"Search from Python"},
+    "docs/guides/fastplaid.md": {
+        "If you still have the embeddings",
+        "If you have only the index",
+        "Change your calls",
+        "Check the result",
+    },
 }
 
 
-def examples(page):
-    """Return the page's blocks of Python, by the heading above them."""
+def examples(page, wanted="python"):
+    """Return the page's blocks in one language, by the heading above them."""
     found, heading = {}, None
     parts = r"^```(\w*)\n(.*?)^```|^#+ ([^\n]+)"
     text = (ROOT / page).read_text()
     for language, code, title in re.findall(parts, text, re.DOTALL | re.MULTILINE):
         heading = title or heading
-        if language == "python":
+        if language == wanted:
             found.setdefault(heading, []).append(code)
     return found
 
@@ -36,7 +56,7 @@ def execute(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def execute_block(code, **variables):
-        variables |= {"gdsembed": gdsembed, "query": QUERY}
+        variables = {"gdsembed": gdsembed, "query": QUERY} | variables
         exec(code, variables)  # noqa: S102
         return variables
 
@@ -55,7 +75,106 @@ def test_every_example_has_a_test(page):
 def test_the_readme(execute, capsys, encoder_class):
     [code] = examples("README.md")["gdsembed"]
     execute(code)
-    assert capsys.readouterr().out.startswith("bees ")
+    bees, owls = capsys.readouterr().out.splitlines()
+    assert bees.startswith("bees ") and bees.endswith(" Bees make honey from nectar.")
+    assert owls.startswith("owls ")
+
+
+def test_the_guide_to_files(execute, encoder_class):
+    leave, prices = Path("notes/everyone/leave.txt"), Path("notes/sales/prices.txt")
+    for path, text in {
+        leave: "The office opens at nine.\n\nYou get 25 days of holiday.",
+        prices: "A licence costs 90 euros.",
+        Path("notes/board/plans.txt"): "Directors get 40 days of holiday.",
+        Path("notes/board/empty.txt"): "",
+    }.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    [add], [search], [restrict], [update] = examples("docs/guides/files.md").values()
+    after = execute(add + search)
+    texts = [passage["text"] for passage in after["hits"].metadata]
+    assert len(texts) == 3 and "days of holiday" in texts[0]
+    readable = execute(restrict, **after)["hits"].metadata
+    assert sorted(p["file"] for p in readable) == [str(leave), str(leave), str(prices)]
+    leave.write_text("You get 30 days of holiday.")
+    with execute(update, **after)["engine"] as engine:
+        assert sorted(engine.ids()) == ["notes/board/plans.txt#0", f"{leave}#0"]
+        assert engine.metadata(f"{leave}#0")[0]["text"] == leave.read_text()
+
+
+def test_the_guide_to_colpali(execute, encoder_class, monkeypatch):
+    """The model has 3 billion weights, so a stand-in gives vectors of its shape."""
+    images, torch = need("PIL.Image"), need("torch")
+    pages = torch.randn(10, 1030, 128, generator=torch.Generator().manual_seed(1))
+    pages = torch.nn.functional.normalize(pages, dim=2).bfloat16()
+
+    class StandIn:
+        def __init__(self, name):
+            pass
+
+        def encode_document(self, given):
+            return [pages[image.width - 1] for image in given]
+
+        def encode_query(self, text):
+            return pages[7, 100:120]
+
+    monkeypatch.setattr("sentence_transformers.MultiVectorEncoder", StandIn)
+    for number in range(10):
+        Path(f"pages/{number // 3}").mkdir(parents=True, exist_ok=True)
+        images.new("L", (number + 1, 1)).save(f"pages/{number // 3}/{number}.png")
+    blocks = examples("docs/guides/colpali.md").values()
+    after = execute("".join(code for [code] in blocks))
+    after["engine"].close()
+    assert after["best_page"] == "pages/2/7.png"
+    assert len({page.split("/")[1] for page in after["hits"].ids}) == 3
+    assert after["match"].tokens.tolist() == list(range(100, 120))
+
+
+def test_the_guide_to_serving(execute, serve):
+    page, url = "docs/guides/serving.md", serve("store", "--create")
+    for heading in ("Add documents", "Search with curl"):
+        [command] = examples(page, "sh")[heading]
+        route, body = re.search(r"8080(\S+) -d '(.*)'", command, re.DOTALL).groups()
+        with urllib.request.urlopen(url + route, body.encode()) as response:
+            answer = json.load(response)
+    text = {"text": "Bees make honey."}
+    assert answer["hits"] == [{"doc": "bees", "score": 1, "metadata": text}]
+    [code] = examples(page)["Search from Python"]
+    after = execute(code.replace("http://127.0.0.1:8080", url))
+    after["engine"].close()
+    assert after["hits"].ids == ["bees"]
+
+
+def test_the_guide_from_fastplaid(execute, documents):
+    [create], [load], [search], [check] = examples("docs/guides/fastplaid.md").values()
+    rows = [{"year": 2025 - number} for number in range(60)]
+    after = execute(
+        create + search + check, documents=documents, rows=rows, queries=[QUERY]
+    )
+    after["engine"].close()
+    assert after["results"][0].ids.tolist() == best(documents[:6], 10)
+    assert after["report"]["recall"] == 1
+    shutil.copytree(ROOT / "index/importer/testdata/plaid/2bit", "index")
+    with execute(load)["engine"] as engine:
+        assert engine.search(engine.read([1]).documents()[0]).ids[0] == 1
+
+
+def test_encoding_a_corpus(tmp_path):
+    need("ir_measures"), need("transformers")
+    [script] = examples("docs/importing.md", "sh")["Encode a corpus"]
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    (tmp_path / "docs.tsv").write_text("a\tOwls hunt at night.\nb\tBees make honey.\n")
+    (tmp_path / "queries.tsv").write_text("q\twhich insect makes honey\n")
+    (tmp_path / "qrels.txt").write_text("q 0 b 1\n")
+    programs = f'python() {{ "{sys.executable}" "$@"; }}; pip() {{ :; }}\n'
+    path = f"{Path(installed('gdsbench')).parent}{os.pathsep}{os.environ['PATH']}"
+    printed = subprocess.check_output(
+        ["bash", "-ec", programs + script],
+        cwd=tmp_path,
+        env=os.environ | {"PATH": path},
+        text=True,
+    )
+    assert re.search(r"^run +nDCG@10 1\.0000$", printed, re.MULTILINE)
 
 
 def test_the_tour_of_calls(execute, documents):
