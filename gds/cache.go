@@ -13,7 +13,7 @@ import (
 // Cache keeps whole records in the device's memory, under Read, Rerank and Prefetch. They stay in the
 // store's encoding, and tuning any but fp16 is [ErrInvalid]. A scan does not flush it,
 // a record in use is never evicted, and Put, Delete and Refresh keep it coherent.
-// Engines that share a [Runtime] share the cache's size, its order of eviction and its bypass.
+// Engines that share a [Runtime] share the cache's size, its order of eviction and its bypass, unless they have Options.OwnCache.
 // While it is disabled it behaves as one that has no room.
 type Cache struct{ engine *Engine }
 

@@ -46,6 +46,7 @@ type Engine struct {
 	dev       *device.Device // the runtime's
 	snapshots *snapshot.Tracker
 	cache     *cache.Cache
+	ownCache  *cache.Pool       // nil if cache lies in the runtime's pool
 	gpuSketch *gpusketch.Keeper // nil on the host
 	meter     meter
 	retrainer retrainer
@@ -111,11 +112,18 @@ func (e *Engine) start(store *index.Store) (err error) {
 	if err := rt.attach(store); err != nil {
 		return err
 	}
-	if e.snapshots, err = snapshot.NewTracker(e.dir, store, rt.transport, e.options.Logger, e.prepareFor); err != nil {
-		rt.detach()
-		return err
+	pool := rt.cache
+	if e.options.OwnCache && e.options.Runtime != nil {
+		pool = cache.NewPool(rt.dev, rt.pipeline.Pool, e.options.Logger)
+		e.ownCache, err = pool, pool.Resize(e.options.CacheBytes)
 	}
-	e.dev, e.cache = rt.dev, rt.cache.NewCache()
+	if err == nil {
+		e.snapshots, err = snapshot.NewTracker(e.dir, store, rt.transport, e.options.Logger, e.prepareFor)
+	}
+	if err != nil {
+		return errors.Join(err, e.leaveRuntime())
+	}
+	e.dev, e.cache = rt.dev, pool.NewCache()
 	e.learnSchema(store.Info())
 	if e.dev.IsGPU() {
 		e.gpuSketch = gpusketch.NewKeeper(rt.sketchGPU(), e.options.Logger)
@@ -138,9 +146,17 @@ func (e *Engine) Close() (err error) {
 		// In a shared runtime, reads that are stuck keep their files open after this wait.
 		e.snapshots.Close(e.runtime.options.ReadTimeout)
 		err = errors.Join(e.cache.Close(), e.gpuSketch.Close())
-		e.runtime.detach()
-		err = errors.Join(err, e.closeOwnRuntime())
+		err = errors.Join(err, e.leaveRuntime(), e.closeOwnRuntime())
 	})
+	return err
+}
+
+func (e *Engine) leaveRuntime() (err error) {
+	if e.ownCache != nil {
+		err = e.ownCache.Resize(0)
+	}
+	e.runtime.residuals.release(e)
+	e.runtime.detach()
 	return err
 }
 

@@ -44,6 +44,8 @@ type Options struct {
 	// Runtime, if set, is shared with other engines. Open then ignores the options that [NewRuntime]
 	// takes, apart from Logger, and Close leaves the runtime open.
 	Runtime *Runtime
+	// OwnCache gives an engine on a shared Runtime a cache of its own, of CacheBytes, in place of the runtime's.
+	OwnCache bool
 	// Device is "cpu", "cuda:N", or "auto" (the default): the first GPU if there is one.
 	Device string
 	// SharedDevice, if set, is used in place of Device. Close leaves it open, so batches outlive the

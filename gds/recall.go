@@ -123,13 +123,16 @@ func (e *Engine) runMonitor(ctx context.Context) {
 	if delay == 0 {
 		delay = monitorDelay
 	}
-	for rest := delay; sleep(ctx, rest); {
+	turn := e.runtime.monitorTurn
+	for sleep(ctx, delay) && turn.Acquire(ctx, 1) == nil {
 		jobs, start := e.monitor.takeSample(), time.Now()
 		if len(jobs) == 0 {
+			turn.Release(1)
 			return
 		}
 		c, err := e.compare(ctx, jobs, true, nil)
-		rest = max(time.Duration(float64(time.Since(start))*(1/monitorShare-1)), delay)
+		// The turn stays taken for the rest that the scan has earned, so no engine of the runtime scans meanwhile.
+		time.AfterFunc(time.Duration(float64(time.Since(start))*(1/monitorShare-1)), func() { turn.Release(1) })
 		if err == nil && e.monitor.record(c) {
 			e.options.Logger.Warn("searches fell short of the recall that they asked for, and now read more", "recall", c.Recall())
 		}

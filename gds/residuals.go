@@ -1,6 +1,7 @@
 package gds
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -23,7 +24,7 @@ type SearchInfo struct {
 	Reason string `json:"reason,omitempty"`
 }
 
-// sketchShare is the share of the host's memory that a sketch with its residuals may take. A search looks at the
+// sketchShare is the share of the host's memory that a runtime's sketches with their residuals may take. A search looks at the
 // residuals of hundreds of documents, so waiting for the disk to bring each would cost more than they save.
 const sketchShare = 0.6
 
@@ -36,18 +37,42 @@ var memoryLimit = sync.OnceValue(func() int64 {
 	return int64(limit)
 })
 
-func (e *Engine) hostHoldsResiduals(sketch index.SketchInfo) bool {
-	limit := e.runtime.seams.memoryLimit
-	if limit == 0 {
-		limit = memoryLimit()
+// residualBudget counts the sketches whose residuals a runtime's engines use on the host. An engine keeps its part
+// until it closes, or until its sketch no longer fits.
+type residualBudget struct {
+	mu    sync.Mutex
+	held  map[*Engine]int64
+	total int64
+}
+
+func (b *residualBudget) release(e *Engine) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.total -= b.held[e]
+	delete(b.held, e)
+}
+
+// hostHoldsResiduals reports whether a sketch fits beside the other engines' sketches. With claim, it also
+// counts the sketch against them.
+func (e *Engine) hostHoldsResiduals(sketch index.SketchInfo, claim bool) bool {
+	b, limit := &e.runtime.residuals, cmp.Or(e.runtime.seams.memoryLimit, memoryLimit())
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	others := b.total - b.held[e]
+	fits := float64(others+sketch.Bytes) <= sketchShare*float64(limit)
+	if claim {
+		if b.held[e] = 0; fits {
+			b.held[e] = sketch.Bytes
+		}
+		b.total = others + b.held[e]
 	}
-	return float64(sketch.Bytes) <= sketchShare*float64(limit)
+	return fits
 }
 
 // hostResiduals reports whether a search on the host is to use residuals. The first such search also starts to
 // bring the sketch into the page cache.
 func (r *call) hostResiduals() bool {
-	if !r.engine.hostHoldsResiduals(r.Snapshot.Info.Sketch) {
+	if !r.engine.hostHoldsResiduals(r.Snapshot.Info.Sketch, true) {
 		return false
 	}
 	if r.engine.gpuSketch == nil && !r.engine.sketchIsWarm.Swap(true) {
@@ -82,9 +107,9 @@ func (e *Engine) searchInfo(store index.Info) SearchInfo {
 		}
 		info.Device, info.Reason = "cpu", "the sketch does not fit the GPU"
 	}
-	if info.Residuals && !e.hostHoldsResiduals(store.Sketch) {
+	if info.Residuals && !e.hostHoldsResiduals(store.Sketch, false) {
 		info.Residuals = false
-		info.Reason = fmt.Sprintf("with its residuals the sketch takes %s, which is over %.0f%% of the host's memory", humanize.IBytes(uint64(store.Sketch.Bytes)), 100*sketchShare)
+		info.Reason = fmt.Sprintf("with its residuals the sketch takes %s, and all open sketches together may take %.0f%% of the host's memory", humanize.IBytes(uint64(store.Sketch.Bytes)), 100*sketchShare)
 	}
 	return info
 }

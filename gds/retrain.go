@@ -42,9 +42,13 @@ func (e *Engine) inBackground(work func(context.Context)) {
 
 func (e *Engine) retrain(ctx context.Context) {
 	for pause := retrainingDelay; sleep(ctx, pause) && e.snapshots.Peek().Info.SketchDue; {
+		if e.runtime.retrainingTurn.Acquire(ctx, 1) != nil {
+			break
+		}
 		e.options.Logger.Info("building the sketch, which is due", "store", e.dir)
 		// Half of the processors are left to searches.
 		err := e.BuildSketch(ctx, SketchOptions{IfDue: true, Workers: max(workers.Available()/2, 1)})
+		e.runtime.retrainingTurn.Release(1)
 		switch pause = retrainingDelay; {
 		case err == nil || ctx.Err() != nil:
 		case errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EROFS):

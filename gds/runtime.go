@@ -43,6 +43,9 @@ type Runtime struct {
 	launcher   *gpusketch.Launcher // nil on the host
 
 	prefetchTurns, chooserTurns *semaphore.Weighted
+	// All engines share one budget for each kind of background work. These turns are taken before any other.
+	retrainingTurn, monitorTurn *semaphore.Weighted
+	residuals                   residualBudget
 
 	enginesMu sync.Mutex           // guards the rest
 	transport *transport.Transport // chosen when the first store opens, by trying that store's disk
@@ -70,7 +73,12 @@ func newRuntime(options Options, seams seams) (_ *Runtime, err error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := transport.CheckName(o.IO); err != nil { // the transport itself opens with the first store
+		return nil, err
+	}
 	rt := &Runtime{options: o, seams: seams, dev: o.SharedDevice, prefetchTurns: semaphore.NewWeighted(prefetchesAtOnce)}
+	rt.retrainingTurn, rt.monitorTurn = semaphore.NewWeighted(1), semaphore.NewWeighted(1)
+	rt.residuals.held = map[*Engine]int64{}
 	if rt.dev == nil {
 		if rt.dev, err = device.Open(o.Device); err != nil {
 			return nil, err

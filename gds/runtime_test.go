@@ -61,3 +61,31 @@ func TestAnEngineLeavesItsNeighboursCacheAlone(t *testing.T) {
 		t.Errorf("opening an engine on a closed runtime: %v", err)
 	}
 }
+
+func TestAnEnginesOwnCacheIsApartFromTheRuntimes(t *testing.T) {
+	rt, c := sharedRuntime(t, Options{CacheBytes: 1 << 20}), newCorpus(t, tiny, 10, 3)
+	own, sharing := c.open(t, Options{Runtime: rt, OwnCache: true, CacheBytes: 64 << 10}), c.open(t, Options{Runtime: rt})
+	c.mustRead(t, sharing, span(0, 4))
+	before := own.Stats().Cache.Capacity
+	dt.Check(t, own.Cache().Resize(128<<10))
+	if theirs := sharing.Stats().Cache; before != 64<<10 || theirs.Capacity != 1<<20 || theirs.Documents != 4 {
+		t.Errorf("the engine's own cache had %d bytes, and the shared one is %+v", before, theirs)
+	}
+}
+
+func TestEnginesShareTheMemoryForResiduals(t *testing.T) {
+	c := storeDocs(t, textual, wordy(textual, 1, 0, 2000), index.WriteOptions{})
+	rt := sharedRuntime(t, Options{Device: "cpu"})
+	rt.seams.memoryLimit = 2 * sketched(t, c, Options{}).Info().Store.Sketch.Bytes // room for one
+	first, later := c.open(t, Options{Runtime: rt}), c.open(t, Options{Runtime: rt})
+	usesResiduals := func(e *Engine) bool {
+		mustSearch(t, e, unseen(textual, 1, 1)[0], SearchOptions{})
+		return e.Info().Search.Residuals
+	}
+	if !usesResiduals(first) || usesResiduals(later) || !usesResiduals(first) {
+		t.Errorf("the first engine alone should use its residuals: %+v, %+v", first.Info().Search, later.Info().Search)
+	}
+	if dt.Check(t, first.Close()); !usesResiduals(later) {
+		t.Errorf("after the first engine has closed: %+v", later.Info().Search)
+	}
+}

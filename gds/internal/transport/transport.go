@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"slices"
 
 	"github.com/gdsembed/gdsembed/cufile"
 	"github.com/gdsembed/gdsembed/device"
@@ -57,6 +58,14 @@ type Transport struct {
 	memory device.Buffer // that Arena lies in
 	cuFile *cuFile       // nil for the other transports
 	stuck  bool          // a probe's reads may still land in the arena
+}
+
+// CheckName fails unless Open knows the name.
+func CheckName(name string) error {
+	if !slices.Contains([]string{"", Auto, CuFile, Uring, Pread}, name) {
+		return invalid.Errorf("the transport %q is unknown: use auto, cufile, uring or pread", name)
+	}
+	return nil
 }
 
 // Open returns the named transport or the cause of its failure. For Auto it returns the fastest
@@ -143,7 +152,7 @@ func open(c Config, name string) (*Transport, error) {
 	case Pread:
 		err = t.allocatePinned()
 	default:
-		err = invalid.Errorf("unknown: use auto, cufile, uring or pread")
+		err = CheckName(name)
 	}
 	if err != nil {
 		return nil, errors.Join(err, t.Close())
