@@ -5,6 +5,7 @@ import "C"
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"sync"
 
@@ -14,9 +15,12 @@ import (
 
 type engine struct {
 	*gds.Engine
-	log  *warningLog
-	pace pace
+	log     *warningLog
+	pace    pace
+	runtime *sharedRuntime
 }
+
+func (e *engine) Close() error { return errors.Join(e.Engine.Close(), e.runtime.release()) }
 
 // warningLog is a slog.Handler. It keeps the latest faults that did not stop an engine's commits, until
 // a call that writes can report them.
@@ -52,24 +56,14 @@ func (l *warningLog) take() []string {
 func gds_open(out *C.gds_call, path, options *C.text_in) C.gds_status {
 	return start(out, func(c *call) error {
 		var o struct {
+			runtimeOptions
 			Device           string   `json:"device"`
-			IO               string   `json:"io"`
 			Model            string   `json:"model"`
 			Create           bool     `json:"create"`
-			Buffered         bool     `json:"buffered"`
-			SkipChecksums    bool     `json:"skip_checksums"`
 			CacheBytes       int64    `json:"cache_bytes"`
-			ArenaBytes       int64    `json:"arena_bytes"`
-			PoolBytes        *int64   `json:"pool_bytes"`
-			MergeGap         *int64   `json:"merge_gap"`
-			Depth            int      `json:"io_depth"`
-			Queues           int      `json:"queues"`
-			ReadTimeout      seconds  `json:"read_timeout"`
 			WriteWait        *seconds `json:"write_wait"`
 			ManualRefresh    bool     `json:"manual_refresh"`
 			ManualRetraining bool     `json:"manual_retraining"`
-			Workers          int      `json:"workers"`
-			CPUs             []int    `json:"cpus"`
 		}
 		if err := parseOptions(options, &o); err != nil {
 			return err
@@ -79,17 +73,18 @@ func gds_open(out *C.gds_call, path, options *C.text_in) C.gds_status {
 			return err
 		}
 		e := &engine{log: &warningLog{Handler: slog.DiscardHandler}, pace: pace{gpu: home.IsGPU()}}
-		e.Engine, err = gds.Open(C.GoString(path), gds.Options{
-			SharedDevice: home.Device, IO: o.IO, Model: o.Model, Create: o.Create, Buffered: o.Buffered, SkipChecksums: o.SkipChecksums,
-			CacheBytes: o.CacheBytes, ArenaBytes: o.ArenaBytes, PoolBytes: o.PoolBytes, MergeGap: o.MergeGap,
-			Depth: o.Depth, Queues: o.Queues, ReadTimeout: o.ReadTimeout.duration(), WriteWait: writeWait(o.WriteWait),
-			ManualRefresh: o.ManualRefresh, ManualRetraining: o.ManualRetraining, Workers: o.Workers, CPUs: o.CPUs,
-			Logger: slog.New(e.log),
-		})
-		if err == nil {
-			c.handle = register(e)
+		if e.runtime, err = runtimeFor(C.GoString(path), home, o.runtimeOptions); err != nil {
+			return err
 		}
-		return err
+		e.Engine, err = gds.Open(C.GoString(path), gds.Options{
+			Runtime: e.runtime.Runtime, OwnCache: true, CacheBytes: o.CacheBytes, Model: o.Model, Create: o.Create, WriteWait: writeWait(o.WriteWait),
+			ManualRefresh: o.ManualRefresh, ManualRetraining: o.ManualRetraining, Logger: slog.New(e.log),
+		})
+		if err != nil {
+			return errors.Join(err, e.runtime.release())
+		}
+		c.handle = register(e)
+		return nil
 	})
 }
 

@@ -35,3 +35,32 @@ def test_collections_outlast_a_restart_and_tokens_keep_them_apart(tmp_path, serv
     for name in (None, "", "..", "a/b", "Other", "other\n", "é"):
         with pytest.raises(gdsembed.InvalidError, match="name"):
             gdsembed.connect(url, collection=name, token="admin")
+
+
+def test_engines_share_a_runtime_and_keep_their_own_caches(run):
+    assert run("""
+        import os
+        def use():
+            pages = int(open("/proc/self/statm").read().split()[0])
+            return np.array([pages * os.sysconf("SC_PAGE_SIZE"), len(os.listdir("/proc/self/fd"))])
+
+        gdsembed.create("s", None, [np.ones((2, 8), "f2")] * 4, device="cpu").close()
+        idle = use()
+        first = gdsembed.open("s", "cpu", cache_bytes=1 << 20)
+        before = use()
+        others = [gdsembed.open("s", "cpu") for _ in range(50)]
+        memory, descriptors = (use() - before) / 50
+        assert memory < 16 << 20 and descriptors <= 5, (memory, descriptors)
+
+        first.read([0, 1])
+        others[0].cache.resize(2 << 20)
+        caches = [e.stats()["cache"] for e in (first, *others[:2])]
+        with gdsembed.open("s", "cpu", io="pread", workers=1) as apart:
+            assert (apart.info()["io"], apart.info()["workers"]) == ("pread", 1)
+        first.close()
+        assert len(others[1].search(np.ones((1, 8), "f4"))) == 4
+        for engine in others:
+            engine.close()
+        assert use()[1] == idle[1]
+        print([(cache["capacity"] >> 20, cache["documents"]) for cache in caches])
+    """) == "[(1, 2), (2, 0), (0, 0)]"
