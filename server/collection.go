@@ -146,7 +146,7 @@ func (r *root) latest(ctx context.Context, c *collection) (*servedStore, error) 
 		err = store.refresh()
 	}
 	if err != nil {
-		return nil, err
+		return nil, r.explain(c.name, err)
 	}
 	e := store.use()
 	info := e.Info()

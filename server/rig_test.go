@@ -50,6 +50,10 @@ func newRig(tb testing.TB, options Options) *rig {
 func serveStore(tb testing.TB, dir string, options Options) *rig {
 	s, err := Open(dir, options)
 	dt.Check(tb, err)
+	return serve(tb, s, dir)
+}
+
+func serve(tb testing.TB, s *Server, dir string) *rig {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	dt.Check(tb, err)
 	r := &rig{Server: s, tb: tb, dir: dir, address: listener.Addr().String()}

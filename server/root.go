@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -194,14 +195,20 @@ func (r *root) delete(ctx context.Context, name string) error {
 	}
 	r.closeStore(c)
 	err = r.inCommitTurn(ctx, func() error { return index.Remove(ctx, filepath.Join(r.dir, name)) })
-	if errors.Is(err, index.ErrNotStore) {
-		return noCollection(name)
-	}
 	if err == nil {
 		c.made, c.upkeep = receipts{}, upkeep{compaction: compactionPolicy{server: r.server}}
 		r.server.log.Info("deleted", "collection", name)
 	}
-	return err
+	return r.explain(name, err)
+}
+
+// explain turns index.ErrNotStore into the fault that it means for a collection.
+func (r *root) explain(name string, err error) error {
+	if !errors.Is(err, index.ErrNotStore) {
+		return err
+	}
+	_, missing := r.manifestOf(name)
+	return cmp.Or(missing, fmt.Errorf("%w: %w", index.ErrCorrupt, err))
 }
 
 func (r *root) inCommitTurn(ctx context.Context, commit func() error) error {

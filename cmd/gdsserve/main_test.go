@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -24,6 +25,9 @@ import (
 
 func TestMain(m *testing.M) {
 	if os.Getenv("BE_THE_SERVER") != "" {
+		if limit, err := strconv.ParseUint(os.Getenv("DESCRIPTOR_LIMIT"), 10, 64); err == nil && syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: limit, Max: limit}) != nil {
+			os.Exit(1)
+		}
 		main()
 		return
 	}
