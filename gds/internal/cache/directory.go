@@ -118,16 +118,14 @@ func (d *directory) lookUp(r reader, ids []int64, slots []Slot, use bool) (hits 
 }
 
 func (d *directory) pin(r reader, ids []int64, slots []Slot, use bool) (hits int) {
-	d.index.touch(r.number, ids)
-	for i, id := range ids {
-		slots[i].entry = d.index.get(key{id, r.number})
-	}
-	for i := range ids { // apart from the rest, so that these misses overlap too
-		e := &d.entries[slots[i].entry]
+	d.index.getAll(r.number, ids, slots)
+	entries := d.entries
+	for i := range slots { // a loop of its own, so that the processor loads many entries at once
+		e := &entries[slots[i].entry]
 		slots[i].Offset, slots[i].Tokens = e.offset, e.tokens
 	}
-	for i := range ids {
-		e := &d.entries[slots[i].entry]
+	for i := range slots {
+		e := &entries[slots[i].entry]
 		if !e.filled || e.since > r.version {
 			slots[i] = Slot{}
 			continue

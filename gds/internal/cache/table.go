@@ -1,9 +1,6 @@
 package cache
 
-import (
-	"math/bits"
-	"runtime"
-)
+import "runtime"
 
 // key is a document of one of the stores that share the cache.
 type key struct {
@@ -15,6 +12,7 @@ type key struct {
 // so a request's thousand cache misses can overlap, and they are most of a cached query's time.
 type table struct {
 	cells []cell // a power of two of them, at most half in use
+	shift uint8  // leaves as many bits of a hash as number the cells
 	count int
 }
 
@@ -26,18 +24,21 @@ type cell struct {
 
 func (c cell) key() key { return key{c.id, c.store} }
 
-func newTable() table { return table{cells: make([]cell, 64)} }
+func newTable() table { return table{cells: make([]cell, 1<<6), shift: 64 - 6} }
 
 func (t *table) home(k key) int {
 	const golden = 0x9E3779B97F4A7C15
-	return int((uint64(k.id) + uint64(k.store)<<32) * golden >> (64 - bits.TrailingZeros(uint(len(t.cells)))))
+	return int((uint64(k.id) + uint64(k.store)<<32) * golden >> (t.shift & 63))
 }
 
 func (t *table) next(i int) int { return (i + 1) & (len(t.cells) - 1) }
 
 // find returns the cell that has a key, or the empty one where it would go.
 func (t *table) find(k key) int {
-	i := t.home(k)
+	return t.findFrom(t.home(k), k)
+}
+
+func (t *table) findFrom(i int, k key) int {
 	for t.cells[i].entry != 0 && t.cells[i].key() != k {
 		i = t.next(i)
 	}
@@ -46,20 +47,25 @@ func (t *table) find(k key) int {
 
 func (t *table) get(k key) int32 { return t.cells[t.find(k)].entry }
 
-// touch loads the ids' cells, in a loop without a branch to wait for.
-func (t *table) touch(store uint32, ids []int64) {
-	var sum int32
+// getAll sets each slot's entry to the entry of the id at the same position, or to 0. The first loop has no
+// branch to wait for, so the processor loads many cells at once.
+func (t *table) getAll(store uint32, ids []int64, slots []Slot) {
+	own, sum := *t, int32(0)
 	for _, id := range ids {
-		sum += t.cells[t.home(key{id, store})].entry
+		sum += own.cells[own.home(key{id, store})].entry
 	}
 	runtime.KeepAlive(sum)
+	for i, id := range ids {
+		k := key{id, store}
+		slots[i].entry = own.cells[own.findFrom(own.home(k), k)].entry // find itself is too long to be inlined
+	}
 }
 
 // add maps a key that is absent.
 func (t *table) add(k key, entry int32) {
 	if t.count++; 2*t.count > len(t.cells) {
 		old := t.cells
-		t.cells = make([]cell, 2*len(old))
+		t.cells, t.shift = make([]cell, 2*len(old)), t.shift-1
 		for _, c := range old {
 			if c.entry != 0 {
 				t.cells[t.find(c.key())] = c

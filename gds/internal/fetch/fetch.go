@@ -237,8 +237,9 @@ func (s *Selection) locateMisses(ids []int64, hits int) error {
 		return s.Snapshot.Store.Locate(ids, s.locations)
 	}
 	s.missed = s.missed[:0]
+	locations := s.locations
 	for doc, slot := range s.slots {
-		s.locations[doc] = index.Location{Tokens: slot.Tokens}
+		locations[doc] = index.Location{Tokens: slot.Tokens}
 		if !slot.Pinned() {
 			s.missed = append(s.missed, ids[doc])
 		}
@@ -259,15 +260,16 @@ func (s *Selection) locateMisses(ids []int64, hits int) error {
 // they share a read like any other neighbours.
 func (s *Selection) sortMisses() error {
 	const offsetBits = 48
-	s.hits, s.wants = s.hits[:0], s.wants[:0]
+	hits := s.hits[:0]
 	s.sorter.Reset(len(s.locations))
-	for doc, at := range s.locations {
-		if slot := s.slots[doc]; slot.Pinned() {
-			s.hits = append(s.hits, scheduler.Record{At: slot.Offset, Doc: int32(doc)})
-		} else if at.Segment >= 0 {
+	for doc, slot := range s.slots {
+		if slot.Pinned() {
+			hits = append(hits, scheduler.Record{At: slot.Offset, Doc: int32(doc)})
+		} else if at := &s.locations[doc]; at.Segment >= 0 {
 			s.sorter.Add(uint64(at.Segment)<<offsetBits|uint64(at.Offset), doc)
 		}
 	}
+	s.hits, s.wants = hits, s.wants[:0]
 	for _, item := range s.sorter.Sort() {
 		at := s.locations[item.Index]
 		want := scheduler.Want{File: s.Snapshot.Files[at.Segment].File, Offset: at.Offset, Size: s.recordBytes(at.Tokens), Doc: item.Index}

@@ -29,6 +29,8 @@ type Sink interface {
 	Prepared() bool
 	// Uses is how many separate pieces of work a document needs, such as one for each query.
 	Uses(doc int) int
+	// UsedOnce reports whether Uses is 1 for every document, which saves asking for each.
+	UsedOnce() bool
 	// Weight is the work of one use, as a multiple of the document's size.
 	Weight() int64
 	// Take does a piece's work. It must call Piece.Verify, and keep no result unless that succeeds.
@@ -99,18 +101,7 @@ func (r workRate) of(tokens int32) int64 { return r.fixed + r.perToken*int64(tok
 // Next takes as many whole records as fit a piece, or else as many uses of the first as do.
 func (d *delivery) Next() (Piece, bool) {
 	rate := newWorkRate(d.Snapshot.Info.Shape, d.sink.Weight())
-	workLeft, usesLeft := d.budget, maxPieceUses
-	whole := 0
-	for ; d.nextUse == 0 && whole < len(d.rest); whole++ {
-		doc := d.rest[whole].Doc
-		uses := d.sink.Uses(d.first + int(doc))
-		workLeft -= int64(uses) * rate.of(d.locations[doc].Tokens)
-		usesLeft -= uses
-		if workLeft < 0 || usesLeft < 0 {
-			break
-		}
-	}
-	if whole > 0 {
+	if whole := d.wholeRecords(rate); whole > 0 {
 		piece := Piece{delivery: d, records: d.rest[:whole]}
 		d.rest = d.rest[whole:]
 		return piece, len(d.rest) > 0
@@ -124,6 +115,26 @@ func (d *delivery) Next() (Piece, bool) {
 		d.rest, d.nextUse = d.rest[1:], 0
 	}
 	return piece, len(d.rest) > 0
+}
+
+// wholeRecords counts how many of the next records fit one piece with all their uses.
+func (d *delivery) wholeRecords(rate workRate) int {
+	if d.nextUse > 0 {
+		return 0
+	}
+	workLeft, usesLeft, once, locations := d.budget, maxPieceUses, d.sink.UsedOnce(), d.locations
+	for i, r := range d.rest {
+		uses := 1
+		if !once {
+			uses = d.sink.Uses(d.first + int(r.Doc))
+		}
+		workLeft -= int64(uses) * rate.of(locations[r.Doc].Tokens)
+		usesLeft -= uses
+		if workLeft < 0 || usesLeft < 0 {
+			return i
+		}
+	}
+	return len(d.rest)
 }
 
 // Do gives a piece to the sink.
@@ -201,3 +212,4 @@ type oneUse struct{}
 func (oneUse) Prepare(*Request) error { return nil }
 func (oneUse) Prepared() bool         { return true }
 func (oneUse) Uses(int) int           { return 1 }
+func (oneUse) UsedOnce() bool         { return true }

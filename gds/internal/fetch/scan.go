@@ -82,6 +82,8 @@ type allPairs struct {
 
 func (a *allPairs) Uses(int) int { return len(a.queries) }
 
+func (a *allPairs) UsedOnce() bool { return len(a.queries) == 1 }
+
 func (a *allPairs) Take(w *Workspace, p *Piece) error {
 	queries := cmp.Or(p.endUse, len(a.queries)) - p.firstUse
 	pairs := slices.Grow(w.pairs[:0], queries*len(p.records))

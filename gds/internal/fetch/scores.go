@@ -6,6 +6,7 @@ import (
 
 	"github.com/gdsembed/gdsembed/device"
 	"github.com/gdsembed/gdsembed/gds/internal/ranking"
+	"github.com/gdsembed/gdsembed/gds/internal/scheduler"
 	"github.com/gdsembed/gdsembed/gds/internal/workers"
 	"github.com/gdsembed/gdsembed/internal/codec"
 	"github.com/gdsembed/gdsembed/internal/score"
@@ -75,36 +76,46 @@ func (s *Scores) For(ranking *ranking.Ranking) *Scores {
 // Uses implements Sink.
 func (s *Scores) Uses(doc int) int { return len(s.ranking.CandidatesOf(doc)) }
 
+// UsedOnce implements Sink.
+func (s *Scores) UsedOnce() bool { return s.ranking.SoleCandidates() != nil }
+
 // Take implements Sink.
 func (s *Scores) Take(w *Workspace, p *Piece) error {
-	// This loop is a good part of a cached request's time, so it keeps what it needs in variables.
-	clsBytes, pairs, ranks, first, locations := int64(s.codec.CLSBytes()), w.pairs[:0], s.ranking, p.first, p.locations
-	for _, r := range p.records {
-		candidates := ranks.CandidatesOf(first + int(r.Doc))
+	w.pairs = s.listPairs(w.pairs[:0], p)
+	if err := s.scorePiece(w, p); err != nil {
+		return err
+	}
+	s.ranking.SetScores(w.pairs)
+	return nil
+}
+
+// listPairs returns a pair for each use in a piece, in the memory of pairs. Its loops are a good part of a
+// cached request's time, so they fill the pairs in place, and keep what they need in variables.
+func (s *Scores) listPairs(pairs []score.Pair, p *Piece) []score.Pair {
+	clsBytes, ranks, locations := int64(s.codec.CLSBytes()), s.ranking, p.locations
+	fill := func(pair *score.Pair, r *scheduler.Record, candidate int32) {
+		pair.CLS, pair.BOW, pair.Tokens = r.At, r.At+clsBytes, locations[r.Doc].Tokens
+		pair.Query, pair.Tag = ranks.QueryOf(candidate), candidate
+	}
+	if sole := ranks.SoleCandidates(); sole != nil {
+		records := p.records
+		pairs, sole = resize(pairs, len(records)), sole[p.first:]
+		for i := range records {
+			fill(&pairs[i], &records[i], sole[records[i].Doc])
+		}
+		return pairs
+	}
+	for i, r := range p.records {
+		candidates := ranks.CandidatesOf(p.doc(r))
 		if p.endUse > 0 {
 			candidates = candidates[p.firstUse:p.endUse]
 		}
 		for _, candidate := range candidates {
 			pairs = slices.Grow(pairs, 1)[:len(pairs)+1]
-			pair := &pairs[len(pairs)-1] // filled in place, which is several times faster than a copy
-			pair.CLS, pair.BOW, pair.Tokens = r.At, r.At+clsBytes, locations[r.Doc].Tokens
-			pair.Query, pair.Tag = ranks.QueryOf(candidate), candidate
+			fill(&pairs[len(pairs)-1], &p.records[i], candidate)
 		}
 	}
-	w.pairs = pairs
-	if err := s.scorePiece(w, p); err != nil {
-		return err
-	}
-	s.rank(w)
-	return nil
-}
-
-// rank gives the ranking the results of the workspace's pairs.
-func (s *Scores) rank(w *Workspace) {
-	for i := range w.pairs {
-		pair := &w.pairs[i]
-		s.ranking.SetScore(pair.Tag, pair.Dot, pair.MaxSim)
-	}
+	return pairs
 }
 
 // ScoreMatrices scores documents that were fetched earlier. The ranking has one query, whose
@@ -151,6 +162,6 @@ func (m *matrixScoring) Do(w *Workspace, piece [2]int) error {
 	if err := m.sink.score(w, m.matrices.CLS, m.matrices.BOW, func() error { return nil }); err != nil {
 		return err
 	}
-	m.sink.rank(w)
+	m.sink.ranking.SetScores(w.pairs)
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"math/bits"
 	"runtime"
 	"slices"
 
@@ -48,24 +49,22 @@ func (s *Sorter) SortLong(ctx context.Context) ([]Item, error) {
 	to := slices.Grow(s.spare[:0], len(from))[:len(from)]
 	var varying uint64
 	for part := range parts(ctx, from) {
-		for _, item := range part {
-			varying |= item.Key ^ from[0].Key
-		}
+		varying |= differences(part, from[0].Key)
 	}
-	for shift := 0; varying>>shift != 0; shift += 8 {
-		for varying>>shift&1 == 0 {
-			shift++
-		}
-		var next [256]int32
+	width := digitWidth(varying, len(from))
+	var next counters
+	for d := (digit{mask: 1<<width - 1}); varying>>d.shift != 0; d.shift += width {
+		d.shift += bits.TrailingZeros64(varying >> d.shift)
+		clear(next[:d.mask+1])
 		for part := range parts(ctx, from) {
-			count(&next, part, shift)
+			count(&next, part, d)
 		}
 		start := int32(0)
-		for digit, count := range next {
-			next[digit], start = start, start+count
+		for value, count := range next[:d.mask+1] {
+			next[value], start = start, start+count
 		}
 		for part := range parts(ctx, from) {
-			distribute(to, &next, part, shift)
+			distribute(to, &next, part, d)
 		}
 		from, to = to, from
 	}
@@ -73,17 +72,47 @@ func (s *Sorter) SortLong(ctx context.Context) ([]Item, error) {
 	return from, context.Cause(ctx)
 }
 
-func count(counts *[256]int32, items []Item, shift int) {
-	for _, item := range items {
-		counts[byte(item.Key>>shift)]++
+const widestDigit = 11
+
+// counters has an element for each value of a digit.
+type counters [1 << widestDigit]int32
+
+// digit is the run of a key's bits that one pass sorts by.
+type digit struct {
+	shift int
+	mask  uint64
+}
+
+// of masks with constants too, which spares the compiler's checks of the shift and of the index.
+func (d digit) of(key uint64) uint64 { return key >> (d.shift & 63) & d.mask % (1 << widestDigit) }
+
+// digitWidth spreads the bits that vary evenly over the fewest passes. A short list gets narrow digits,
+// because each pass also walks through all of a digit's values.
+func digitWidth(varying uint64, items int) int {
+	widest, total := min(max(bits.Len(uint(items)), 6), widestDigit), max(bits.OnesCount64(varying), 1)
+	passes := (total + widest - 1) / widest
+	return (total + passes - 1) / passes
+}
+
+// differences returns the bits in which any item's key differs from key.
+func differences(items []Item, key uint64) (varying uint64) {
+	for i := range items {
+		varying |= items[i].Key ^ key
+	}
+	return varying
+}
+
+func count(counts *counters, items []Item, d digit) {
+	for i := range items {
+		counts[d.of(items[i].Key)]++
 	}
 }
 
-func distribute(to []Item, next *[256]int32, items []Item, shift int) {
+func distribute(to []Item, next *counters, items []Item, d digit) {
 	for _, item := range items {
-		digit := byte(item.Key >> shift)
-		to[next[digit]] = item
-		next[digit]++
+		place := &next[d.of(item.Key)]
+		to[*place] = item
+		*place++
 	}
 }
 

@@ -24,21 +24,19 @@ func (k *Ranking) AppendHits(result *base.Result, top int, names [][]string) err
 			return err
 		}
 		result.Counts = append(result.Counts, int32(len(order)))
-		result.Keys.Numbers = slices.Grow(result.Keys.Numbers, len(order))
-		result.Scores, result.Scored = slices.Grow(result.Scores, len(order)), slices.Grow(result.Scored, len(order))
+		numbers, scores, isScored := extend(&result.Keys.Numbers, len(order)), extend(&result.Scores, len(order)), extend(&result.Scored, len(order))
 		var score float32
 		for i, item := range order {
 			if err := k.pause(i); err != nil {
 				return err
 			}
-			c := candidates[item.Index]
+			c := &candidates[item.Index]
 			if c.state == scored {
 				score = c.score
 			} else {
 				score = base.ScoreBelow(score)
 			}
-			result.Keys.Numbers = append(result.Keys.Numbers, list[item.Index])
-			result.Scores, result.Scored = append(result.Scores, score), append(result.Scored, c.state == scored)
+			numbers[i], scores[i], isScored[i] = list[item.Index], score, c.state == scored
 			if names != nil {
 				result.Keys.Names = append(result.Keys.Names, names[query][item.Index])
 			}
@@ -47,12 +45,20 @@ func (k *Ranking) AppendHits(result *base.Result, top int, names [][]string) err
 	return nil
 }
 
+// extend lengthens a list by n elements, and returns the new part.
+func extend[T any](list *[]T, n int) []T {
+	old := len(*list)
+	*list = slices.Grow(*list, n)[:old+n]
+	return (*list)[old:]
+}
+
 // order returns the positions of a list's first top hits: the scored candidates best first, and then the
 // candidates beyond the depth.
 func (k *Ranking) order(candidates []candidate, top int) ([]radix.Item, error) {
 	collecting := top <= mostCollected
 	k.best.Reset(top)
 	k.sorter.Reset(len(candidates))
+	items := k.sorter.Items
 	for i, c := range candidates {
 		if err := k.pause(i); err != nil {
 			return nil, err
@@ -66,7 +72,7 @@ func (k *Ranking) order(candidates []candidate, top int) ([]radix.Item, error) {
 		if collecting {
 			k.best.Add(c.score, int64(i))
 		} else {
-			k.sorter.Add(descending(c.score), i)
+			items = append(items, radix.Item{Key: descending(c.score), Index: int32(i)})
 		}
 	}
 	if collecting {
@@ -75,6 +81,7 @@ func (k *Ranking) order(candidates []candidate, top int) ([]radix.Item, error) {
 		}
 		return k.sorter.Items, nil
 	}
+	k.sorter.Items = items
 	items, err := k.sorter.SortLong(k.ctx)
 	return items[:min(top, len(items))], err
 }

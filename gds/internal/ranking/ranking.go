@@ -13,6 +13,7 @@ import (
 	"github.com/gdsembed/gdsembed/gds/internal/scratch"
 	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/collector"
+	"github.com/gdsembed/gdsembed/internal/score"
 )
 
 // step is how many candidates are handled between looks at the context.
@@ -71,12 +72,17 @@ func (k *Ranking) Close() {
 	}
 }
 
-// pause is called for each of many items. Now and then it lets other goroutines run, and looks at
-// the context.
+// pause is called for each item of a loop that may be long. Now and then it lets other goroutines run,
+// and looks at the context. It is short enough to be inlined.
 func (k *Ranking) pause(item int) error {
-	if item%step != step-1 {
+	if item&(step-1) != step-1 {
 		return nil
 	}
+	return k.yield()
+}
+
+//go:noinline
+func (k *Ranking) yield() error {
 	runtime.Gosched()
 	return context.Cause(k.ctx)
 }
@@ -91,36 +97,46 @@ func (k *Ranking) collect() error {
 	if err != nil {
 		return err
 	}
+	// The loops keep their lists in variables, which is much faster than appending to fields.
+	candidates, items := k.candidates, k.sorter.Items
 	for query, list := range k.lists {
 		for _, id := range list {
-			if err := k.pause(len(k.candidates)); err != nil {
+			if err := k.pause(len(candidates)); err != nil {
 				return err
 			}
 			if id != base.Filler {
-				k.sorter.Add(uint64(id), len(k.candidates))
+				items = append(items, radix.Item{Key: uint64(id), Index: int32(len(candidates))})
 			}
-			k.candidates = append(k.candidates, candidate{query: int32(query)})
+			candidates = append(candidates, candidate{query: int32(query)})
 		}
 	}
-	items, err := k.sorter.SortLong(k.ctx)
-	if err != nil {
+	k.candidates, k.sorter.Items = candidates, items
+	if items, err = k.sorter.SortLong(k.ctx); err != nil {
 		return err
 	}
-	var lastQuery int32
+	return k.group(items)
+}
+
+// group lists each document once, with its candidates. items has the candidates in the order of their ids.
+// A query that repeats an id wants it only the first time.
+func (k *Ranking) group(items []radix.Item) error {
+	candidates, documents, ends, grouped := k.candidates, k.documents[:len(items)], k.ends[:len(items)], k.grouped[:len(items)]
+	doc, count, lastQuery := -1, 0, int32(0)
 	for i, item := range items {
 		if err := k.pause(i); err != nil {
 			return err
 		}
-		c := &k.candidates[item.Index]
+		c := &candidates[item.Index]
 		if i == 0 || item.Key != items[i-1].Key {
-			k.documents, k.ends = append(k.documents, int64(item.Key)), append(k.ends, 0)
+			doc++
 		} else if c.query == lastQuery {
 			continue
 		}
-		c.state, lastQuery = wanted, c.query
-		k.grouped = append(k.grouped, item.Index)
-		k.ends[len(k.ends)-1] = int32(len(k.grouped))
+		c.state, lastQuery, grouped[count] = wanted, c.query, item.Index
+		count++
+		documents[doc], ends[doc] = int64(item.Key), int32(count)
 	}
+	k.documents, k.ends, k.grouped = documents[:doc+1], ends[:doc+1], grouped[:count]
 	return nil
 }
 
@@ -135,12 +151,24 @@ func (k *Ranking) CandidatesOf(doc int) []int32 {
 	return k.grouped[k.ends[doc-1]:k.ends[doc]]
 }
 
+// SoleCandidates returns each document's candidate if no document has several, and otherwise nil.
+func (k *Ranking) SoleCandidates() []int32 {
+	if len(k.grouped) > len(k.documents) {
+		return nil
+	}
+	return k.grouped
+}
+
 // QueryOf returns the list that a candidate is in.
 func (k *Ranking) QueryOf(candidate int32) int32 { return k.candidates[candidate].query }
 
-// SetScore gives a candidate the weighted sum of its two parts.
-func (k *Ranking) SetScore(candidate int32, dot, maxSim float32) {
-	k.Restore(candidate, Combine(k.clsWeight, dot, maxSim))
+// SetScores gives each pair's candidate, which is its Tag, the weighted sum of the pair's two results.
+func (k *Ranking) SetScores(pairs []score.Pair) {
+	candidates, clsWeight := k.candidates, k.clsWeight
+	for i := range pairs {
+		c := &candidates[pairs[i].Tag]
+		c.score, c.state = Combine(clsWeight, pairs[i].Dot, pairs[i].MaxSim), scored
+	}
 }
 
 // Combine returns a score. Its conversions keep the compiler from fusing operations, so that it rounds
