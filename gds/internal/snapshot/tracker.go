@@ -14,6 +14,7 @@ import (
 	"github.com/gdsembed/gdsembed/gds/internal/transport"
 	"github.com/gdsembed/gdsembed/index"
 	"github.com/gdsembed/gdsembed/internal/base"
+	"github.com/gdsembed/gdsembed/internal/store/manifest"
 	"golang.org/x/sync/semaphore"
 )
 
@@ -49,7 +50,7 @@ func Sample(store *index.Store) (sample *os.File) {
 // NewTracker starts at the commit of a store in dir, as version 0. It takes the store over, even if it fails.
 func NewTracker(dir string, store *index.Store, t *transport.Transport, log *slog.Logger, prepare func(old, next *Snapshot)) (*Tracker, error) {
 	tracker := &Tracker{transport: t, log: log, prepare: prepare, refreshTurn: semaphore.NewWeighted(1)}
-	tracker.manifest.path = filepath.Join(dir, "MANIFEST")
+	tracker.manifest.path = filepath.Join(dir, manifest.Name)
 	tracker.manifest.remember(new(sighting)) // a commit may have come since the store was opened
 	first, err := tracker.newSnapshot(store, nil)
 	if err != nil {
