@@ -6,30 +6,35 @@ import (
 	"github.com/gdsembed/gdsembed/parse"
 )
 
-// rowsStride is how many documents lie between those whose first row is kept. Adding up the lengths
-// between them is cheaper than a row number for each of millions of documents.
-const rowsStride = 8
+// longStrideBits makes a list of more than a Window keep the first row of only every eighth document. Adding
+// up the lengths in between is cheaper than a row number for each of millions of documents.
+const longStrideBits = 3
 
 // Rows places documents in a BOW matrix, packed or padded.
 type Rows struct {
 	Lengths []int32
 	PadTo   int   // 0 for packed
 	Total   int64 // rows in the matrix
-	tokens  int64
-	starts  []int64
+
+	tokens     int64
+	starts     []int64 // the first row of each document whose position is a multiple of the stride
+	strideBits uint8
 }
 
-// NewRows lays out documents of these lengths, none of which is longer than a PadTo that is not 0.
+// NewRows lays out documents with the given token counts. Unless padTo is 0, no count may exceed it.
 func NewRows(lengths []int32, padTo int) Rows {
-	r := Rows{Lengths: lengths, PadTo: padTo, starts: make([]int64, len(lengths)/rowsStride+1)}
-	for doc, tokens := range lengths {
-		if doc%rowsStride == 0 {
-			r.starts[doc/rowsStride] = r.tokens
-		}
-		r.tokens += int64(tokens)
+	var strideBits uint8
+	if len(lengths) > Window {
+		strideBits = longStrideBits
 	}
-	r.Total = max(r.tokens, int64(len(lengths))*int64(padTo))
-	return r
+	starts, total := make([]int64, len(lengths)>>strideBits+1), int64(0)
+	for doc, tokens := range lengths {
+		if doc&(1<<strideBits-1) == 0 {
+			starts[doc>>strideBits] = total
+		}
+		total += int64(tokens)
+	}
+	return Rows{lengths, padTo, max(total, int64(len(lengths))*int64(padTo)), total, starts, strideBits}
 }
 
 // Start is a document's first row.
@@ -37,14 +42,15 @@ func (r *Rows) Start(doc int) int64 {
 	if r.PadTo > 0 {
 		return int64(doc) * int64(r.PadTo)
 	}
-	start := r.starts[doc/rowsStride]
-	for _, tokens := range r.Lengths[doc-doc%rowsStride : doc] {
-		start += int64(tokens)
+	kept := doc >> r.strideBits
+	start := r.starts[kept]
+	for before := kept << r.strideBits; before < doc; before++ {
+		start += int64(r.Lengths[before])
 	}
 	return start
 }
 
-// Bytes returns the sizes of the CLS and the BOW matrix, for values of so many bytes.
+// Bytes returns the sizes of the CLS and the BOW matrix, when each value takes valueBytes.
 func (r *Rows) Bytes(shape index.Shape, valueBytes int64) (cls, bow int64) {
 	return int64(len(r.Lengths)) * int64(shape.CLS) * valueBytes, r.Total * int64(shape.BOW) * valueBytes
 }

@@ -23,6 +23,7 @@ type Item struct {
 type Sorter struct {
 	Items []Item
 	spare []Item
+	next  *counters
 }
 
 // Reset empties the sorter and makes room for n items.
@@ -52,19 +53,22 @@ func (s *Sorter) SortLong(ctx context.Context) ([]Item, error) {
 		varying |= differences(part, from[0].Key)
 	}
 	width := digitWidth(varying, len(from))
-	var next counters
+	if s.next == nil {
+		s.next = new(counters)
+	}
+	next := s.next
 	for d := (digit{mask: 1<<width - 1}); varying>>d.shift != 0; d.shift += width {
 		d.shift += bits.TrailingZeros64(varying >> d.shift)
 		clear(next[:d.mask+1])
 		for part := range parts(ctx, from) {
-			count(&next, part, d)
+			count(next, part, d)
 		}
 		start := int32(0)
 		for value, count := range next[:d.mask+1] {
 			next[value], start = start, start+count
 		}
 		for part := range parts(ctx, from) {
-			distribute(to, &next, part, d)
+			distribute(to, next, part, d)
 		}
 		from, to = to, from
 	}

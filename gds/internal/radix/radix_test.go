@@ -13,6 +13,9 @@ func TestSortEqualsAStableSort(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		mask := rapid.Uint64().Draw(t, "mask")
 		keys := rapid.SliceOf(rapid.Uint64()).Draw(t, "keys")
+		for range rapid.SampledFrom([]int{0, 0, 300, 3000}).Draw(t, "more") { // longer lists get wider digits
+			keys = append(keys, mask*uint64(len(keys))*0x9e3779b97f4a7c15)
+		}
 		s.Reset(len(keys))
 		for i, key := range keys {
 			s.Add(key&mask, i)

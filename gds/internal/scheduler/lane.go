@@ -107,24 +107,29 @@ func (l *lane) closeQueue() {
 
 // adopt takes a batch on, and cuts its reads wherever they cross a multiple of MaxRead in the arena.
 func (l *lane) adopt(b *batch) {
-	b.results, b.pieces = b.results[:0], b.pieces[:0]
-	most := l.s.config.MaxRead
+	results, pieces, most := slices.Grow(b.results[:0], len(b.reads))[:len(b.reads)], b.pieces[:0], l.s.config.MaxRead
+	clear(results)
 	for i := range b.reads {
 		read := &b.reads[i]
-		b.results = append(b.results, result{bytes: read.Size})
-		for done := int64(0); done < int64(read.Size); {
+		results[i].bytes = read.Size
+		for done := int32(0); done < read.Size; {
 			// Filled in place, which is several times faster than a copy, and the disk is waiting.
-			number := len(b.pieces)
-			b.pieces = append(b.pieces, piece{read: int32(i)})
-			p := &b.pieces[number]
-			p.File, p.Offset, p.At, p.Tag = read.File, read.Offset+done, read.At+done, b.number<<pieceBits|uint32(number)
-			p.Size = int32(min(int64(read.Size)-done, most-p.At%most))
-			done += int64(p.Size)
+			number := len(pieces)
+			pieces = slices.Grow(pieces, 1)[:number+1]
+			p := &pieces[number]
+			p.File, p.Offset, p.At, p.Size = read.File, read.Offset+int64(done), read.At+int64(done), read.Size-done
+			p.Tag, p.read, p.retries = b.number<<pieceBits|uint32(number), int32(i), 0
+			if p.At+int64(p.Size) > most { // most reads are spared the division
+				p.Size = int32(min(int64(p.Size), most-p.At%most))
+			}
+			done += p.Size
 		}
 	}
-	for i := range b.pieces {
-		l.unsent = append(l.unsent, b.pieces[i].Read)
+	unsent := l.unsent
+	for i := range pieces {
+		unsent = append(unsent, pieces[i].Read)
 	}
+	b.results, b.pieces, l.unsent = results, pieces, unsent
 	b.remaining, b.sent = len(b.pieces), time.Now()
 	l.batches = append(l.batches, b)
 }
