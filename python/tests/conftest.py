@@ -13,6 +13,15 @@ import pytest
 
 WIDTH = 16
 LONG = os.environ.get("GDSEMBED_LONG") == "1"
+# LangChain sends traces if the developer's environment asks for them. LlamaIndex sends none
+# unless a program sets a handler.
+for prefix in ("LANGSMITH", "LANGCHAIN"):
+    os.environ[f"{prefix}_TRACING"] = os.environ[f"{prefix}_TRACING_V2"] = "false"
+
+
+def pytest_configure(config):
+    """LangChain's standard suite has async tests without a mark."""
+    config.option.asyncio_mode = "auto"
 
 
 def random_documents(count, seed=0, width=WIDTH, longest=9):
@@ -109,6 +118,13 @@ def make(request, tmp_path, device, serve):
     yield make_engine
     for engine in engines:
         engine.close()
+
+
+@pytest.fixture(params=["local", "remote"])
+def location(request, tmp_path, serve):
+    """The path for a new store, or the URL of a server with an empty store."""
+    path = tmp_path / "store"
+    return path if request.param == "local" else serve(path, "--create")
 
 
 @pytest.fixture

@@ -29,6 +29,20 @@ def pylate_model():
     return models.ColBERT(MODEL, device="cpu")
 
 
+def test_langchain_with_a_pylate_encoder(tmp_path, pylate_model):
+    need("langchain_core")
+    from gdsembed.langchain import VectorStore
+
+    texts = [*TEXTS.values(), ""]
+    store = VectorStore.from_texts(texts, pylate_model, store=tmp_path / "s")
+    query = pylate_model.encode(QUESTIONS[1], is_query=True)
+    documents = pylate_model.encode(texts, is_query=False)
+    want = {t: maxsim(query, d) for t, d in zip(texts, documents, strict=True)}
+    found = store.similarity_search_with_score(QUESTIONS[1])
+    assert {d.page_content: s for d, s in found} == pytest.approx(want, abs=0.01)
+    store.close()
+
+
 def test_a_pylate_program_moves_with_one_line(tmp_path, pylate_model):
     from gdsembed.pylate import Index
     from pylate import rank, retrieve
