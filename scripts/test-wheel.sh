@@ -42,16 +42,17 @@ suite_manylinux() {
   PATH=$work/env/bin:$work/path test_install "${DIST:-dist}"/gdsembed-*-manylinux_2_28_"$(uname -m)".whl
 }
 
-# The README's encoder, PyTorch and PyTerrier.
+# The README's encoder, PyTorch, PyTerrier, LangChain and LlamaIndex.
 suite_encoder() {
-  environment "${wheel}[pyterrier]" "${encoder[@]}"
-  GDSEMBED_REQUIRE=torch,transformers,sentence_transformers,pyterrier pytest python/tests/test_{torch,libraries,manual}.py
+  environment "${wheel}[pyterrier,langchain,llama-index]" langchain-tests "${encoder[@]}"
+  export GDSEMBED_REQUIRE=torch,transformers,sentence_transformers,pyterrier,langchain_core,langchain_tests,llama_index
+  pytest python/tests/test_{torch,libraries,manual,langchain,llama_index}.py
 }
 
 # PyLate needs an older sentence-transformers than the README's example does.
 suite_pylate() {
-  environment "${wheel}[pylate]" 'torch==2.11.*'
-  GDSEMBED_REQUIRE=pylate pytest python/tests/test_{libraries,manual}.py -k 'pylate or override or document_search'
+  environment "${wheel}[pylate,langchain]" 'torch==2.11.*'
+  GDSEMBED_REQUIRE=pylate,langchain_core pytest python/tests/test_{libraries,manual}.py -k 'pylate or override or document_search'
 }
 
 # The libraries whose arrays, tables and files can be imported.
