@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import urllib.request
+from functools import partial
 from pathlib import Path
 
 import gdsembed
@@ -20,6 +21,13 @@ QUERY = random_documents(1, seed=5)[0]
 EXAMPLES = {
     "README.md": {"gdsembed"},
     "docs/python.md": {"Python", "Ids", "Metadata", "PyLate and PyTerrier"},
+    "docs/frameworks.md": {
+        "LangChain and LlamaIndex",
+        "LangChain",
+        "LlamaIndex",
+        "Re-rank another retriever's results",
+        "Give each customer a collection on a server",
+    },
     "docs/migrating.md": {"From PyLate", "From LanceDB"},
     "docs/guides/files.md": {
         "Add the files",
@@ -243,3 +251,70 @@ def test_moving_from_lancedb(execute, documents):
     assert (
         hits.ids.tolist() == [row["n"] for row in hits.metadata] == best(documents, 10)
     )
+
+
+@pytest.fixture(scope="module")
+def colbert(encoder_class):
+    [code] = examples("docs/frameworks.md")["LangChain and LlamaIndex"]
+    exec(code, variables := {})  # noqa: S102
+    return variables["encoder"]
+
+
+def test_langchain(execute, colbert):
+    need("langchain_core")
+    blocks = examples("docs/frameworks.md")
+    [code] = blocks["LangChain"]
+    after = execute(code, encoder=colbert)
+    assert [d.id for d in after["documents"] + after["recent"]] == [
+        "bees",
+        "bears",
+        "bears",
+    ]
+    after = execute(blocks["Re-rank another retriever's results"][0], **after)
+    assert after["best"].id == "bears" and 0.5 < after["score"] < 1
+    after["store"].close()
+
+
+def test_llama_index(execute, colbert):
+    need("llama_index.core")
+    blocks = examples("docs/frameworks.md")
+    [code] = blocks["LlamaIndex"]
+    after = execute(code, encoder=colbert)
+    bees, bears = "Bees make honey.", "Bears eat honey."
+    assert [n.text for n in after["nodes"] + after["recent"]] == [bees, bears, bears]
+    after = execute(blocks["Re-rank another retriever's results"][1], **after)
+    assert after["best"].text == bears
+    after["store"].close()
+
+
+def test_two_customers_on_one_server(execute, colbert, serve, capsys):
+    need("langchain_core")
+    page = (ROOT / "docs/frameworks.md").read_text()
+    script, line = re.search(r"(?s)```sh\n(echo .*?)gdsserve (.*?)\n", page).groups()
+    flags = "--device=cpu", *line.split()
+    secrets = {"ACME_TOKEN": "first", "GLOBEX_TOKEN": "second"}
+    subprocess.run(["sh", "-ec", script], env=os.environ | secrets, check=True)
+    adding, asking = examples("docs/frameworks.md")[
+        "Give each customer a collection on a server"
+    ]
+    given = {"encoder": colbert, "acme_token": "first", "globex_token": "second"}
+    after = execute(adding, url=serve(*flags), **given)
+    serve.servers[0].terminate()
+    serve.servers[0].wait()
+
+    after = execute(asking, **after | {"url": serve(*flags)})
+    assert capsys.readouterr().out == "Staff get 25 days of leave.\n"
+    found = after["acme"].similarity_search(
+        "managers' leave", filter={"groups": "staff"}
+    )
+    assert [d.page_content.split()[0] for d in found] == ["Staff", "Lunch"]
+
+    open_store = partial(after["VectorStore"], after["url"], colbert)
+    for collection, token in (("globex", "first"), ("acme", "second")):
+        for create in (False, True):
+            with pytest.raises(gdsembed.AccessError):
+                open_store(collection=collection, token=token, create=create)
+        with pytest.raises(gdsembed.AccessError):
+            gdsembed.Collections(after["url"], token=token).delete(collection)
+    found = open_store(collection="globex", token="second").similarity_search("leave")
+    assert [d.page_content for d in found] == ["Everyone gets 20 days of leave."]
