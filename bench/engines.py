@@ -47,7 +47,6 @@ def tensors(corpus: Path) -> list[Any]:
 def search_gdsembed(
     engine: gdsembed.Engine, setting: Setting, queries: list[Any], top: int
 ) -> Rows:
-    found: list[Any]
     if len(queries) == 1:
         found = [engine.search(queries[0], top, **setting)]
     else:

@@ -46,7 +46,10 @@ var steps = []step{
 		return min(blocksFor(documentThreads*t.mostEstimated()), mostParts)
 	}},
 	{"keep", func(t *Task) int { return min(blocksFor(t.mostEstimated()), mostParts) }},
-	{"refine", func(t *Task) int { return min(t.mostKept(), mostParts) }},
+	{"refine", func(t *Task) int {
+		const documentThreads = 32
+		return min(blocksFor(documentThreads*t.mostKept()), mostParts)
+	}},
 }
 
 func scoreRuns(t *Task) int {

@@ -8,8 +8,8 @@
 // every value from some bin up. So what is chosen does not depend on the order in which threads run.
 
 #include "codebook.cuh"
+#include "tile.cuh"
 
-constexpr int LANES = 32;           // query tokens in a panel
 constexpr int SCORE_OFFSET = 128;   // the byte that stands for a score of 0
 constexpr int SATURATED = 255;      // the byte that stands for any score from 127 up
 constexpr int LEVELS = 128;         // of a score that is not negative
@@ -111,41 +111,49 @@ struct Task {
   const Task &task = tasks[blockIdx.x / (u32)parts]; \
   const int part = blockIdx.x % (u32)parts
 
-// score_centroids gives each centroid a byte for each of the query's tokens. A thread takes one centroid and
+// score_centroids gives each centroid a byte for each of the query's tokens. A warp takes 32 centroids and
 // one panel. It also zeroes the counts.
 KERNEL score_centroids(const Task *tasks, i64 parts) {
   TASK_AND_PART;
+  constexpr int TILES = 32 / Tile::ROWS;
   for (i64 i = part * THREADS + threadIdx.x; i < task.zeroed_words; i += parts * THREADS) ((uint4 *)task.counts)[i] = {0, 0, 0, 0};
   const Codebook book = *task.codebook;
   const int panel_parts = max((book.centroids + THREADS - 1) / THREADS, 1);
-  const int panel = part / panel_parts, row = part % panel_parts * THREADS + threadIdx.x;
-  if (panel >= task.query->panels || row >= book.centroids) return;
+  const int panel = part / panel_parts, first_row = part % panel_parts * THREADS + threadIdx.x / 32 * 32;
+  if (panel >= task.query->panels || first_row >= book.centroids) return;
   const float *factors = task.query->panel(panel, book.row_words);
-  const int4 *pairs = (const int4 *)(factors + LANES); // the words of two lanes
+  const int2 *lane_words = (const int2 *)(factors + LANES);
 
-  int dots[LANES] = {};
-#pragma unroll 4
-  for (int k = 0; k < book.row_words; k++) {
-    const int2 word = book.word(row, k);
+  Tile tiles[TILES] = {};
+#pragma unroll 2
+  for (int first = 0; first < book.row_words; first += Tile::PARTS) {
+    const int k = min(first + Tile::part(), book.row_words - 1);
+    int2 rows[TILES];
 #pragma unroll
-    for (int lane = 0; lane < LANES; lane += 2) {
-      const int4 pair = __ldg(pairs + (k * LANES + lane) / 2);
-      dots[lane] = add_dot({pair.x, pair.y}, word, dots[lane]);
-      dots[lane + 1] = add_dot({pair.z, pair.w}, word, dots[lane + 1]);
+    for (int i = 0; i < TILES; i++) rows[i] = book.word(min(first_row + i * Tile::ROWS + Tile::row(), book.centroids - 1), k);
+#pragma unroll
+    for (int step = 0; step < Tile::STEPS; step++) {
+      const int2 lane = k == first + Tile::part() ? __ldg(lane_words + k * LANES + Tile::lane_to_give(step)) : int2{0, 0};
+#pragma unroll
+      for (int i = 0; i < TILES; i++) tiles[i].add(step, rows[i].x, lane.x), tiles[i].add(step, rows[i].y, lane.y);
     }
   }
 
-  const float scale = book.terms[row].scale;
-  const int saturated_lanes = row == book.anywhere ? task.query->tokens - panel * LANES : 0;
-  u32 bytes[LANES / 4] = {};
 #pragma unroll
-  for (int lane = 0; lane < LANES; lane++) {
-    const int score = lane < saturated_lanes ? 127 : __float2int_rn(product(dots[lane], scale, __ldg(factors + lane)));
-    bytes[lane / 4] |= (u32)(min(max(score, -128), 127) + SCORE_OFFSET) << lane % 4 * 8;
+  for (int i = 0; i < TILES; i++) {
+    const int row = first_row + i * Tile::ROWS + Tile::row();
+    if (row >= book.centroids) return;
+    const float scale = book.terms[row].scale;
+    const int saturated_lanes = row == book.anywhere ? task.query->tokens - panel * LANES : 0;
+    u64 bytes = 0;
+#pragma unroll
+    for (int own = 0; own < Tile::OWN_LANES; own++) {
+      const int lane = Tile::first_own_lane() + own;
+      const int score = lane < saturated_lanes ? 127 : __float2int_rn(product(tiles[i].dots[own], scale, __ldg(factors + lane)));
+      bytes |= (u64)(min(max(score, -128), 127) + SCORE_OFFSET) << 8 * own;
+    }
+    ((u64 *)task.scores)[(panel * book.centroids + row) * Tile::PARTS + Tile::part()] = bytes;
   }
-  uint4 *out = (uint4 *)task.scores + 2 * (panel * book.centroids + row);
-  out[0] = {bytes[0], bytes[1], bytes[2], bytes[3]};
-  out[1] = {bytes[4], bytes[5], bytes[6], bytes[7]};
 }
 
 // ScoreRun is the part of one panel's scores that a block goes through. A thread always has the same four lanes.
@@ -233,35 +241,87 @@ KERNEL choose_probes(const Task *tasks, i64 parts) {
   }
 }
 
+// running_sum returns the sum of the values of this thread and of all threads before it. Every thread of the block
+// must call it, and the block must synchronize before it calls again.
+__device__ u32 running_sum(u32 value) {
+  __shared__ u32 warp_sums[THREADS / 32];
+  for (int step = 1; step < 32; step *= 2) {
+    const u32 before = __shfl_up_sync(ALL, value, step);
+    if (threadIdx.x % 32 >= step) value += before;
+  }
+  if (threadIdx.x % 32 == 31) warp_sums[threadIdx.x / 32] = value;
+  __syncthreads();
+  for (int warp = 0; warp < threadIdx.x / 32; warp++) value += warp_sums[warp];
+  return value;
+}
+
+// ListRun is the lists of up to THREADS probes, seen as one run of entries. Some lists are a thousand times as long
+// as others, so threads share out the entries and not the lists.
+struct ListRun {
+  u32 ends[THREADS];    // in the run
+  u32 offsets[THREADS]; // from a place in the run to a place in the Block's lists
+  u8 gains[THREADS];
+
+  __device__ int list_at(u32 place) const {
+    int list = 0;
+#pragma unroll
+    for (int step = THREADS / 2; step > 0; step /= 2) list += ends[list + step - 1] <= place ? step : 0;
+    return list;
+  }
+};
+
+// raise_best makes one of the bytes at least gain, and returns by how much it rose.
+__device__ u32 raise_best(u32 *bytes, u32 index, u32 gain) {
+  const u32 shift = index % 4 * 8;
+  for (u32 seen = 0, was = 0; was < gain; was = seen >> shift & 255) {
+    const u32 expected = seen;
+    seen = atomicCAS(&bytes[index / 4], expected, expected + ((gain - was) << shift));
+    if (seen == expected) return gain - was;
+  }
+  return 0;
+}
+
 // follow_lists adds to each document's rough score, for each token, the gain of the best probe that lists the
 // document. A block takes one token and half of one Block's documents, whose best gains fill its shared memory.
 // Whenever a best gain rises, the rise is added, so the sum does not depend on the order of the probes.
 KERNEL follow_lists(const Task *tasks, i64 parts) {
   TASK_AND_PART;
-  constexpr int HALF = BLOCK_DOCUMENTS / 2, PROBE_THREADS = 4;
+  constexpr int HALF = BLOCK_DOCUMENTS / 2, LOADS_AT_ONCE = 4;
   const int token = part / (2 * task.block_count), half = part % 2;
   const Block block = task.blocks[part / 2 % task.block_count];
   if (task.probe_count == 0 || token >= task.query->tokens || block.listed_centroids == 0 || half * HALF >= block.documents) return;
   __shared__ __align__(16) u32 best[HALF / 4];
+  __shared__ ListRun run;
   for (int i = threadIdx.x; i < HALF / 16; i += THREADS) ((uint4 *)best)[i] = {0, 0, 0, 0};
-  __syncthreads();
   u32 *rough = task.rough() + block.first + half * HALF;
   const int probes = task.panel_counts()[token / LANES].probes[token % LANES], documents = min(block.documents - half * HALF, HALF);
-  for (int i = threadIdx.x / PROBE_THREADS; i < probes; i += THREADS / PROBE_THREADS) {
-    const u32 probe = task.probes[token * MOST_PROBES + i], centroid = probe >> 8, gain = probe & 255;
-    if (centroid >= block.listed_centroids) continue; // it was added after the block was written
-    const u32 begin = centroid > 0 ? block.list_ends[centroid - 1] / 2 : 0, end = block.list_ends[centroid] / 2;
-    for (u32 entry = begin + threadIdx.x % PROBE_THREADS; entry < end; entry += PROBE_THREADS) {
-      const u32 doc = __ldg((const unsigned short *)block.lists + entry) - half * HALF, shift = doc % 4 * 8;
-      if (doc >= documents) continue;
-      for (u32 seen = 0, was = 0; was < gain; was = seen >> shift & 255) {
-        const u32 expected = seen;
-        seen = atomicCAS(&best[doc / 4], expected, expected + ((gain - was) << shift));
-        if (seen != expected) continue;
-        atomicAdd(rough + doc, gain - was);
-        break;
+  for (int first = 0; first < probes; first += THREADS) {
+    const u32 probe = first + threadIdx.x < probes ? task.probes[token * MOST_PROBES + first + threadIdx.x] : ALL, centroid = probe >> 8;
+    u32 begin = 0, end = 0;
+    if (centroid < block.listed_centroids) { // else it was added after the block was written
+      begin = centroid > 0 ? block.list_ends[centroid - 1] / 2 : 0, end = block.list_ends[centroid] / 2;
+    }
+    const u32 run_end = running_sum(end - begin);
+    run.ends[threadIdx.x] = run_end, run.offsets[threadIdx.x] = end - run_end, run.gains[threadIdx.x] = probe & 255;
+    __syncthreads();
+    const u32 entries = run.ends[THREADS - 1];
+    for (u32 start = threadIdx.x; start < entries; start += LOADS_AT_ONCE * THREADS) {
+      u32 docs[LOADS_AT_ONCE], gains[LOADS_AT_ONCE];
+#pragma unroll
+      for (int i = 0; i < LOADS_AT_ONCE; i++) {
+        const u32 place = start + i * THREADS;
+        docs[i] = ALL;
+        if (place >= entries) continue;
+        const int list = run.list_at(place);
+        docs[i] = __ldg((const unsigned short *)block.lists + (place + run.offsets[list])) - half * HALF, gains[i] = run.gains[list];
+      }
+#pragma unroll
+      for (int i = 0; i < LOADS_AT_ONCE; i++) {
+        const u32 rise = docs[i] < documents ? raise_best(best, docs[i], gains[i]) : 0;
+        if (rise > 0) atomicAdd(rough + docs[i], rise);
       }
     }
+    __syncthreads();
   }
 }
 
@@ -335,20 +395,12 @@ struct Cut {
 // twice as many. Every thread of the block must call it.
 __device__ Cut find_cut(const u32 *counts, u32 wanted) {
   constexpr int EACH = BINS / THREADS;
-  __shared__ u32 warp_sums[THREADS / 32];
   __shared__ Cut cut;
   const int highest = BINS - 1 - threadIdx.x * EACH;
   u32 own[EACH], sum = 0;
 #pragma unroll
   for (int i = 0; i < EACH; i++) sum += own[i] = counts[highest - i];
-  u32 reaching = sum; // this thread's lowest bin
-  for (int step = 1; step < 32; step *= 2) {
-    const u32 higher = __shfl_up_sync(ALL, reaching, step);
-    if (threadIdx.x % 32 >= step) reaching += higher;
-  }
-  if (threadIdx.x % 32 == 31) warp_sums[threadIdx.x / 32] = reaching;
-  __syncthreads();
-  for (int warp = 0; warp < threadIdx.x / 32; warp++) reaching += warp_sums[warp];
+  const u32 reaching = running_sum(sum); // this thread's lowest bin
   if (threadIdx.x == THREADS - 1 && reaching < wanted) cut = {0, (int)reaching};
   u32 above = reaching - sum;
 #pragma unroll
@@ -481,67 +533,84 @@ KERNEL keep(const Task *tasks, i64 parts) {
   if (part == 0 && threadIdx.x == 0) task.found->estimated = count, task.found->kept = cut.count;
 }
 
-// sum_where returns the sum of those values of a lane whose bits are set. With no bits, it adds up all values.
-__device__ int sum_where(const int4 *values, const u32 *signs, int words) {
+// sum_where returns, for each row and lane, the sum of the lane's values whose bits are set in the row's signs.
+// Each thread gives the signs of its own row. With no signs, it adds up all values.
+__device__ Tile sum_where(const int4 *values, const u32 *signs, int words) {
   constexpr int ONES = 0x01010101;
-  int sum = 0;
-#pragma unroll 4
-  for (int word = 0; word < words; word++) {
-    const u32 bits = signs ? __ldg(signs + word) : ALL;
-    const int4 low = __ldg(values + 2 * word * LANES), high = __ldg(values + (2 * word + 1) * LANES);
-    const int quads[8] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+  Tile sums = {};
+  for (int first = 0; first < words; first += Tile::PARTS) {
+    const int word = min(first + Tile::part(), words - 1);
+    const u32 bits = word < first + Tile::part() ? 0 : signs ? __ldg(signs + word) : ALL;
 #pragma unroll
-    for (int k = 0; k < 8; k++) sum = __dp4a(quads[k], (int)(bits >> k & ONES), sum);
+    for (int step = 0; step < Tile::STEPS; step++) {
+      const int4 *lane = values + 2 * word * LANES + Tile::lane_to_give(step);
+      const int4 low = __ldg(lane), high = __ldg(lane + LANES);
+      const int quads[8] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+#pragma unroll
+      for (int k = 0; k < 8; k++) sums.add(step, bits >> k & ONES, quads[k]);
+    }
   }
-  return sum;
+  return sums;
 }
 
-// refine scores the kept documents by their residuals, and reports them. A block takes a document, a warp takes
-// every eighth token, and a thread takes one lane of the query.
+constexpr int REFINED_UNIT = 1024; // a refined score is in steps, times this
+
+// refine_panel returns the sum, over one panel's lanes, of the greatest estimate among some tokens' residuals.
+// It sets saturated, in some thread, if a centroid's score was saturated. Every thread of the warp must call it.
+__device__ i64 refine_panel(const Task &task, int panel, const u32 *residuals, int tokens, bool &saturated) {
+  constexpr int CENTROID_WEIGHT_UNIT = 64, CENTROID_BITS = 18, WEIGHT_BITS = 7, LOWEST = -0x7FFFFFFF;
+  const Query *query = task.query;
+  const int words = query->sign_words, centroids = task.codebook->centroids;
+  const int4 *values = query->sign_values(panel, task.codebook->row_words);
+  const u64 *all_scores = (const u64 *)task.scores + (i64)panel * centroids * Tile::PARTS + Tile::part();
+  const Tile all_values = sum_where(values, nullptr, words);
+  int best[Tile::OWN_LANES];
+#pragma unroll
+  for (int &value : best) value = LOWEST;
+  for (int first = 0; first < tokens; first += Tile::ROWS) { // rows past the end repeat the last token
+    const u32 *residual = residuals + min(first + Tile::row(), tokens - 1) * (1 + words), head = __ldg(residual);
+    const u64 scores = __ldg(all_scores + min((int)(head % (1 << CENTROID_BITS)), centroids - 1) * Tile::PARTS);
+    const int centroid_weight = (head >> CENTROID_BITS) % (1 << WEIGHT_BITS) * (REFINED_UNIT / CENTROID_WEIGHT_UNIT);
+    const int sign_weight = query->sign_weights[head >> (CENTROID_BITS + WEIGHT_BITS)];
+    const Tile set_values = sum_where(values, residual + 1, words);
+#pragma unroll
+    for (int own = 0; own < Tile::OWN_LANES; own++) {
+      const int score = scores >> 8 * own & 255;
+      best[own] = max(best[own], centroid_weight * (score - SCORE_OFFSET) + sign_weight * (2 * set_values.dots[own] - all_values.dots[own]));
+      saturated |= score == SATURATED;
+    }
+  }
+  i64 total = 0;
+#pragma unroll
+  for (int value : best) {
+    for (int step = Tile::PARTS; step < 32; step *= 2) value = max(value, __shfl_xor_sync(ALL, value, step));
+    total += value;
+  }
+  for (int step = 1; step < Tile::PARTS; step *= 2) total += __shfl_xor_sync(ALL, total, step);
+  return total;
+}
+
+// refine scores the kept documents by their residuals, and reports them. A warp takes a document.
 KERNEL refine(const Task *tasks, i64 parts) {
   TASK_AND_PART;
-  constexpr int WARPS = THREADS / 32, UNIT = 1024, CENTROID_WEIGHT_UNIT = 64, CENTROID_BITS = 18, WEIGHT_BITS = 7;
-  constexpr int LOWEST = -0x7FFFFFFF;
-  __shared__ int greatest[WARPS][LANES];
-  const Codebook book = *task.codebook;
+  constexpr int WARPS = THREADS / 32;
   const Query *query = task.query;
-  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, words = query->sign_words;
-  for (i64 index = part; index < task.counts->kept; index += parts) {
+  for (i64 index = part * WARPS + threadIdx.x / 32; index < task.counts->kept; index += parts * WARPS) {
     const Gathered own = task.kept[index];
     float result = __uint_as_float(0x7FC00000); // NaN, without residuals
-    if (words > 0) {
+    if (query->sign_words > 0) {
       const Block block = find_block(task, own.ordinal);
       const int doc = own.ordinal - block.first;
       const u32 begin = doc > 0 ? block.residual_ends[doc - 1] : 0;
-      const int tokens = (block.residual_ends[doc] - begin) / (4 + 4 * words);
+      const int tokens = (block.residual_ends[doc] - begin) / (4 + 4 * query->sign_words);
       i64 total = 0;
-      int saturated = 0;
+      bool saturated = false;
       for (int panel = 0; panel < query->panels && tokens > 0; panel++) {
-        const int4 *values = query->sign_values(panel, book.row_words) + lane;
-        const u8 *scores = (const u8 *)task.scores + (i64)panel * book.centroids * LANES + lane;
-        const int all_values = sum_where(values, nullptr, words);
-        int best = LOWEST;
-#pragma unroll 2
-        for (int token = warp; token < tokens; token += WARPS) {
-          const u32 *residual = (const u32 *)block.residuals + begin / 4 + token * (1 + words), head = __ldg(residual);
-          const int score = __ldg(scores + min((int)(head % (1 << CENTROID_BITS)), book.centroids - 1) * LANES);
-          const int centroid_weight = (head >> CENTROID_BITS) % (1 << WEIGHT_BITS) * (UNIT / CENTROID_WEIGHT_UNIT);
-          const int sign_weight = query->sign_weights[head >> (CENTROID_BITS + WEIGHT_BITS)];
-          best = max(best, centroid_weight * (score - SCORE_OFFSET) + sign_weight * (2 * sum_where(values, residual + 1, words) - all_values));
-          saturated |= score == SATURATED;
-        }
-        greatest[warp][lane] = best;
-        saturated = __syncthreads_or(saturated);
-        for (int other = 0; other < WARPS; other++) best = max(best, greatest[other][lane]);
-        total += best;
-        __syncthreads();
+        total += refine_panel(task, panel, (const u32 *)block.residuals + begin / 4, tokens, saturated);
       }
-      for (int step = 16; step > 0; step /= 2) total += __shfl_xor_sync(ALL, total, step);
-      if (threadIdx.x == 0) {
-        result = __fadd_rn(cls_estimate(query, block, doc), tokens == 0 ? query->empty : __fmul_rn(query->step / UNIT, __ll2float_rn(total)));
-        if (saturated) result = unsure();
-      }
+      result = __fadd_rn(cls_estimate(query, block, doc), tokens == 0 ? query->empty : __fmul_rn(query->step / REFINED_UNIT, __ll2float_rn(total)));
+      if (warp_min(-(int)saturated) < 0) result = unsure();
     }
-    if (threadIdx.x == 0) ((Candidate *)(task.found + 1))[index] = {own.ordinal, own.bin == BINS - 1 ? unsure() : own.bin, own.estimate, result, 0};
+    if (threadIdx.x % 32 == 0) ((Candidate *)(task.found + 1))[index] = {own.ordinal, own.bin == BINS - 1 ? unsure() : own.bin, own.estimate, result, 0};
   }
 }
