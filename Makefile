@@ -90,7 +90,7 @@ test-models: wheel
 	scripts/test-wheel.sh encoder pylate
 
 # The slow tests. Each step installs its own tools, and can be run alone.
-LONG := $(addprefix long-,go race fuzz python libraries manifests nocgo arm64 confined cuda packages)
+LONG := $(addprefix long-,go race fuzz python libraries manifests tryouts nocgo arm64 confined cuda packages)
 .PHONY: test-long $(LONG)
 test-long:
 	@$(MAKE) --keep-going $(LONG)
@@ -113,6 +113,9 @@ long-libraries: wheel
 
 long-manifests:
 	scripts/test-manifests.sh $(call tool,kubernetes)/bin
+
+long-tryouts:
+	timeout 20m scripts/test-tryouts.sh
 
 long-nocgo:
 	CGO_ENABLED=0 $(GO_TEST) -short ./gds ./cufile

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Uses the last commit as a stranger would, in the host build and the cuda build: a new module
-# imports it from a git URL, and the release archive runs the main job. With no NVIDIA driver,
+# imports it from a git URL and from a clone, and the release archive runs the main job. With no NVIDIA driver,
 # the cuda build runs on the toolkit's stub library, and so must fall back to the host.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -51,3 +51,8 @@ go mod tidy
 go run .
 eval "$(bash "$(go list -m -f '{{.Dir}}' "$module")/scripts/cuda-env.sh")"
 go run -tags cuda .
+
+# The manual's commands, which use a clone beside the module.
+ln -s "$clone" "$work/gdsembed"
+sed -n '/^## Install/,/^## Read/p' "$clone/docs/library.md" | sed -n '/^```sh/,/^```/p' | grep -v '^```' | bash -e
+./service

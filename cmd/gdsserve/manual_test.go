@@ -147,7 +147,7 @@ func TestTheGuideToServing(t *testing.T) {
 
 func TestTheClustersExamplesAndTheRunbook(t *testing.T) {
 	found := examples(t, "cluster.md", "runbook.md")
-	delete(found, "Try one")    // it runs until Ctrl-C, on fixed ports
+	delete(found, "Try one")    // scripts/test-tryouts.sh runs it
 	delete(found, "Kubernetes") // scripts/test-manifests.sh applies the manifests
 	runExamples(t, found, []exampleStep{
 		{"gdsbench gen store --docs 200", "Start your own", "has 8082 200"},
