@@ -14,10 +14,10 @@ import (
 func TestEveryEncodingOnEveryPath(t *testing.T) {
 	for _, encoding := range encodings[1:] {
 		for _, shape := range []index.Shape{{BOW: 128}, usual, {BOW: 1}, {CLS: 3, BOW: 48}, {BOW: 96}, {BOW: 130}} {
-			c := newEncodedCorpus(t, encoding, shape, 120, 150)
+			c := newEncodedCorpus(t, encoding, shape, 120, sized(40, 150))
 			t.Run(fmt.Sprint(encoding, shape), func(t *testing.T) {
-				eachSetup(t, func(t *testing.T, options Options) {
-					options.CacheBytes = 1 << 18 // some of the documents
+				sized(eachDevice, eachSetup)(t, func(t *testing.T, options Options) {
+					options.CacheBytes = sized[int64](1<<16, 1<<18) // some of the documents
 					e, r := c.open(t, options), seeded(1)
 					q, ids := randomQuery(r, shape, 3), append(randomIDs(r, 40, 120), 50)
 					first, err := e.Rerank(t.Context(), q, ids, RerankOptions{})

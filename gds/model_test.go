@@ -236,6 +236,7 @@ func runModel(t *testing.T, encoding index.Encoding, options Options, more func(
 		group.Go(func() (err error) {
 			for r := seeded(reader); err == nil && !stop.Load(); {
 				err = m.read(ctx, e, r)
+				time.Sleep(sized(5*time.Millisecond, 0)) // the short run leaves the processors to the writer
 			}
 			return err
 		})
@@ -293,6 +294,9 @@ func TestEveryConfigurationGivesTheSameAnswers(t *testing.T) {
 	orders := []*corpus{given, storeDocs(t, usual, docs, index.WriteOptions{Order: index.OrderCluster})}
 	eachSetup(t, func(t *testing.T, options Options) {
 		for variant := range 16 {
+			if testing.Short() && transports[variant/2%len(transports)] != options.IO {
+				continue // the variants take turns with the transports
+			}
 			options.CacheBytes, options.ArenaBytes = []int64{0, 300 << 10}[variant&1], []int64{minArenaBytes, 4 << 20}[variant>>1&1]
 			options.Buffered, options.Depth, options.Queues = variant&4 != 0, []int{0, 1, 7}[variant%3], 1+variant%3
 			c, r := orders[variant>>3], seeded(5)

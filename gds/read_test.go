@@ -22,10 +22,10 @@ import (
 )
 
 func TestRequestsOfEverySize(t *testing.T) {
-	c := newCorpus(t, index.Shape{CLS: 16, BOW: 8}, 20_000, 24)
+	c := newCorpus(t, index.Shape{CLS: 16, BOW: 8}, sized(3000, 20_000), 24)
 	eachSetup(t, func(t *testing.T, options Options) {
 		e, r := c.open(t, options), seeded(1)
-		for _, n := range []int{0, 1, 128, 129, 257, 100_000} {
+		for _, n := range []int{0, 1, 128, 129, 257, sized(3000, 100_000)} { // package fetch tests several windows in the short run too
 			ids := randomIDs(r, n, len(c.docs))
 			c.mustRead(t, e, ids)
 			dt.Check(t, c.checked(ids)(e.ReadPadded(t.Context(), ids)))
@@ -37,6 +37,7 @@ func TestEveryShape(t *testing.T) {
 	for _, s := range []struct{ cls, bow, docs, longest int }{
 		{128, 32, 600, 180}, {0, 128, 40, 1030}, {96, 0, 300, 0}, {3, 7, 500, 400}, {0, 1, 200, 9}, {8192, 8192, 8, 200},
 	} {
+		s.docs /= sized(4, 1)
 		c := newCorpus(t, index.Shape{CLS: s.cls, BOW: s.bow}, s.docs, s.longest)
 		t.Run(fmt.Sprint(s), func(t *testing.T) {
 			eachSetup(t, func(t *testing.T, options Options) {
@@ -163,19 +164,19 @@ func TestDamageNamesTheDocumentAndSparesTheRest(t *testing.T) {
 
 func TestManyCallersHoldFixedResources(t *testing.T) {
 	shape := index.Shape{BOW: 128}
-	docs := make([]index.Document, 512)
+	docs := make([]index.Document, sized(128, 512))
 	for id := range docs {
 		docs[id] = randomDoc(seeded(uint64(id)), shape, int64(id), 128) // 32 KiB
 	}
 	c := storeDocs(t, shape, docs, index.WriteOptions{})
 	eachSetup(t, func(t *testing.T, options Options) {
 		e := c.open(t, options)
-		c.mustRead(t, e, span(0, 512))
+		c.mustRead(t, e, span(0, int64(len(docs))))
 		descriptors := openDescriptors(t)
 		var callers errgroup.Group
 		for caller := range uint64(16) {
 			callers.Go(func() error {
-				ids := randomIDs(seeded(caller), 128, 512)
+				ids := randomIDs(seeded(caller), len(docs)/4, len(docs))
 				return c.checked(ids)(e.Read(t.Context(), ids))
 			})
 		}
@@ -219,7 +220,8 @@ func TestReadIntoDoesNotAllocateForEachDocument(t *testing.T) {
 }
 
 func TestReadsKeepTheRulesOfNvidiaFS(t *testing.T) {
-	c := newCorpus(t, index.Shape{BOW: 128}, 300, 1100)
+	documents := sized(80, 300)
+	c := newCorpus(t, index.Shape{BOW: 128}, documents, 1100)
 	options := ready(t, Options{IO: "cufile"})
 	enforceDMARules(t)
 	for _, options.ArenaBytes = range []int64{400 << 10, 8 << 20} {
@@ -228,8 +230,8 @@ func TestReadsKeepTheRulesOfNvidiaFS(t *testing.T) {
 		if info := e.Info(); info.Direct && !info.DMA {
 			t.Errorf("%+v", info)
 		}
-		c.mustRead(t, e, span(0, 300))
-		dt.Check(t, c.rerank(t, e, randomQuery(seeded(1), c.shape, 1), randomIDs(seeded(2), 20, 300)))
+		c.mustRead(t, e, span(0, int64(documents)))
+		dt.Check(t, c.rerank(t, e, randomQuery(seeded(1), c.shape, 1), randomIDs(seeded(2), 20, documents)))
 	}
 }
 

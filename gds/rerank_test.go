@@ -101,10 +101,12 @@ func TestRerankRefusesBadQueries(t *testing.T) {
 	dt.Check(t, c.rerank(t, e, randomQuery(seeded(3), tiny, MaxQueryTokens), span(0, 5)))
 }
 
-// Here one document's work fills many pieces, and the candidates fill several windows.
+// In the full run, one document's work fills many pieces, and the candidates fill several windows. Package
+// fetch tests both in the short run too.
 func TestManyQueriesShareTheirDocuments(t *testing.T) {
-	c, r := newCorpus(t, tiny, 2*fetch.Window+9, 3), seeded(5)
-	queries, lists := make([]Query, 20_000), make([][]int64, 20_000)
+	c, r := newCorpus(t, tiny, sized(500, 2*fetch.Window+9), 3), seeded(5)
+	queries := make([]Query, sized(200, 20_000))
+	lists := make([][]int64, len(queries))
 	for i := range queries {
 		queries[i], lists[i] = randomQuery(r, tiny, 1), append(randomIDs(r, 5, len(c.docs)), 1)
 	}

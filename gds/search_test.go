@@ -224,7 +224,7 @@ func TestFilters(t *testing.T) {
 		}
 	}
 	t.Run("exact", check)
-	dt.Check(t, e.BuildSketch(t.Context(), SketchOptions{}))
+	dt.Check(t, e.BuildSketch(t.Context(), SketchOptions{Centroids: sized(3000, 0), Queries: sized([]Query{q}, nil)}))
 	t.Run("sketched", check)
 }
 
@@ -237,7 +237,7 @@ func TestSearchOfOddStoresAndQueries(t *testing.T) {
 			"zeros":     func() index.Document { return zeros },
 			"no tokens": func() index.Document { return index.Document{CLS: same.CLS} },
 		} {
-			for _, count := range []int{0, 1, 9, 700} {
+			for _, count := range []int{0, 1, 9, sized(300, 700)} {
 				var docs []index.Document
 				for id := range count {
 					docs = append(docs, makeDoc())
@@ -259,7 +259,7 @@ func TestSearchOfOddStoresAndQueries(t *testing.T) {
 			}
 		}
 		shape := index.Shape{BOW: 64}
-		e := sketched(t, storeDocs(t, shape, wordy(shape, 1, 0, 4000), index.WriteOptions{}), options)
+		e := sketched(t, storeDocs(t, shape, wordy(shape, 1, 0, sized[int64](1500, 4000)), index.WriteOptions{}), options)
 		var long Query
 		for _, q := range unseen(shape, 1, 200) {
 			long.BOW = append(long.BOW, q.BOW...)
@@ -300,8 +300,9 @@ func TestSearchRefusesBadOptions(t *testing.T) {
 
 func TestRerankWithAShortlist(t *testing.T) {
 	shape := index.Shape{BOW: 64}
-	e := sketched(t, storeDocs(t, shape, wordy(shape, 1, 0, 4000), index.WriteOptions{}), Options{})
-	ids, missed := append(randomIDs(seeded(2), 1000, 4000), -1), 0
+	documents := sized(1500, 4000)
+	e := sketched(t, storeDocs(t, shape, wordy(shape, 1, 0, int64(documents)), index.WriteOptions{}), Options{})
+	ids, missed := append(randomIDs(seeded(2), 1000, documents), -1), 0
 	for _, q := range unseen(shape, 1, 20) {
 		want := mustRerank(t, e, q, ids, RerankOptions{TopK: 10})
 		before := e.Stats().Documents
@@ -371,7 +372,7 @@ func TestADamagedSketchNeverChangesAResult(t *testing.T) {
 
 func testDamagedSketch(t *testing.T, options Options, component string) {
 	shape := index.Shape{CLS: 16, BOW: 16}
-	c := storeDocs(t, shape, wordy(shape, 1, 0, 3000), index.WriteOptions{})
+	c := storeDocs(t, shape, wordy(shape, 1, 0, sized[int64](1000, 3000)), index.WriteOptions{})
 	e, q, how := sketched(t, c, options), unseen(shape, 1, 1)[0], SearchOptions{Shortlist: 10}
 	want, exact := mustSearch(t, e, q, how), mustSearch(t, e, q, SearchOptions{Exact: true})
 	files, err := filepath.Glob(filepath.Join(c.dir, "*."+component))
@@ -386,7 +387,7 @@ func testDamagedSketch(t *testing.T, options Options, component string) {
 	}
 	file, err := os.Stat(path)
 	dt.Check(t, err)
-	for offset := int64(0); offset < file.Size(); offset += file.Size()/sized[int64](100, 400) + 1 {
+	for offset := int64(0); offset < file.Size(); offset += file.Size()/sized[int64](40, 400) + 1 {
 		flipBit(t, path, offset)
 		check(e, path)
 		flipBit(t, path, offset)
