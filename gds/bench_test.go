@@ -43,7 +43,7 @@ func (g generated) readAndRelease(ctx context.Context, ids []int64) error {
 	return errors.Join(err, batch.Release())
 }
 
-// timed runs f so many times, pausing before each, and returns the times in ms, in ascending order.
+// timed runs f repeatedly, pausing before each run, and returns the durations in ms, in ascending order.
 func timed(b *testing.B, count int, pause time.Duration, f func() error) []float64 {
 	times := make([]float64, count)
 	for i := range times {

@@ -10,11 +10,11 @@ import (
 	"github.com/gdsembed/gdsembed/internal/invalid"
 )
 
-// Cache keeps whole records in the device's memory, under Read, Rerank and Prefetch. They stay in the
-// store's encoding, and tuning any but fp16 is [ErrInvalid]. A scan does not flush it,
-// a record in use is never evicted, and Put, Delete and Refresh keep it coherent.
-// Engines that share a [Runtime] share the cache's size, its order of eviction and its bypass, unless they have Options.OwnCache.
-// While it is disabled it behaves as one that has no room.
+// Cache keeps whole records in the device's memory, where Read, Rerank and Prefetch find them. Records
+// keep the store's encoding, and only fp16 records can be tuned. A scan does not flush the cache, a record
+// in use is never evicted, and Put, Delete and Refresh keep it coherent. Engines that share a [Runtime]
+// share the cache's size, its order of eviction and its bypass, unless they have Options.OwnCache. A
+// disabled cache behaves as if it had no room.
 type Cache struct{ engine *Engine }
 
 // CacheStats describes the cache. Hits and Misses count from Open.
@@ -28,17 +28,18 @@ type CacheStats struct {
 	// Generation rises whenever contents are invalidated: by Resize, Clear, Invalidate or a commit.
 	Generation uint64 `json:"generation"`
 	AutoBypass bool   `json:"auto_bypass"`
-	Bypassed   bool   `json:"bypassed"` // now, by the automatic bypass
+	Bypassed   bool   `json:"bypassed"` // whether the automatic bypass is active now
 }
 
-// HitRate is Hits as a share of all lookups, or 0 with none.
+// HitRate is Hits as a share of all lookups, or 0 if there were no lookups.
 func (s CacheStats) HitRate() float64 { return share(s.Hits, s.Hits+s.Misses) }
 
 // Cache returns the engine's cache. [Engine.Stats] describes it.
 func (e *Engine) Cache() *Cache { return &Cache{e} }
 
-// Resize replaces the cache with an empty cache of the given size, or disables it with 0. Both exist
-// for a moment; if there is no room for that, the old one stays.
+// Resize replaces the cache with an empty cache of the given size, or disables it with 0. The old and the
+// new cache both exist for a moment. If memory is too short for both, Resize fails and the old cache
+// stays.
 func (h *Cache) Resize(bytes int64) error {
 	if bytes < 0 {
 		return invalid.Errorf("a cache of %d bytes", bytes)
@@ -55,9 +56,9 @@ func (h *Cache) Invalidate(ids []int64) (present []bool, err error) {
 	return present, err
 }
 
-// SetAutoBypass switches the automatic bypass on, as it is by default, or off, and resets it.
-// While under 2% of lookups hit a full cache, the bypass admits only one miss in 16, since
-// admitting is what a cache costs. It ends when the hit rate passes 4%.
+// SetAutoBypass turns the automatic bypass on (the default) or off, and ends any current bypass. While
+// under 2% of lookups hit a full cache, the bypass admits only one miss in 16, because admitting records
+// is the cache's main cost. The bypass ends when the hit rate passes 4%.
 func (h *Cache) SetAutoBypass(on bool) error {
 	return h.change(func() { h.engine.cache.SetAutoBypass(on) })
 }
@@ -99,7 +100,7 @@ func (r *call) contains(ids []int64) ([]bool, error) {
 	return cached, nil
 }
 
-// Query returns the cached documents among ids, packed, and the other ids. It does no IO.
+// Query returns the cached documents among ids, packed, and the ids that are not cached. It does no IO.
 func (h *Cache) Query(ctx context.Context, ids []int64) (hits *Batch, missing []int64, err error) {
 	r, err := h.engine.begin(ctx)
 	if err != nil {
@@ -141,8 +142,8 @@ func (h *Cache) Lookup(ctx context.Context, ids []int64) (_ *Batch, err error) {
 	return r.read(ids, false, fetch.Options{Quiet: true})
 }
 
-// pinAll keeps the cached documents among ids from being evicted until the caller releases the slots.
-// With use, it counts as a use of them.
+// pinAll keeps the cached documents among ids from being evicted until the caller releases the slots. If
+// use is true, the lookup counts towards the hit rate and makes the documents less likely to be evicted.
 func (r *call) pinAll(ids []int64, use bool) ([]cache.Slot, error) {
 	if err := base.CheckCount(len(ids)); err != nil {
 		return nil, err
@@ -152,7 +153,8 @@ func (r *call) pinAll(ids []int64, use bool) ([]cache.Slot, error) {
 	return slots, nil
 }
 
-// requireCached fails unless every slot is pinned. An id that the store lacks is the worse fault.
+// requireCached fails unless every slot is pinned. If the store lacks an id, that is reported in place of
+// a mere cache miss.
 func (r *call) requireCached(ids []int64, slots []cache.Slot) error {
 	miss := slices.IndexFunc(slots, func(slot cache.Slot) bool { return !slot.Pinned() })
 	if miss < 0 {

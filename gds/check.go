@@ -9,15 +9,15 @@ import (
 )
 
 // Check is a quick probe for a service's health checks. It fails with [device.ErrFailed] if the GPU has
-// failed for good, and otherwise if a data file is missing or cut short, or the disk gives no sound
-// document. One damaged document does not fail it: [index.Store.Verify] finds those.
+// failed for good, and otherwise if a data file is missing or cut short, or no intact document can be read
+// from the disk. One damaged document does not fail it: [index.Store.Verify] finds those.
 func (e *Engine) Check(ctx context.Context) error {
 	r, err := e.begin(ctx)
 	if err != nil {
 		return err
 	}
 	r.Cache.Close()
-	r.Cache = cache.View{} // the disk is what is in question
+	r.Cache = cache.View{} // a cached document would say nothing about the disk
 	defer func() {
 		r.Cost = fetch.Cost{} // it is no work of the user's, so the Stats leave it out
 		r.end(new(error))
@@ -31,7 +31,7 @@ func (e *Engine) Check(ctx context.Context) error {
 	return r.readAny()
 }
 
-// readAny reads documents that lie ever further apart, until one is sound.
+// readAny reads the 1st, 16th, 256th document and so on, until it finds an intact document.
 func (r *call) readAny() (failure error) {
 	const spread, furthest = 16, 1 << 16
 	position, next := 0, 1

@@ -79,7 +79,7 @@ func TestWorkerPlacement(t *testing.T) {
 	if info := delegated.Info(); tasks.Load() == 0 || info.Placement != PlacementAdvisory || info.Workers != workers.Available() {
 		t.Errorf("%d tasks: %+v", tasks.Load(), info)
 	}
-	c.mustRead(t, c.open(t, Options{Device: "cpu", Executor: func(func()) {}}), []int64{1}) // one that drops its tasks
+	c.mustRead(t, c.open(t, Options{Device: "cpu", Executor: func(func()) {}}), []int64{1}) // an executor that drops its tasks
 }
 
 func TestStagesAddUp(t *testing.T) {

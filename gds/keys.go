@@ -51,7 +51,8 @@ func (e *Engine) KnownNumbers(keys Keys) (_ []int64, err error) {
 }
 
 // ownKind turns numeric keys into strings if the store has string ids, so that they are not taken for the
-// store's own numbers. It does so too while the kind of id is still open, since strings suit both kinds.
+// store's own numbers. It also does so for an empty store that has not yet fixed its kind of id, since
+// strings suit both kinds.
 func (e *Engine) ownKind(keys Keys) Keys {
 	if schema := e.Schema(); schema.Named || schema == (base.Schema{}) {
 		return Keys{Names: keys.Strings()}

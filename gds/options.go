@@ -15,7 +15,7 @@ import (
 
 // Limits on one call.
 const (
-	MaxIDs         = base.MaxIDs // ids, of all its queries together
+	MaxIDs         = base.MaxIDs // the ids of all its queries together
 	MaxQueryTokens = base.MaxQueryTokens
 )
 
@@ -24,7 +24,7 @@ const (
 	minArenaBytes      = 64 << 10
 	defaultPoolBytes   = 1 << 30
 	defaultDepth       = 1024
-	bufferedDepth      = 4096 // two batches for each of its many queues
+	bufferedDepth      = 4096 // two batches for each of the many queues that read the page cache
 	maxDepth           = 1 << 15
 	maxQueues          = 64
 	defaultGap         = 12 << 10
@@ -35,8 +35,8 @@ const (
 
 // Options configures [Open]. The zero value suits most services.
 type Options struct {
-	// Model, if set, is the model that makes the caller's queries. Open fails with
-	// [index.ErrWrongModel] unless the store records that the same one made its vectors.
+	// Model, if set, is the model that makes the caller's queries. Open fails with [index.ErrWrongModel]
+	// unless the store records that the same model made its vectors.
 	Model string
 	// Create makes an empty store if the path has none, and records Model in it. The first put fixes the
 	// store's widths and its kind of id.
@@ -49,11 +49,12 @@ type Options struct {
 	// Device is "cpu", "cuda:N", or "auto" (the default): the first GPU if there is one.
 	Device string
 	// SharedDevice, if set, is used in place of Device. Close leaves it open, so batches outlive the
-	// engine. Close it after the engines that use it, unless one's Close has returned [ErrTimeout].
+	// engine. Close it after the engines that use it, but leave it open if an engine's Close has returned
+	// [ErrTimeout].
 	SharedDevice *device.Device
-	// IO is "cufile", "uring", "pread", or "auto" (the default): cuFile where it does real DMA and
-	// a brief probe finds it no slower, else io_uring, else pread. A transport that is named works,
-	// or Open fails with the cause.
+	// IO is "cufile", "uring", "pread", or "auto" (the default): cuFile where it does real DMA and a brief
+	// probe finds it no slower, else io_uring, else pread. If a transport is named and does not work, Open
+	// fails with the cause and tries no other.
 	IO string
 	// Buffered reads through the page cache. The default is O_DIRECT where the filesystem allows.
 	Buffered bool
@@ -70,42 +71,46 @@ type Options struct {
 	// MergeGap is the longest gap between two records that is read through, to save a read:
 	// 12 KiB if nil. "gdsbench doctor STORE" measures the best value for a disk.
 	MergeGap *int64
-	// Depth is the most reads in flight: 1,024 by default, or 4,096 if Buffered; at most 32,768.
-	// One request takes up to three eighths of them, or five through cuFile.
+	// Depth is the most reads in flight: 1,024 by default, or 4,096 if Buffered; at most 32,768. One
+	// request may have up to 3/8 of Depth in flight, or 5/8 through cuFile.
 	Depth int
 	// Queues is the number of threads that submit reads, each with a ring or batch handles of its
 	// own: at most 64. The default suits the transport and the number of CPUs.
 	Queues int
 	// ReadTimeout is how long a batch of reads may take before it is given up: 30 s by default.
 	ReadTimeout time.Duration
-	// WriteWait limits a write's wait for writers in other engines or processes, after which the error
-	// is [index.ErrLocked]. By default the wait ends only with the context. With [index.NoWait] there is none.
+	// WriteWait limits a write's wait for writers in other engines or processes, after which the error is
+	// [index.ErrLocked]. By default the wait ends only with the context. With [index.NoWait] a write does
+	// not wait at all.
 	WriteWait time.Duration
 	// ManualRefresh keeps the engine on one commit, until it writes or [Engine.Refresh] is called. By
 	// default each call sees every commit that was durable when the call began, whoever made it.
 	ManualRefresh bool
-	// ManualRetraining leaves a sketch that is due to [Engine.BuildSketch]. By default the engine builds it in
-	// the background, while reads and writes go on.
+	// ManualRetraining leaves it to the caller to run [Engine.BuildSketch] when a new sketch is due. By
+	// default the engine builds the sketch in the background, while reads and writes go on.
 	ManualRetraining bool
-	// MonitorRecall compares a sample of the engine's searches with exact scans in the background, for at most 2%
-	// of the time. Stats().Recall has the result. While searches fall short, later ones read more.
+	// MonitorRecall compares a sample of the engine's searches with exact scans in the background, for at
+	// most 2% of the time. Stats().Recall has the result. While the measured recall is too low, searches
+	// read more documents.
 	MonitorRecall bool
 
-	// Workers is the most goroutines at a time that verify, split and score on the host. It
-	// defaults to, and is capped at, the CPUs that the process may use. A GPU's kernels are launched
-	// by the calling goroutines, and it is how many may do so at once: 8 by default.
+	// Workers is the most goroutines that verify, split and score on the host at a time. Its default and
+	// its limit are the number of CPUs that the process may use. With a GPU, Workers is the number of
+	// calls that may launch kernels at once: 8 by default.
 	Workers int
-	// CPUs pins the host's workers to these processors, and caps their number. Open fails if it cannot.
+	// CPUs pins the host's workers to these processors, and allows at most one worker for each. Open fails
+	// if it cannot pin them.
 	CPUs []int
-	// Executor runs the workers' tasks instead, at most Workers at a time. A task that it leaves
-	// unstarted for a second is run by the engine, and does nothing when it is started later.
+	// Executor, if set, runs the workers' tasks in place of the engine's goroutines, at most Workers at a
+	// time. If it leaves a task unstarted for a second, the engine runs that task itself, and the
+	// executor's copy does nothing.
 	Executor func(task func())
 
 	// Logger receives the choices made at Open, refreshes and faults. The default is silence.
 	Logger *slog.Logger
 }
 
-// withDefaults checks the options, and fills in those that do not depend on the hardware.
+// withDefaults checks the options, and fills in the defaults that do not depend on the hardware.
 func (o Options) withDefaults() (Options, error) {
 	if o.Buffered {
 		o.Depth = cmp.Or(o.Depth, bufferedDepth)

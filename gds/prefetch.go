@@ -17,9 +17,9 @@ var errPrefetchOver = invalid.Errorf("the prefetch was finished or cancelled")
 // prefetchPart is how many ids a prefetch scores in one turn.
 const prefetchPart = 1024
 
-// Prefetch reads and scores a query's likely candidates while the first stage is still searching.
-// Its reads give way to every other request. It is safe for concurrent use, and holds no engine
-// resources once its background work has ended, so an abandoned one leaks nothing.
+// Prefetch reads and scores a query's likely candidates while the first stage is still searching. Its
+// reads give way to every other request. It is safe for concurrent use, and holds no engine resources once
+// its background work has ended, so an abandoned Prefetch leaks nothing.
 type Prefetch struct {
 	engine *Engine
 	// request has no candidates. job is nil if the store had never had a put, so that nothing can be read early.
@@ -29,7 +29,7 @@ type Prefetch struct {
 
 	stateMu sync.Mutex           // guards the rest
 	early   map[int64]earlyScore // every id that was added
-	pending []int64              // of those, the ones that the worker has yet to take
+	pending []int64              // the added ids that the worker has yet to take
 	worker  *prefetchWorker      // nil while none is running
 	over    bool
 }
@@ -39,21 +39,21 @@ type prefetchWorker struct {
 	done   chan struct{}
 }
 
-// earlyScore holds for as long as its document is in the same file, and the cache's tuned values
-// stay as they were.
+// earlyScore is a score that was found in the background. It is valid for as long as its document is in
+// the same file, and the cache's tuned values stay as they were.
 type earlyScore struct {
 	value float32
-	file  uint64 // its serial number, or 0 with no score yet
+	file  uint64 // the data file's serial number, or 0 if there is no score yet
 	edits uint64
 }
 
 // PrefetchReport says how well a prefetch guessed.
 type PrefetchReport struct {
-	Candidates int64 `json:"candidates"` // that the final lists needed scores for
-	Hits       int64 `json:"hits"`       // of those, the ones that were scored early
+	Candidates int64 `json:"candidates"` // documents that the final lists needed scores for
+	Hits       int64 `json:"hits"`       // candidates that were scored early
 }
 
-// HitRate is Hits as a share of Candidates, or 0 with none.
+// HitRate is Hits as a share of Candidates, or 0 if there were no candidates.
 func (r PrefetchReport) HitRate() float64 { return share(r.Hits, r.Candidates) }
 
 // Prefetch starts re-ranking a query before its candidates are final. Ending ctx ends the
@@ -84,8 +84,8 @@ func (e *Engine) PrefetchRequest(ctx context.Context, request *Request) (*Prefet
 	return p, nil
 }
 
-// Add hands over candidates and returns at once. It may be called any number of times, and skips
-// ids that it has seen. Unknown ids and failed reads are left for Finish to meet.
+// Add hands over candidates and returns at once. It may be called any number of times, and skips ids that
+// it has seen. It does not report unknown ids or failed reads: Finish does, if it needs those documents.
 func (p *Prefetch) Add(ids []int64) error {
 	p.stateMu.Lock()
 	defer p.stateMu.Unlock()
@@ -122,7 +122,7 @@ func (p *Prefetch) work(ctx context.Context, worker *prefetchWorker) {
 	}
 }
 
-// takePending returns the next ids to score. With none, the worker is to end.
+// takePending returns the next ids to score. If it returns no ids, the worker must end.
 func (p *Prefetch) takePending(ctx context.Context) []int64 {
 	p.stateMu.Lock()
 	defer p.stateMu.Unlock()
@@ -135,9 +135,10 @@ func (p *Prefetch) takePending(ctx context.Context) []int64 {
 	return ids
 }
 
-// score keeps whatever it has scored by the time that it ends, for whatever reason.
+// score scores ids in the background. Even if it fails or is cancelled, it keeps the scores that it has
+// found.
 func (p *Prefetch) score(ctx context.Context, ids []int64) (err error) {
-	edits := p.engine.cache.Edits() // first, so that any change to what it reads comes later
+	edits := p.engine.cache.Edits() // taken before reading, so that any later change of values is noticed
 	r, err := p.engine.begin(ctx)
 	if err != nil {
 		return err
@@ -180,8 +181,8 @@ func (p *Prefetch) Wait(ctx context.Context) error {
 	}
 }
 
-// Finish returns exactly what Rerank would for the final candidates. It stops the background work,
-// and reads only the documents that have no score yet or that may have changed since they got one.
+// Finish returns exactly what Rerank would for the final candidates. It stops the background work, and
+// reads only the documents that have no score yet or that may have changed since they were scored.
 func (p *Prefetch) Finish(ctx context.Context, ids []int64) ([]Hit, PrefetchReport, error) {
 	result, report, err := p.finish(ctx, Keys{Numbers: ids})
 	hits, err := only(hitsOf(result, err))

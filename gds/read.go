@@ -63,10 +63,10 @@ func (e *Engine) ReadKeys(ctx context.Context, keys Keys, padded bool) (*Batch, 
 	return e.read(ctx, e.ownKind(keys), padded, fetch.Options{})
 }
 
-// ReadInto is Read into the caller's memory, which no other work may be using. The caller sets
-// CLS, BOW and PadTo; the buffers may be larger than needed, and the rest is left alone. ReadInto
-// sets Lengths, reusing its memory. A document that does not fit is an error before anything is
-// written. After other errors the contents are undefined, but nothing is written later.
+// ReadInto is Read into the caller's memory, which no other work may use meanwhile. The caller sets CLS,
+// BOW and PadTo; the buffers may be larger than needed, and the rest is left alone. ReadInto sets Lengths,
+// reusing its memory. A document that does not fit is an error before anything is written. After other
+// errors the contents are undefined, but nothing is written later.
 func (e *Engine) ReadInto(ctx context.Context, ids []int64, into *Matrices) (err error) {
 	if into == nil {
 		return invalid.Errorf("no matrices to read into")

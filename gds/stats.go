@@ -11,7 +11,7 @@ import (
 // Stats counts what an engine has done since Open.
 type Stats struct {
 	Requests  int64 `json:"requests"`  // reads, searches, re-ranks and prefills that succeeded
-	Documents int64 `json:"documents"` // that those took from the disk or the cache
+	Documents int64 `json:"documents"` // documents that Requests took from the disk or the cache
 	Errors    int64 `json:"errors"`    // calls that failed, other than by their context
 	// Warnings are faults that did not stop a commit, such as a merge that met damage or lacked
 	// space. Options.Logger has their causes.
@@ -20,21 +20,21 @@ type Stats struct {
 	Reads       int64 `json:"reads"`        // sent to the disk, prefetches included
 	Bytes       int64 `json:"bytes"`        // in those reads
 	SharedReads int64 `json:"shared_reads"` // documents that came with a read already in flight
-	PooledBytes int64 `json:"pooled_bytes"` // kept for reuse now
+	PooledBytes int64 `json:"pooled_bytes"` // released result memory that is kept for reuse
 
-	// Latency is that of whole requests. The four stages below add up to it.
+	// Latency is the time of whole requests. The four stages below add up to it.
 	Latency Latency `json:"latency"`
 	Plan    Latency `json:"plan"`   // locating, looking in the cache and sorting
 	Queue   Latency `json:"queue"`  // waiting for the first turn at the disk
-	IO      Latency `json:"io"`     // from then to the last read's arrival; the device works meanwhile
-	Device  Latency `json:"device"` // verifying, splitting, scoring and ranking after that
+	IO      Latency `json:"io"`     // from the first turn to the last read's arrival; the device works meanwhile
+	Device  Latency `json:"device"` // verifying, splitting, scoring and ranking after the last read
 
 	Cache    CacheStats     `json:"cache"`
 	Prefetch PrefetchReport `json:"prefetch"`
 	Recall   RecallStats    `json:"recall"`
 }
 
-// Latency summarises a time over all requests. The percentiles are good to 5%.
+// Latency summarises a time over all requests. The percentiles are accurate to 5%.
 type Latency struct {
 	Total time.Duration `json:"total_ns"`
 	P50   time.Duration `json:"p50_ns"`

@@ -19,8 +19,8 @@ type Gradient struct {
 	CLS, BOW device.Buffer
 }
 
-// PrefillValues caches the given values instead of reading the store's, and reports which fitted.
-// Each document must be in the store, by its ID, with as many tokens. Values that differ from the
+// PrefillValues caches the given values instead of reading the store's, and reports which fitted. The
+// store must have a document with the same ID and the same number of tokens. Values that differ from the
 // store's are served until they are evicted or invalidated: only [Engine.Put] makes them last.
 func (h *Cache) PrefillValues(docs []index.Document, options PrefillOptions) (fitted []bool, err error) {
 	err = h.setValues(docs, func(t *tuning) error {
@@ -31,15 +31,17 @@ func (h *Cache) PrefillValues(docs []index.Document, options PrefillOptions) (fi
 	return fitted, err
 }
 
-// Replace overwrites cached documents with values of the same size. If one is not cached, it fails
-// with [ErrNotCached] and changes none. The values last as those of PrefillValues do.
+// Replace overwrites cached documents with values of the same size. If any document is not cached, it
+// fails with [ErrNotCached] and changes nothing. The new values last until they are evicted or
+// invalidated.
 func (h *Cache) Replace(docs []index.Document) error {
 	return h.setValues(docs, func(t *tuning) error { return t.requireCached(t.ids, t.slots) })
 }
 
-// ApplyGradient does value -= rate × gradient to cached documents, on the device, and waits for
-// it. If one is not cached, it fails with [ErrNotCached] and changes none. The values last as those
-// of PrefillValues do. They stop at ±65,504, and a NaN in the gradient leaves its value alone.
+// ApplyGradient does value -= rate × gradient to cached documents, on the device, and waits for it. If any
+// document is not cached, it fails with [ErrNotCached] and changes nothing. The new values last until they
+// are evicted or invalidated. They are clamped to ±65,504, and a NaN in the gradient leaves its value
+// alone.
 func (h *Cache) ApplyGradient(ids []int64, gradient Gradient, rate float32) error {
 	return h.tune(ids, func(t *tuning) error {
 		if err := t.requireCached(ids, t.slots); err != nil {
@@ -68,7 +70,7 @@ func (h *Cache) TryGradient(ids []int64, gradient Gradient, rate float32) (appli
 // Sync waits for the work of TryGradient.
 func (h *Cache) Sync() error { return h.engine.whileOpen(h.engine.cache.Sync) }
 
-// tuning is a request to change distinct stored documents, with pins on those that are cached.
+// tuning is a request to change distinct stored documents, with a pin on each document that is cached.
 type tuning struct {
 	*call
 	ids    []int64
@@ -83,7 +85,7 @@ func (h *Cache) tune(ids []int64, change func(*tuning) error) (err error) {
 	}
 	defer r.end(&err)
 	if r.Snapshot.Info.Encoding != index.EncodingFP16 {
-		return invalid.Errorf("the cache holds %s records, and only fp16 ones can be tuned or given", r.Snapshot.Info.Encoding)
+		return invalid.Errorf("the cache holds %s records, and only fp16 records can be tuned or prefilled with given values", r.Snapshot.Info.Encoding)
 	}
 	t := &tuning{call: r, ids: ids}
 	if t.tokens, err = r.lengths(ids); err != nil {
@@ -102,7 +104,7 @@ func (h *Cache) tune(ids []int64, change func(*tuning) error) (err error) {
 	return change(t)
 }
 
-// setValues writes docs into the slots that are pinned once claim has run.
+// setValues runs claim, and then writes each document whose slot is pinned into the cache.
 func (h *Cache) setValues(docs []index.Document, claim func(*tuning) error) error {
 	shape, ids := h.engine.shape(), make([]int64, len(docs))
 	for i, doc := range docs {
@@ -124,7 +126,7 @@ func (h *Cache) setValues(docs []index.Document, claim func(*tuning) error) erro
 	})
 }
 
-// reserveMisses adds pins on room for the documents that are not cached.
+// reserveMisses reserves and pins room in the cache for the documents that are not cached.
 func (t *tuning) reserveMisses(admission cache.Admission) {
 	wanted, room := make([]cache.Wanted, len(t.ids)), make([]cache.Slot, len(t.ids))
 	for i, tokens := range t.tokens {
@@ -152,7 +154,7 @@ func (t *tuning) descend(g Gradient, rate float32) error {
 			g.CLS.Size(), g.BOW.Size(), clsBytes, bowBytes)
 	}
 	if math.IsNaN(float64(rate)) || math.IsInf(float64(rate), 0) {
-		return invalid.Errorf("the rate is %v", rate)
+		return invalid.Errorf("the rate is %v, and must be a finite number", rate)
 	}
 	return t.Cache.Descend(t.ids, t.slots, cache.Gradient{CLS: g.CLS, BOW: g.BOW, BOWRow: rows.Start, Rate: rate})
 }
