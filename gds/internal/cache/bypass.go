@@ -7,9 +7,9 @@ const (
 	sampleEvery  = 16
 )
 
-// bypass stops a full cache from admitting most misses while hardly anything hits: admitting is
-// the cost, and looking up is nearly free. The misses that it still admits let a new hot set
-// show in the hit rate, which ends the bypass.
+// bypass stops a full cache from admitting most misses while hardly anything hits: admitting a record is
+// costly, and looking one up is nearly free. The misses that it still admits let a new hot set show in the
+// hit rate, which ends the bypass.
 type bypass struct {
 	forbidden, active bool
 	lookups, hits     int

@@ -60,11 +60,11 @@ func (c *Cache) Invalidate(ids []int64) []bool {
 	return v.invalidate(ids)
 }
 
-// Advance prepares the cache for a new version of the store, before anyone can read that version.
-// changed passes the ids that may have changed to drop, which says whether it wants more.
+// Advance prepares the cache for a new version of the store, before anyone can read that version. changed
+// must pass the ids that may have changed to drop, and may stop when drop returns false.
 //
-// Readers of the old version go on meanwhile. They can add nothing, and whatever they still find is
-// right for them.
+// Readers of the old version go on meanwhile. They can add no records, and any record that they still find
+// is right for their version.
 func (c *Cache) Advance(version uint64, changed func(drop func(ids []int64) bool) error) {
 	c.tenant.latest.Store(version)
 	v := c.View(version)

@@ -8,9 +8,9 @@ import (
 )
 
 const (
-	// alignment is that of every record in the slab.
+	// Every record in the slab starts at a multiple of alignment.
 	alignment = 16
-	// lockedSteps is how many records a call handles before it lets others have the directory.
+	// lockedSteps is how many records a call handles before it unlocks the directory for other calls.
 	lockedSteps = 2048
 )
 
@@ -29,7 +29,7 @@ type Admission int
 
 // The kinds of admission.
 const (
-	OnMiss Admission = iota // evicts if need be, but takes only a sample while bypassed
+	OnMiss Admission = iota // evicts if need be; during a bypass, admits only a sample
 	Always                  // evicts if need be, and enters the main queue
 	IfRoom                  // uses free space only
 )
@@ -53,7 +53,7 @@ type entry struct {
 	filled         bool    // false from reserve to release
 	tuned          bool    // its values may differ from the store's
 	dropped        bool    // gone from the index and its queue, and freed with its last pin
-	_              [7]byte // to a processor's cache line, so that a lookup misses once and not twice
+	_              [7]byte // pads to a processor's cache line, so that a lookup loads only one line
 }
 
 func (e *entry) key() key { return key{e.id, e.store} }
@@ -65,7 +65,8 @@ type tenant struct {
 	latest atomic.Uint64
 }
 
-// reader is a request on one version of a store. It sees only the records that were there in its time.
+// reader is a request on one version of a store. It does not see records that were read from a later
+// version.
 type reader struct {
 	*tenant
 	version uint64
@@ -74,8 +75,8 @@ type reader struct {
 // usage is what one store has in the cache.
 type usage struct{ records, bytes int64 }
 
-// directory knows which record lies where in a slab, and which one to give up next. It never
-// touches the slab, which may be on a GPU. It is safe for concurrent use.
+// directory knows which record lies where in a slab, and which record to evict next. It never touches the
+// slab, which may be on a GPU. It is safe for concurrent use.
 type directory struct {
 	capacity int64
 	edits    *atomic.Uint64 // see Cache.Edits
@@ -90,7 +91,7 @@ type directory struct {
 	usage     map[uint32]usage // by store
 	evictions int64
 	bypass    bypass
-	steps     int // of eviction, since others last had a chance at the lock
+	steps     int // eviction steps since the lock was last released
 }
 
 func newDirectory(capacity int64, edits *atomic.Uint64) *directory {
@@ -110,8 +111,8 @@ func (d *directory) inSteps(n int, f func(from, to int)) {
 	}
 }
 
-// lookUp sets slots[i] to a pin on ids[i], or to the zero Slot, and returns the number pinned.
-// With use, it counts towards the records' and the cache's worth.
+// lookUp sets slots[i] to a pin on ids[i], or to the zero Slot, and returns the number pinned. If use is
+// true, the lookup counts towards the hit rate and makes the records less likely to be evicted.
 func (d *directory) lookUp(r reader, ids []int64, slots []Slot, use bool) (hits int) {
 	d.inSteps(len(ids), func(from, to int) { hits += d.pin(r, ids[from:to], slots[from:to], use) })
 	return hits
@@ -224,7 +225,7 @@ func (d *directory) invalidate(store uint32, ids []int64) []bool {
 	return present
 }
 
-// clear drops every record that a store had when it began.
+// clear drops a store's records. Records that are added meanwhile may stay.
 func (d *directory) clear(store uint32) {
 	d.entriesMu.Lock()
 	count := len(d.entries)
@@ -245,7 +246,8 @@ func (d *directory) counts(store uint32) Stats {
 	return Stats{Records: d.usage[store].records, Bytes: d.usage[store].bytes, Evictions: d.evictions, Bypassed: d.bypass.active}
 }
 
-// resetBypass ends any bypass, forgets the recent hit rate, and says whether another may begin.
+// resetBypass ends any bypass and forgets the recent hit rate. allowed says whether a new bypass may
+// begin.
 func (d *directory) resetBypass(allowed bool) {
 	d.entriesMu.Lock()
 	defer d.entriesMu.Unlock()

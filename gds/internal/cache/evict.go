@@ -9,16 +9,17 @@ const (
 	small = 0
 	main  = 1
 
-	smallShare = 10 // the small queue's target is this fraction of the capacity
+	smallShare = 10 // the small queue's target is the capacity divided by this
 	maxUses    = 3
-	// A miss may evict this many times its own size to find a gap, which stops one long document
-	// from emptying a cache of short ones.
+	// To find a gap, a miss may evict up to evictionLimit times its own size. The limit stops one long
+	// document from emptying a cache of short documents.
 	evictionLimit = 64
 	// maxPinnedSkips ends a search in a cache that is mostly pinned, where it would be long and find little.
 	maxPinnedSkips = 4096
 )
 
-// search is what the evictions for one call have passed over, so that the next need not start again.
+// search remembers the pinned records that one call's evictions have skipped, so that its next eviction
+// does not look at them again.
 type search struct {
 	passed [2]int64 // bytes of pinned records in each queue
 	skips  int
@@ -78,7 +79,8 @@ func (d *directory) dequeue(n int32) {
 	d.queued[e.queue] -= int64(e.size)
 }
 
-// addGhost remembers a key. Ghosts are forgotten in two halves, and number about as many as records.
+// addGhost remembers a key. There are about as many ghosts as records. They are kept in two sets, and the
+// older set is forgotten all at once.
 func (d *directory) addGhost(k key) {
 	if len(d.ghosts[0]) > d.index.count/2 {
 		d.ghosts[0], d.ghosts[1] = d.ghosts[1], d.ghosts[0]

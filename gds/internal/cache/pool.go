@@ -9,29 +9,29 @@ import (
 )
 
 // Pool is the memory that the caches of several stores share, with one order of eviction for all their
-// records. It is safe for concurrent use. With no size it behaves as a pool that has no room.
+// records. It is safe for concurrent use. A pool of size 0 admits nothing.
 type Pool struct {
 	dev     *device.Device
 	staging *device.Pool
 	log     *slog.Logger
 
 	slabMu     sync.Mutex // guards the next two
-	slab       *slab      // nil with no size
+	slab       *slab      // nil at size 0
 	autoBypass bool
 
 	tenants        atomic.Uint32
 	resizes, edits atomic.Uint64
 }
 
-// slab is the pool at one size. Resizing makes a new slab, and the old one is freed when the last
-// view of it closes.
+// slab is the pool at one size. Resizing makes a new slab, and the old slab is freed when the last view of
+// it closes.
 type slab struct {
 	memory    device.Buffer
 	directory *directory
 	users     atomic.Int64
 }
 
-// NewPool returns a pool with no size. Tuned values pass through the staging memory.
+// NewPool returns a pool of size 0. Tuned values pass through the staging memory.
 func NewPool(dev *device.Device, staging *device.Pool, log *slog.Logger) *Pool {
 	return &Pool{dev: dev, staging: staging, log: log, autoBypass: true}
 }
@@ -71,7 +71,7 @@ func (p *Pool) release(s *slab) {
 	}
 }
 
-// SetAutoBypass says whether a bypass may begin, and ends any.
+// SetAutoBypass allows or forbids future bypasses, and ends any current bypass.
 func (p *Pool) SetAutoBypass(on bool) {
 	p.slabMu.Lock()
 	p.autoBypass = on
@@ -88,6 +88,6 @@ func (p *Pool) ResetBypass() {
 	}
 }
 
-// Edits rises whenever a document's values change without a commit: when they are tuned, and when
-// tuned ones leave the cache.
+// Edits rises whenever a document's values change without a commit: when they are tuned, and when tuned
+// records leave the cache.
 func (p *Pool) Edits() uint64 { return p.edits.Load() }

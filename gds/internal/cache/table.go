@@ -8,11 +8,12 @@ type key struct {
 	store uint32
 }
 
-// table maps keys to entries, by linear probing. Unlike a Go map it can say where a key would be,
-// so a request's thousand cache misses can overlap, and they are most of a cached query's time.
+// table maps keys to entries, by linear probing. Unlike a Go map it can say where a key would be, so the
+// processor can load a request's thousand cells at once. Waiting for those loads is much of a cached
+// query's time.
 type table struct {
 	cells []cell // a power of two of them, at most half in use
-	shift uint8  // leaves as many bits of a hash as number the cells
+	shift uint8  // shifting a hash right by this gives a cell's position
 	count int
 }
 

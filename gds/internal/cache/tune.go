@@ -13,21 +13,21 @@ import (
 	"github.com/gdsembed/gdsembed/parse"
 )
 
-// Tuning changes records in pieces of about so many bytes, and readers get a turn after each.
+// Tuning changes records in pieces of about this size in bytes. Readers get a turn after each piece.
 const (
 	hostPieceBytes = 256 << 10
 	gpuPieceBytes  = 16 << 20
 )
 
-// tuner changes cached fp16 records in place. It outlives a slab, so that Sync also waits for a
-// step on one that has been replaced.
+// tuner changes cached fp16 records in place. It outlives a slab, so that Sync also waits for a gradient
+// step on a slab that Resize has replaced.
 type tuner struct {
 	dev   *device.Device
 	pool  *device.Pool
 	shape index.Shape
 
-	// valuesMu is held shared to read a piece of records, and alone to change one, so that nobody
-	// sees half of a document's change.
+	// valuesMu is held shared while a piece of records is read, and exclusively while a piece is changed,
+	// so that nobody sees half of a document's change.
 	valuesMu sync.RWMutex
 	splitter *parse.Splitter // this and stepper are made when they are first needed
 
@@ -75,7 +75,7 @@ func (t *tuner) finishStep() error {
 	return err
 }
 
-// tune calls change on pieces of the slots, each time with the values to itself. If that fails, the
+// tune calls change on pieces of the slots, each time with valuesMu held exclusively. If change fails, the
 // records are in an unknown state, and are dropped.
 func (v View) tune(ids []int64, slots []Slot, change func(from, to int) error) (err error) {
 	if !v.Enabled() {
@@ -109,7 +109,7 @@ func (t *tuner) endOfPiece(slots []Slot, from int) (to int) {
 	return to
 }
 
-// Overwrite puts docs[i] into slots[i] where that is pinned, and releases the slots.
+// Overwrite puts docs[i] into slots[i] if that slot is pinned, and releases the slots.
 func (v View) Overwrite(ids []int64, slots []Slot, docs []index.Document) error {
 	defer v.cache.edits.Add(1)
 	err := v.tune(ids, slots, func(from, to int) error { return v.cache.tuner.scatter(v.Memory(), slots[from:to], docs[from:to]) })
@@ -151,8 +151,8 @@ type Gradient struct {
 	Rate     float32
 }
 
-// Descend starts a gradient step on the pinned records, and zeroes the slots whose pins it takes
-// over. A GPU may still be working when it returns, but readers wait for that.
+// Descend starts a gradient step on the pinned records, and zeroes the slots whose pins it takes over. A
+// GPU may still be working when it returns, but readers wait until the step has ended.
 func (v View) Descend(ids []int64, slots []Slot, g Gradient) error {
 	defer v.cache.edits.Add(1)
 	t := &v.cache.tuner

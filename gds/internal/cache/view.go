@@ -40,8 +40,8 @@ func (v View) Enabled() bool { return v.slab != nil }
 // Memory is what the offsets of slots point into. The view must be enabled.
 func (v View) Memory() device.Buffer { return v.slab.memory }
 
-// Lookup sets slots[i] to a pin on ids[i], or to the zero Slot, and returns the number pinned.
-// With use, it counts towards the records' and the cache's worth.
+// Lookup sets slots[i] to a pin on ids[i], or to the zero Slot, and returns the number pinned. If use is
+// true, the lookup counts towards the hit rate and makes the records less likely to be evicted.
 func (v View) Lookup(ids []int64, slots []Slot, use bool) (hits int) {
 	if !v.Enabled() {
 		clear(slots)
@@ -60,8 +60,8 @@ func (v View) Reserve(wanted []Wanted, slots []Slot, how Admission) {
 	v.slab.directory.reserve(v.reader, wanted, slots, how)
 }
 
-// Release ends pins, and zeroes the slots. For those from Reserve, filled says whether their records
-// were written.
+// Release ends pins, and zeroes the slots. For slots from Reserve, filled says whether their records were
+// written.
 func (v View) Release(slots []Slot, filled bool) {
 	if v.Enabled() {
 		v.slab.directory.release(slots, filled)

@@ -11,7 +11,7 @@ constexpr int ROOM = 8192; // values, which is the greatest width
 constexpr u16 CENTRED = 0x8000;
 
 struct Record {
-  i64 offset, row, tokens; // of its codes in the source, and its first row in the matrix
+  i64 offset, row, tokens; // its codes' offset in the source, its first row in the matrix, and its length
 };
 
 // Tables has a level for each code, and then the centre and the rotation's factors.

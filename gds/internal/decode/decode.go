@@ -26,8 +26,8 @@ const (
 
 // Record is one document's tokens. It is the Record struct of decode.cu.
 type Record struct {
-	Offset int64 // of its codes in the source
-	Row    int64 // its first in the matrix
+	Offset int64 // where its codes start in the source
+	Row    int64 // its first row in the matrix
 	Tokens int64
 }
 
@@ -63,8 +63,8 @@ func New(dev *device.Device, c *codec.Codec) (_ *Decoder, err error) {
 	return d, nil
 }
 
-// Decode decodes records, which the caller has checked against the buffers. With a padTo that is not
-// 0, each gets so many rows, and those beyond its tokens are zeroed.
+// Decode decodes records, which the caller has checked against the buffers. Unless padTo is 0, each record
+// gets padTo rows, and the rows beyond its tokens are zeroed.
 func (d *Decoder) Decode(source, matrix device.Buffer, records []Record, padTo int) error {
 	if err := errors.Join(d.dev.Check(source), d.dev.Check(matrix)); err != nil {
 		return err

@@ -21,8 +21,8 @@ type node struct {
 	free         bool
 }
 
-// Allocator divides a block. It is not safe for concurrent use. Ranges are as aligned as the
-// sizes that are asked for.
+// Allocator divides a block. It is not safe for concurrent use. If every size is a multiple of an
+// alignment, so is every range's offset.
 type Allocator struct {
 	nodes    []node // nodes[0] absorbs writes to missing neighbours
 	spare    []Handle
@@ -69,7 +69,7 @@ func (a *Allocator) Free(h Handle) {
 	a.link(h)
 }
 
-// Available is the size of a free range within about 3% of the largest.
+// Available is a size that Alloc can certainly supply. It is within about 3% of the largest free range.
 func (a *Allocator) Available() int64 {
 	for word := len(a.occupied) - 1; word >= 0; word-- {
 		if set := a.occupied[word]; set != 0 {

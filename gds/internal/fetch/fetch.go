@@ -59,7 +59,8 @@ type Cost struct {
 	CacheHits, CacheMisses int64
 }
 
-// Branch returns a request on the same snapshot for another goroutine. Pass it to Join when that has ended.
+// Branch returns a request on the same snapshot for another goroutine. Pass it to Join when that goroutine
+// has ended.
 func (r *Request) Branch(ctx context.Context) *Request {
 	return &Request{Pipeline: r.Pipeline, Ctx: ctx, Snapshot: r.Snapshot, Cache: r.Cache, Cost: Cost{PlanningSince: r.Cost.PlanningSince}}
 }
@@ -101,9 +102,9 @@ type Selection struct {
 	window
 }
 
-// window is the plan for a part of the selection. The first two have an element for each document.
+// window is the plan for a part of the selection. locations and slots have an element for each document.
 type window struct {
-	locations []index.Location // of a hit, only the tokens
+	locations []index.Location // for a cache hit, only Tokens is set
 	slots     []cache.Slot
 
 	missed   []int64
@@ -222,7 +223,7 @@ func (s *Selection) plan(first int) error {
 	return nil
 }
 
-// Pin is the cache's Lookup, with a use counted in the request's cost.
+// Pin is the cache's Lookup. If use is true, it also counts the hits and misses in the request's cost.
 func (r *Request) Pin(ids []int64, slots []cache.Slot, use bool) (hits int) {
 	hits = r.Cache.Lookup(ids, slots, use)
 	if use && r.Cache.Enabled() {
@@ -256,8 +257,8 @@ func (s *Selection) locateMisses(ids []int64, hits int) error {
 	return nil
 }
 
-// sortMisses lists the hits, and the misses in file order. Duplicates end up side by side, where
-// they share a read like any other neighbours.
+// sortMisses lists the hits, and the misses in file order. Duplicates end up side by side, so they share a
+// read as other neighbours do.
 func (s *Selection) sortMisses() error {
 	const offsetBits = 48
 	hits := s.hits[:0]
@@ -311,7 +312,7 @@ func (s *Selection) recordBytes(tokens int32) int32 {
 	return int32(s.Snapshot.Codec.RecordBytes(int(tokens)))
 }
 
-// readError blames the data file of a document of the window.
+// readError returns an error that names a document of the window, and its data file.
 func (s *Selection) readError(doc int32, cause error) error {
 	if errors.Is(cause, io.ErrUnexpectedEOF) {
 		cause = fmt.Errorf("%w: %w", index.ErrCorrupt, cause)

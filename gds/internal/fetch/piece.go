@@ -13,16 +13,17 @@ import (
 	"github.com/gdsembed/gdsembed/parse"
 )
 
-// Work is counted in bytes of fp16 that are copied, or scored against 32 query tokens. A piece is
-// about 0.1 ms of it on the host, and enough to fill a GPU. It is at least one use of one document.
+// Work is counted in bytes of fp16 that are copied, or scored against 32 query tokens. A piece has about
+// 0.1 ms of work on the host, or enough work to fill a GPU. It always has at least one use of one
+// document.
 const (
 	hostPieceWork = 256 << 10
 	gpuPieceWork  = 128 << 20
-	useWork       = 256     // that even an empty document costs
+	useWork       = 256     // the cost of using even an empty document
 	maxPieceUses  = 1 << 14 // the rows of one launch
 )
 
-// Sink is what becomes of fetched documents.
+// Sink receives fetched documents, and splits or scores them.
 type Sink interface {
 	// Prepare runs before any Take, while the disk works. Once Prepared, it does nothing.
 	Prepare(r *Request) error
@@ -38,7 +39,8 @@ type Sink interface {
 	Take(w *Workspace, p *Piece) error
 }
 
-// Piece is some records that are on the device, with all their uses; or one record with some of them.
+// Piece is one worker's task. It has either several records with all their uses, or one record with some
+// of its uses. The records are on the device already.
 type Piece struct {
 	*delivery
 	records          []scheduler.Record
@@ -64,10 +66,10 @@ type delivery struct {
 	sink   Sink
 	source device.Buffer
 	cached bool
-	budget int64 // of work for a piece
+	budget int64 // the most work in one piece
 
 	rest    []scheduler.Record
-	nextUse int // of rest[0]
+	nextUse int // the first use of rest[0] that no piece has yet
 }
 
 func (s *Selection) deliver(sink Sink, records []scheduler.Record, cached bool) error {
@@ -88,7 +90,7 @@ func (p *Pipeline) pieceWork() int64 {
 	return hostPieceWork
 }
 
-// workRate is the work of using a document once: a fixed part, and one for each token.
+// workRate is the work of using a document once: a fixed part, and a part for each token.
 type workRate struct{ fixed, perToken int64 }
 
 func newWorkRate(shape index.Shape, weight int64) workRate {
@@ -98,7 +100,8 @@ func newWorkRate(shape index.Shape, weight int64) workRate {
 
 func (r workRate) of(tokens int32) int64 { return r.fixed + r.perToken*int64(tokens) }
 
-// Next takes as many whole records as fit a piece, or else as many uses of the first as do.
+// Next takes as many whole records as fit a piece. If the first record has too many uses to fit, Next
+// takes only some of its uses.
 func (d *delivery) Next() (Piece, bool) {
 	rate := newWorkRate(d.Snapshot.Info.Shape, d.sink.Weight())
 	if whole := d.wholeRecords(rate); whole > 0 {
@@ -150,9 +153,9 @@ func (d *delivery) Do(w *Workspace, piece Piece) error {
 	return d.sink.Take(w, &w.piece)
 }
 
-// Verify checks records that came from the disk, and in the same pass copies them to the cache and
-// splits them into matrices, if that is not nil. Cached records were verified on their way in, and
-// a record in several pieces is verified with the first.
+// Verify checks records that came from the disk, and in the same pass copies them to the cache and splits
+// them into matrices, unless matrices is nil. Cached records were verified on their way in, and a record
+// in several pieces is verified in the first of them.
 func (p *Piece) Verify(w *Workspace, matrices *Matrices) error {
 	fresh := !p.cached && p.firstUse == 0
 	verify, admit := fresh && p.Pipeline.Verify, fresh && p.Cache.Enabled()

@@ -10,8 +10,9 @@ import (
 )
 
 const (
-	// A data file is scanned in parts of about partDocuments, so that only those are listed at a time.
-	// Listing a part takes a pass over the whole table, which is why there are at most mostParts.
+	// A data file is scanned in parts of about partDocuments, so that only one part's documents are listed
+	// at a time. Listing a part takes a pass over the whole table, which is why there are at most
+	// mostParts.
 	partDocuments = 1 << 18
 	mostParts     = 64
 )
@@ -23,7 +24,7 @@ type Scan struct {
 	Allows func(ordinal int) bool
 	// Found receives the results of some pairs, whose Tag is a position in ids and ordinals. Several may run at once.
 	Found func(pairs []score.Pair, ids []int64, ordinals []int)
-	// Progress is told of the documents so far.
+	// Progress receives the number of documents scored so far.
 	Progress func(documents int)
 	// Background gives way to every other request at the disk.
 	Background bool

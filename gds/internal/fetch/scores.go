@@ -54,8 +54,8 @@ func (s *scoring) score(w *Workspace, cls, bow device.Buffer, alongside func() e
 	return k.scorer.Score(s.prepared, cls, bow, w.pairs, alongside)
 }
 
-// Scores is the sink that scores a ranking's candidates. The selection is that of the ranking's
-// documents, and each candidate is one use.
+// Scores is the sink that scores a ranking's candidates. The selection must list the ranking's Documents.
+// Each candidate is one use of its document.
 type Scores struct {
 	scoring
 	ranking *ranking.Ranking

@@ -7,10 +7,11 @@ import (
 )
 
 const (
-	// stagedPasses is the mean number of passes over a piece's records from which a GPU copies them to its
-	// own memory first. It would otherwise read them across PCIe for each query, and each 32 of its tokens.
+	// A GPU passes over a record once for every 32 tokens of each query, and each pass over the arena
+	// crosses PCIe. If a piece's records get stagedPasses or more on average, they are first copied to GPU
+	// memory.
 	stagedPasses = 4
-	// stagedAlignment is the one that the kernels need of a record.
+	// The kernels need each record to start at a multiple of stagedAlignment.
 	stagedAlignment = 16
 )
 

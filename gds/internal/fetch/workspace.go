@@ -16,8 +16,8 @@ import (
 // Workspace is what one piece needs to put records through the device.
 type Workspace struct {
 	dev *device.Device
-	// kernels has a set for each of the record layouts that were used last, the latest first. Stores that
-	// share a runtime may differ, and matrices that were read are fp16 whatever their store's encoding.
+	// kernels has a set for each recently used record layout, the most recent first. Stores that share a
+	// runtime may differ, and matrices that were read are fp16 whatever their store's encoding.
 	kernels []*kernels
 
 	piece   Piece

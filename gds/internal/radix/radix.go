@@ -87,7 +87,8 @@ type digit struct {
 	mask  uint64
 }
 
-// of masks with constants too, which spares the compiler's checks of the shift and of the index.
+// of returns the digit's value in a key. The constant masks let the compiler drop its checks of the shift
+// and the index.
 func (d digit) of(key uint64) uint64 { return key >> (d.shift & 63) & d.mask % (1 << widestDigit) }
 
 // digitWidth spreads the bits that vary evenly over the fewest passes. A short list gets narrow digits,

@@ -64,7 +64,7 @@ func New(ctx context.Context, lists [][]int64, clsWeight float32) (*Ranking, err
 	return k, nil
 }
 
-// Close frees a large ranking's memory, and keeps a small one's for the next.
+// Close frees a large ranking's memory, and keeps a small ranking's memory for reuse.
 func (k *Ranking) Close() {
 	if !k.space.Free() {
 		k.ctx, k.lists = nil, nil
@@ -183,21 +183,22 @@ func (k *Ranking) Restore(candidate int32, score float32) {
 	c.score, c.state = score, scored
 }
 
-// Score returns a candidate's score, if it has one.
+// Score returns a candidate's score, and whether it has been scored.
 func (k *Ranking) Score(candidate int32) (float32, bool) {
 	c := k.candidates[candidate]
 	return c.score, c.state == scored
 }
 
-// Drop leaves out a document that the store lacks. So does never scoring it, but then it counts
-// towards the depth.
+// Drop leaves out a document that the store lacks. A document that is never scored is left out too, but it
+// counts towards the depth, which a dropped document does not.
 func (k *Ranking) Drop(doc int) {
 	for _, candidate := range k.CandidatesOf(doc) {
 		k.candidates[candidate].state = dropped
 	}
 }
 
-// Cut leaves each query's candidates after the first depth unscored, and narrows. A depth of 0 cuts none.
+// Cut leaves each query's candidates after the first depth unscored, and then calls Narrow. A depth of 0
+// cuts no candidates.
 func (k *Ranking) Cut(depth int) error {
 	query, count := int32(0), 0
 	for i := 0; i < len(k.candidates) && depth > 0; i++ {
@@ -242,7 +243,8 @@ func (k *Ranking) CandidateOf(query int, id int64) int32 {
 	return candidates[at]
 }
 
-// Narrow forgets the documents that no candidate wants any more, which changes the others' positions.
+// Narrow forgets the documents that no candidate wants any more, which changes the positions of the other
+// documents.
 func (k *Ranking) Narrow() error {
 	documents, grouped, start := 0, 0, int32(0)
 	for doc, end := range k.ends {

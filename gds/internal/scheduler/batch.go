@@ -18,8 +18,8 @@ const (
 
 	// mergedBytes ends a run of neighbours. Longer reads are no faster, and their records wait.
 	mergedBytes = 256 << 10
-	// bufferedGap caps the gap for reads from the page cache, where a read costs about as much
-	// as copying so many bytes.
+	// bufferedGap caps the gap for reads from the page cache, where one more read costs about as much as
+	// copying 2 KiB.
 	bufferedGap = 2 << 10
 	// bufferedAlignment puts buffered reads on cache lines of the arena.
 	bufferedAlignment = 64
@@ -29,7 +29,7 @@ const (
 // batch is a set of reads into one slot of the arena.
 type batch struct {
 	number    uint32
-	owner     *Request // whose turn it was
+	owner     *Request // the request whose turn made the batch
 	reads     []transport.Read
 	slot      extent.Handle
 	slotBytes int64
@@ -53,16 +53,16 @@ type part struct {
 	records []Record
 }
 
-// result is how much of the start of a read arrived, and why no more did.
+// result says how many of a read's first bytes arrived, and why the rest did not.
 type result struct {
 	bytes int32
 	err   error
 }
 
-// layout is how far a batch that is being formed has got.
+// layout counts what a batch has used of its limits while it is being formed.
 type layout struct {
 	limits
-	used      int64 // of the slot
+	used      int64 // bytes of the slot
 	readBytes int64
 }
 
@@ -124,8 +124,9 @@ func (s *Scheduler) newBatch(owner *Request) *batch {
 	return b
 }
 
-// cover makes the batch's last read cover w, by lengthening it or by adding one, and reports whether
-// the limits allow that. A turn's first record is known to fit the arena, and may pass them.
+// cover makes the batch's last read cover w, by lengthening that read or by adding a read. It reports
+// whether the limits allow that. A turn's first record is known to fit the arena, and may exceed the
+// limits.
 func (s *Scheduler) cover(b *batch, at *layout, w *Want, first bool) bool {
 	start, end := w.span()
 	alignment, gap := s.config.Alignment, s.config.Gap
@@ -161,7 +162,7 @@ func (s *Scheduler) cover(b *batch, at *layout, w *Want, first bool) bool {
 	return true
 }
 
-// allows reports whether so many more bytes can be read, to a place in the slot.
+// allows reports whether the batch's limits permit reading bytes more, into the slot at offset place.
 func (at *layout) allows(place, bytes int64) bool {
 	return at.readBytes+bytes <= at.bytes && place+bytes <= at.room
 }

@@ -42,14 +42,16 @@ type lane struct {
 	completions []transport.Completion
 }
 
-// piece is what is left to read of a part of one of a batch's reads. Most reads are one piece.
+// piece is the unit that a queue reads. Most reads are one piece, and a read that crosses a multiple of
+// MaxRead is several. After a short read, the piece is the part that has yet to arrive.
 type piece struct {
 	transport.Read
 	read    int32
 	retries int32
 }
 
-// startLane starts a lane. If opened is not nil, it opens its queue at once and reports on that.
+// startLane starts a lane. If opened is not nil, the lane opens its queue at once, and sends the outcome
+// on opened.
 func (s *Scheduler) startLane(newQueue func() (transport.Queue, error), opened chan<- error) {
 	s.lanes.Go(func() error {
 		runtime.LockOSThread()
@@ -63,7 +65,7 @@ func (s *Scheduler) startLane(newQueue func() (transport.Queue, error), opened c
 			}
 		}
 		if err := l.serve(); err != nil {
-			// This thread stays with the reads that it submitted, and another takes its place.
+			// This thread stays with the reads that it submitted, and a new lane takes its place.
 			l.giveUp(err)
 			s.startLane(newQueue, nil)
 			l.drain()

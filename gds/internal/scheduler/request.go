@@ -15,7 +15,7 @@ const (
 	background
 )
 
-// Want is one record of a request. One of Size 0 needs no File, and is delivered without a read.
+// Want is one record of a request. A Want of Size 0 needs no File, and is delivered without a read.
 type Want struct {
 	File   *transport.File
 	Offset int64 // a multiple of 16
@@ -52,7 +52,7 @@ func (e *Error) Unwrap() error { return e.Err }
 type Request struct {
 	// Wants are in file order, so that neighbours can share a read. There is at least one.
 	Wants []Want
-	// Background requests get turns only while no other is waiting for one.
+	// Background requests get turns only while no foreground request is waiting.
 	Background bool
 	// Meanwhile, if set, runs once the reads have been started.
 	Meanwhile func() error
@@ -67,10 +67,10 @@ type Request struct {
 	started, landed time.Time     // the first turn, and the last arrival
 	place           *list.Element // in Scheduler.waiting
 	next            int           // the first Want that has not had its turn
-	batchesInFlight int           // that its turns have made
-	reading         int           // parts of batches in flight, those that it joined included
+	batchesInFlight int           // batches that its turns have made
+	reading         int           // its parts in batches in flight, including other requests' batches
 	unused          int           // parts that have arrived, and that Use has not finished with
-	arrived         []arrival     // of those, the ones that Use has not been given
+	arrived         []arrival     // the unused parts that Use has not been given yet
 	err             error
 	idle            bool
 	changed         chan struct{} // tells its goroutine to look again
@@ -108,7 +108,7 @@ func (s *Scheduler) Read(ctx context.Context, r *Request) (Report, error) {
 		s.drive(ctx, l, err)
 		runtime.UnlockOSThread()
 	} else if r.Meanwhile != nil {
-		runtime.Gosched() // or the lane that was just woken waits behind that work
+		runtime.Gosched() // otherwise the lane that was just woken would wait behind Meanwhile
 		s.runMeanwhile(r)
 	}
 	s.wait(ctx, r)
@@ -210,7 +210,7 @@ func (r *Request) checkIdle() {
 func (r *Request) notify() {
 	select {
 	case r.changed <- struct{}{}:
-	default: // it has yet to look at an earlier change
+	default: // an earlier notice is still waiting
 	}
 }
 

@@ -3,9 +3,9 @@
 //
 //	Read ─▶ waiting ─▶ turn ─▶ lane: submit, poll ─▶ land ─▶ Request.Use ─▶ slot freed
 //
-// Requests take turns, a batch each. A batch in flight owns a slot of the arena, which bounds
-// memory whatever the requests' sizes, and is freed only when no read can land in it and nobody
-// is looking at it. Records are used on their request's own goroutine, so a lane never waits for that.
+// Requests take turns, a batch each. A batch in flight owns a slot of the arena, which bounds memory
+// whatever the requests' sizes, and is freed only when no read can land in it and nobody is looking at it.
+// Records are used on their request's own goroutine, so a lane never waits while they are used.
 package scheduler
 
 import (
@@ -37,7 +37,7 @@ type Config struct {
 	Alignment, MaxRead int64 // the transport's
 	Lanes              int   // threads that submit and poll, each with a queue of its own
 	Depth              int   // the most reads in flight on all lanes together
-	DepthEach          int   // the most of those for one request
+	DepthEach          int   // the most reads in flight for one request
 	Gap                int64 // the longest gap that is read through to save a read
 	Timeout            time.Duration
 	Log                *slog.Logger
@@ -64,7 +64,7 @@ type Scheduler struct {
 	batches   [maxBatches]*batch // by number; made on demand
 	spare     []*batch
 	busy      int  // batches that are not spare
-	stuck     int  // of those, the ones with reads that were given up on and may still land
+	stuck     int  // busy batches whose reads were given up on and may still land
 	undrained bool // a lane has closed its queue with reads pending
 	shares    shareTable
 }
@@ -167,7 +167,7 @@ func (s *Scheduler) land(b *batch) {
 	}
 }
 
-// handOver appends the requests that have parts in the batch.
+// handOver gives each request its part of the batch, and appends those requests to requests.
 func (s *Scheduler) handOver(b *batch, requests []*Request) []*Request {
 	s.stateMu.Lock()
 	defer s.stateMu.Unlock()
@@ -203,7 +203,7 @@ func (s *Scheduler) handOver(b *batch, requests []*Request) []*Request {
 	return requests
 }
 
-// leave drops one user of a batch. The last one frees its slot.
+// leave drops one user of a batch. When the last user leaves, the batch's slot is freed.
 func (s *Scheduler) leave(b *batch) {
 	b.users--
 	if b.users > 0 {

@@ -10,12 +10,12 @@ import (
 const (
 	batchReads = 128
 	batchBytes = 2 << 20 // a single larger record is a batch by itself
-	// backgroundBatches, of half the size, keep the disk busy and delay a foreground read by one
-	// batch at most.
+	// backgroundBatches is the most background batches in flight. They have half the usual size, so they
+	// keep the disk busy but delay a foreground read by one batch at most.
 	backgroundBatches = 2
 )
 
-// limits bound one batch. Its first read may pass them.
+// limits bound one batch. Its first read may exceed them.
 type limits struct {
 	reads int
 	bytes int64 // read from the disk
@@ -42,9 +42,9 @@ func (s *Scheduler) take(block bool) *batch {
 	return nil
 }
 
-// turn gives a turn to the first waiting request that does not have its share of the disk or the
-// arena already. Nobody overtakes a request that has none and must wait for room, so a large record
-// cannot be starved by small ones.
+// turn gives a turn to the first waiting request that does not have its share of the disk or the arena
+// already. If a request holds no slot and must wait for room, no other request overtakes it. So small
+// records cannot starve a large record.
 func (s *Scheduler) turn() (b *batch, progressed bool) {
 	waiting, limit := &s.waiting[foreground], limits{reads: min(batchReads, s.config.Depth), bytes: batchBytes}
 	if waiting.Len() == 0 {
@@ -76,9 +76,9 @@ func (s *Scheduler) turn() (b *batch, progressed bool) {
 // batchesEach is how many batches one request may have in flight.
 func (s *Scheduler) batchesEach() int { return max(s.config.DepthEach/batchReads, 2) }
 
-// roomFor returns how much of the arena a request's next batch may take. A request that uses its
-// records slowly would fill all of it, so the last quarter is kept for those that hold none, and
-// each of them gets a part of what is left.
+// roomFor returns how much of the arena a request's next batch may take. A request that uses its records
+// slowly would fill all of it, so the last quarter is kept for requests that hold no slot. Such a request
+// may always take an eighth of the free bytes.
 func (s *Scheduler) roomFor(r *Request) int64 {
 	room := s.freeBytes - s.config.ArenaBytes/4
 	if !r.holdsSlots() {

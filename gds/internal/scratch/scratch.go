@@ -1,5 +1,5 @@
-// Package scratch holds a request's working lists. Long ones live outside the Go heap: the runtime
-// would clear all of one before the request could look at its context again, and keep the memory
+// Package scratch holds a request's working lists. Long lists live outside the Go heap, because the
+// runtime would clear a whole list before the request could look at its context again, and keep the memory
 // long afterwards.
 package scratch
 
@@ -38,8 +38,9 @@ func Reserve[T any](s *Space, list *[]T, n int) error {
 	return nil
 }
 
-// Free gives the long lists' memory back, and reports whether there were any. Nobody waits for
-// that, and it goes a part at a time, since the kernel holds up page faults meanwhile.
+// Free gives the long lists' memory back, and reports whether there were any. It does so in the
+// background, and a part at a time, because the kernel holds up the process's page faults while it frees a
+// part.
 func (s *Space) Free() (hadLists bool) {
 	const part = 4 << 20
 	mappings := s.mappings

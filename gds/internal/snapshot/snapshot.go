@@ -41,13 +41,13 @@ type File struct {
 	users    atomic.Int64
 }
 
-// Retain adds a user to a snapshot that has one, and returns it.
+// Retain adds a user to a snapshot that is in use already, and returns the snapshot.
 func (s *Snapshot) Retain() *Snapshot {
 	s.users.Add(1)
 	return s
 }
 
-// Release drops a user. The last one has the snapshot closed.
+// Release drops a user. After the last user, the snapshot is closed in the background.
 func (s *Snapshot) Release() {
 	if s.users.Add(-1) > 0 {
 		return

@@ -75,7 +75,7 @@ func (t *Tracker) Peek() *Snapshot {
 }
 
 // CatchUp moves on to the store's latest commit, and costs one system call if there is no new commit. If
-// the store has left its path, the tracker stays where it is, and that is no error.
+// the store has left its path, the tracker stays where it is, and CatchUp returns no error.
 func (t *Tracker) CatchUp(ctx context.Context) error {
 	if !t.manifest.changed() {
 		return nil
@@ -139,7 +139,8 @@ func (t *Tracker) advance() error {
 	return nil
 }
 
-// newSnapshot takes over store, and opens those of its data files that previous, if any, lacks.
+// newSnapshot takes over store, and opens its data files. It shares the files that previous has open
+// already. previous may be nil.
 func (t *Tracker) newSnapshot(store *index.Store, previous *Snapshot) (*Snapshot, error) {
 	s := &Snapshot{Store: store, Info: store.Info(), Codec: store.Codec(), tracker: t}
 	var known []*File

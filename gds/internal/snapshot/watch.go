@@ -57,10 +57,10 @@ func (w *watch) matches(s *sighting) bool {
 	return false
 }
 
-// changed reports whether the path has another file than the one that was last remembered.
+// changed reports whether the path has a different file from the remembered sighting.
 func (w *watch) changed() bool { return !w.matches(w.seen.Load()) }
 
-// remember takes over a sighting, and closes the one before it.
+// remember takes over a sighting, and closes the previous sighting.
 func (w *watch) remember(s *sighting) { w.seen.Swap(s).close() }
 
 func (s *sighting) close() {

@@ -8,7 +8,7 @@ import (
 // blockingThreads is the number of reads that one queue has in the kernel at a time.
 const blockingThreads = 16
 
-// blockingQueue makes a queue of a call that blocks: pread, or cuFileRead.
+// blockingQueue is a queue whose threads make a blocking call for each read: pread, or cuFileRead.
 type blockingQueue struct {
 	reads    chan Read
 	done     chan Completion
@@ -64,7 +64,7 @@ func (q *blockingQueue) Pending() int { return q.inFlight }
 
 func (q *blockingQueue) Close() {
 	close(q.reads)
-	if q.inFlight == 0 { // or else a reader is stuck in the kernel, and ends when its read does
+	if q.inFlight == 0 { // otherwise a thread may be stuck in the kernel; it ends when its read does
 		q.readers.Wait()
 	}
 }

@@ -10,11 +10,13 @@ import (
 // gpuPage is the unit in which nvidia-fs maps GPU memory.
 const gpuPage = 64 << 10
 
-// cuFile is the driver, and the arena as it knows it: consecutive buffers of bufferBytes each.
+// cuFile holds the driver and the arena, which is registered with the driver as consecutive buffers of
+// bufferBytes each.
 //
-// With nvidia-fs, a registered buffer takes one read at a time, and a read that starts inside a GPU
-// page must end in it. So there each page is a buffer, every read starts a page of its own, and a
-// longer one is split at the pages' ends. Records still lie whole in the arena, so nothing is copied.
+// With nvidia-fs, a registered buffer takes one read at a time, and a read that starts inside a GPU page
+// must end in it. So with nvidia-fs each page is a buffer, every read starts a page of its own, and a read
+// that is longer than a page is split at the pages' ends. Records still lie whole in the arena, so nothing
+// is copied.
 type cuFile struct {
 	driver      *cufile.Driver
 	buffers     []*cufile.Buffer
@@ -52,7 +54,7 @@ func (t *Transport) openCuFile() error {
 	return nil
 }
 
-// sampleDMA returns the way that reads take from the sample's storage.
+// sampleDMA returns the kind of DMA, if any, that cuFile uses for the sample file's storage.
 func (t *Transport) sampleDMA() (cufile.DMA, error) {
 	if t.config.Sample == nil {
 		t.cuFile.whyNoDMA = errors.New("the store has no data file yet to check for DMA")

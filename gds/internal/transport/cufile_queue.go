@@ -10,9 +10,9 @@ import (
 )
 
 const (
-	// A handle carries one submission at a time, and gives its bounce buffers back only when all
-	// of it has ended. So a queue has several, of half the largest size. They are slow to set up
-	// and to destroy, and are made as they are needed.
+	// A handle carries one submission at a time, and gives its bounce buffers back only when all of it has
+	// ended. So a queue has several handles, each of half the largest size that libcufile allows. They are
+	// slow to set up and to destroy, and are made as they are needed.
 	cuFileHandles   = 8
 	cuFileBatchSize = 64
 )
@@ -25,7 +25,7 @@ type cuFileQueue struct {
 	*cuFile
 	idle, busy []*cufile.Batch // busy is oldest first
 	inFlight   int
-	refused    []Completion // of submissions that failed, for the next Poll
+	refused    []Completion // failed submissions, which the next Poll reports
 	requests   []cufile.Request
 	events     []cufile.Event
 }
@@ -72,7 +72,7 @@ func (q *cuFileQueue) Submit(reads []Read) (accepted int, err error) {
 		batch := q.idle[len(q.idle)-1]
 		n, err := batch.Submit(requests)
 		if _, inLibrary := errors.AsType[*cufile.Error](err); inLibrary {
-			// nvidia-fs leaves running whichever of them it had started.
+			// If nvidia-fs had started some of the reads, it leaves them running.
 			for _, r := range requests {
 				q.refused = append(q.refused, Completion{Tag: uint32(r.Tag), Err: err, MayStillLand: true})
 			}

@@ -15,8 +15,8 @@ type File struct {
 	Direct bool  // reads bypass the page cache, and must be aligned to directio.Block
 	Size   int64 // when it was opened
 
-	// A buffered read writes to the kernel's record of its descriptor, which threads would fight
-	// over, so there is one for each queue.
+	// A buffered read writes to the kernel's record of its descriptor, and threads that shared that record
+	// would slow each other. So each queue has its own descriptor.
 	opened     []*os.File
 	fds        []int
 	registered *cufile.File

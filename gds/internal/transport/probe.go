@@ -73,8 +73,8 @@ func (p *probe) round() error {
 	return err
 }
 
-// read waits for the reads that it has started even after one fails, and marks the transport if any
-// may still land.
+// read waits for the reads that it has started even after a read fails. It marks the transport as stuck if
+// any read may still land.
 func (p *probe) read(reads []Read, deadline time.Time) (failure error) {
 	for failure == nil && len(reads) > 0 || p.queue.Pending() > 0 {
 		if time.Now().After(deadline) {

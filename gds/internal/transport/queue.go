@@ -24,11 +24,11 @@ type Completion struct {
 // Queue keeps reads in flight, for one goroutine at a time. After an error it takes no more reads,
 // but it can still be polled to learn when the pending ones end.
 type Queue interface {
-	// Submit starts as many of the first reads as there is room for, and never waits for room.
-	// Those that it accepted are pending even after an error.
+	// Submit starts as many of the first reads as there is room for, and never waits for room. The reads
+	// that it accepted are pending even after an error.
 	Submit(reads []Read) (accepted int, err error)
-	// Poll appends the completions that are ready, in any order. It waits up to wait for want of
-	// them, and may return with fewer or none.
+	// Poll appends the completions that are ready, in any order. It waits until there are want
+	// completions, but no longer than wait, and may return with fewer or none.
 	Poll(into []Completion, want int, wait time.Duration) ([]Completion, error)
 	// Pending is the number of accepted reads that Poll has yet to report.
 	Pending() int

@@ -34,9 +34,9 @@ type Config struct {
 	Device     *device.Device
 	ArenaBytes int64
 	Buffered   bool
-	Queues     int      // 0 for as many as suit the transport
+	Queues     int      // 0 lets the transport choose
 	Depth      int      // the most reads that the caller keeps in flight on one queue
-	Sample     *os.File // a file like those that will be read, or nil
+	Sample     *os.File // a file on the storage that will be read, or nil
 
 	// Tests set these. AssumeDMA stands in for storage that a test machine does not have.
 	Faults    fault.Hook
@@ -46,7 +46,7 @@ type Config struct {
 // Transport is the chosen way of reading, and its arena.
 type Transport struct {
 	Name   string
-	Reason string // why this one
+	Reason string // why this transport was chosen
 	DMA    bool   // whether reads go straight to GPU memory
 	Queues int
 	Arena  device.Buffer
@@ -55,7 +55,7 @@ type Transport struct {
 	Alignment, MaxRead int64
 
 	config Config
-	memory device.Buffer // that Arena lies in
+	memory device.Buffer // the allocation that Arena lies in
 	cuFile *cuFile       // nil for the other transports
 	stuck  bool          // a probe's reads may still land in the arena
 }
@@ -85,8 +85,8 @@ func Open(c Config) (*Transport, error) {
 	return t, nil
 }
 
-// openBest takes cuFile where it does DMA and is no slower than the best other transport. It records
-// why it passes one over.
+// openBest takes cuFile where it does DMA and is no slower than the best other transport. It records why
+// it rejects a transport.
 func openBest(c Config, gpu bool) (*Transport, error) {
 	direct, whyNot := openForDMA(c, gpu)
 	other, err := openThroughHost(c)
@@ -112,7 +112,7 @@ func openBest(c Config, gpu bool) (*Transport, error) {
 func openForDMA(c Config, gpu bool) (*Transport, error) {
 	switch mayDMA, why := cufile.MayDMA(); {
 	case !gpu:
-		return nil, errors.New("the device is the host")
+		return nil, errors.New("the device is the host, and DMA needs a GPU")
 	case c.Buffered:
 		return nil, errors.New("buffered reads allow no DMA")
 	case !mayDMA:
@@ -166,8 +166,8 @@ func (t *Transport) allocatePinned() (err error) {
 	return err
 }
 
-// suitableQueues gives page-cache reads the most threads, since submitting one is copying it.
-// One thread keeps a disk busy, and more only add wake-ups.
+// suitableQueues gives page-cache reads the most threads, because the thread that submits such a read also
+// copies its bytes. One thread keeps a disk busy, and more only add wake-ups.
 func suitableQueues(name string, buffered bool) int {
 	switch {
 	case name == Uring && buffered:
@@ -178,9 +178,9 @@ func suitableQueues(name string, buffered bool) int {
 	return 1
 }
 
-// DepthEach is how many reads one request may have in flight. A disk serves reads in order, so these
-// are what a small request waits behind, and they should be no more than keep the disk busy. cuFile
-// needs more, as a handle takes no new reads until all of its last ones have ended.
+// DepthEach is how many reads one request may have in flight. A disk serves reads in order, so a small
+// request waits behind a large request's reads. DepthEach is therefore just enough to keep the disk busy.
+// cuFile needs more, because a handle takes no new reads until all its earlier reads have ended.
 func (t *Transport) DepthEach() int {
 	if t.Name == CuFile {
 		return t.config.Depth * 5 / 8

@@ -44,7 +44,7 @@ func pin(cpus []int) (unpin func(), err error) {
 		want.Set(cpu)
 	}
 	if err = errors.Join(unix.SchedSetaffinity(0, &want), unix.SchedGetaffinity(0, &got)); err == nil && got != want {
-		err = errors.New("the kernel granted a different set")
+		err = errors.New("the kernel granted a different set of CPUs")
 	}
 	if err != nil {
 		unpin()

@@ -22,9 +22,9 @@ type Config struct {
 	CPUs []int
 	// Executor, if set, is handed each piece and runs it wherever it likes.
 	Executor func(task func())
-	// Patience is how long Executor may leave a piece unstarted before the pool runs it.
+	// Patience is how long Executor may leave a piece unstarted before the pool runs the piece itself.
 	Patience time.Duration
-	// Serial runs all of a request's pieces on the caller's goroutine, whatever the above say.
+	// Serial runs all of a request's pieces on the caller's goroutine, whatever CPUs and Executor say.
 	// That suits a GPU, where a piece is only a launch and a wait.
 	Serial bool
 }
@@ -32,7 +32,7 @@ type Config struct {
 // Pool is safe for concurrent use.
 type Pool[W any] struct {
 	config Config
-	spaces chan W // goroutines wait on a channel in order of arrival, which makes the turns
+	spaces chan W // goroutines wait on a channel in order of arrival, so requests take turns
 
 	pinned        chan func() // tasks for the threads that are tied to Config.CPUs
 	pinnedThreads sync.WaitGroup
@@ -84,8 +84,8 @@ func Run[W, Piece any](p *Pool[W], work Work[W, Piece]) error {
 	return r.err
 }
 
-// Each is Run for pieces that are known by their numbers, and need no workspace but its turn. It stops
-// when ctx ends.
+// Each is Run for pieces that are known by their numbers, and that wait for a workspace only to take
+// turns. It stops when ctx ends.
 func Each[W any](ctx context.Context, p *Pool[W], pieces int, do func(piece int) error) error {
 	if pieces == 0 {
 		return nil
@@ -172,7 +172,7 @@ func (r *run[W, Piece]) finish(err error) (more bool) {
 	return r.more
 }
 
-// Do runs one piece, when it is its turn for a workspace.
+// Do waits for a workspace, and runs one piece on it.
 func (p *Pool[W]) Do(piece func(W) error) error {
 	space := <-p.spaces
 	defer func() { p.spaces <- space }()
