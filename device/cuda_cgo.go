@@ -9,9 +9,9 @@ package device
 #cgo LDFLAGS: -L/usr/local/cuda/lib64 -L/opt/cuda/lib64 -lcuda -Wl,--wrap=cuInit
 #include <cuda.h>
 
-// gorgonia.org/cu calls cuInit when the program is loaded, and ends the process if that fails. The
-// linker sends its call here instead, and Open makes the real one. So a failure is an error like any
-// other, and until then a program can still fork or set CUDA_VISIBLE_DEVICES.
+// gorgonia.org/cu calls cuInit when the program is loaded, and ends the process if that fails. The linker
+// sends its call here instead, and Open makes the real call. So a failure is an error like any other, and
+// until then a program can still fork or set CUDA_VISIBLE_DEVICES.
 CUresult __real_cuInit(unsigned int flags);
 CUresult __wrap_cuInit(unsigned int flags) {
 	(void)flags;

@@ -40,7 +40,8 @@ type Device struct {
 	fallback error
 	faults   fault.Hook
 
-	// openMu is taken before ownedMu. Calls hold it shared, so Close never pulls memory from under one.
+	// openMu is taken before ownedMu. Calls hold it shared, so Close never frees memory that a call is
+	// using.
 	openMu sync.RWMutex
 	closed atomic.Bool
 
@@ -120,7 +121,7 @@ func (d *Device) Capability() int {
 // Fallback says why "auto" took the host. It is nil in every other case.
 func (d *Device) Fallback() error { return d.fallback }
 
-// Allocated is the number of bytes allocated and not yet freed, pinned and pooled ones included.
+// Allocated is the number of bytes allocated and not yet freed, including pinned and pooled memory.
 func (d *Device) Allocated() int64 {
 	d.ownedMu.Lock()
 	defer d.ownedMu.Unlock()

@@ -1,7 +1,7 @@
 package device
 
-// driver is CUDA, as far as the rest of the package needs it. Apart from model, capability and
-// close, its methods and those of its streams are called between enter and leave.
+// driver is CUDA, as far as the rest of the package needs it. Call its methods, and its streams' methods,
+// between enter and leave. Only model, capability and close may be called at any time.
 type driver interface {
 	model() string
 	capability() int

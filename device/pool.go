@@ -65,7 +65,7 @@ func (p *Pool) allocFresh(size int64) (Buffer, error) {
 	return b, err
 }
 
-// take finds the most recently used buffer that is large enough and wastes at most half itself.
+// take finds the most recently used buffer that has at least size bytes, and at most twice size.
 func (p *Pool) take(size int64) (Buffer, bool) {
 	p.idleMu.Lock()
 	defer p.idleMu.Unlock()

@@ -17,7 +17,7 @@ type Growable struct {
 	rows     int64
 }
 
-// NewGrowable returns an empty tensor of so many matrices, with rows of width elements.
+// NewGrowable returns an empty tensor. Its N and V are fixed by the arguments, and its T starts at 0.
 func (r *Reshaper) NewGrowable(matrices, width int64, elemSize int) (*Growable, error) {
 	g := &Growable{reshaper: r, whole: Tensor{ElemSize: elemSize, Shape: []int64{matrices, 0, width}}}
 	if _, err := g.whole.asStack(r.dev, 3); err != nil {

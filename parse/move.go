@@ -12,7 +12,8 @@ var movePTX string
 const (
 	moveThreads = 512 // THREADS in move.cu
 	moveRows    = 1 << 16
-	// launchRows are launched at a time, so that the GPU works while the rest are being listed.
+	// launchRows is the number of moves in one launch. It is small so that the GPU works while the rest
+	// are being listed.
 	launchRows = 1 << 12
 	// moveBytes is about the most that one block moves, so that long matrices spread over the GPU.
 	moveBytes = 128 << 10

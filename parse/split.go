@@ -39,8 +39,8 @@ type Job struct {
 	CLS  device.Buffer // rows of the CLS width
 	BOW  device.Buffer // rows of the BOW width
 	Copy device.Buffer // whole records, as a cache keeps them
-	// PadTo gives each record so many rows of BOW, and zeroes those beyond its tokens.
-	// With 0 a record has as many rows as tokens.
+	// PadTo is the number of BOW rows that each record gets. The rows beyond its tokens are zeroed. With a
+	// PadTo of 0, a record has as many rows as tokens.
 	PadTo int
 }
 

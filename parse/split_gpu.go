@@ -51,7 +51,7 @@ func (g *gpuSplitter) split(job *Job, clsBytes, rowBytes int64) error {
 	for first := 0; first < len(job.Records); first += len(table) {
 		rows := table[:copy(table, job.Records[first:])]
 		for i := range rows {
-			rows[i].Checksum = ^rows[i].Checksum // only a kernel that ran can put it right
+			rows[i].Checksum = ^rows[i].Checksum // made wrong, so that a kernel which never ran cannot pass
 		}
 		if err := g.run.Run(len(rows), kernel.Address(job.Source), kernel.Address(job.CLS), kernel.Address(job.BOW),
 			kernel.Address(job.Copy), tables, uint64(clsBytes), uint64(rowBytes), uint64(job.PadTo)); err != nil {

@@ -78,7 +78,7 @@ func checkPair(dev *device.Device, dst Tensor, dstRank int, src Tensor, srcRank 
 	case to.elemSize != from.elemSize:
 		err = invalid.Errorf("the destination has %d-byte elements and the source %d-byte ones", to.elemSize, from.elemSize)
 	case to.width != from.width || dstRank == srcRank && to.matrices != from.matrices:
-		err = invalid.Errorf("the destination's shape %v does not go with the source's %v", dst.Shape, src.Shape)
+		err = invalid.Errorf("the destination's shape %v does not match the source's %v", dst.Shape, src.Shape)
 	case to.span > 0 && (to.stride != to.elemSize || to.rowStride != to.rowBytes() || to.matrices > 1 && to.matrixStride < to.rows*to.rowBytes()):
 		err = invalid.Errorf("the destination's matrices must each be dense, but its strides are %v", dst.Strides)
 	case min(to.span, from.span) > 0 && toStart < fromStart+from.span && fromStart < toStart+to.span:
@@ -91,7 +91,8 @@ func (s *stack) rowBytes() int64 { return s.width * s.elemSize }
 
 func (s *stack) offset(matrix, row int64) int64 { return matrix*s.matrixStride + row*s.rowStride }
 
-// product multiplies sizes. It stops at one that no buffer has, of which a few can still be added.
+// product multiplies sizes. It caps the result at a size that no buffer has, and that is small enough for
+// a few results to be added without overflow.
 func product(a, b int64) int64 {
 	const huge = 1 << 60
 	if high, low := bits.Mul64(uint64(a), uint64(b)); high == 0 && low < huge {

@@ -22,7 +22,7 @@ type Runner[Row any] struct {
 	args    []uint64
 }
 
-// New loads a kernel, which runs with so many threads a block, and makes its table.
+// New loads a kernel, and makes its table of rows. threads is the size of each block.
 func New[Row any](dev *device.Device, ptx, name string, threads, rows int) (*Runner[Row], error) {
 	r := &Runner[Row]{dev: dev, threads: threads}
 	var err error
@@ -46,7 +46,8 @@ func (r *Runner[Row]) Table() ([]Row, error) {
 	return view.As[Row](r.table.Bytes()), nil
 }
 
-// Start launches the kernel on the rows from first up to end. It receives those, and then args.
+// Start launches the kernel on the rows from first up to end. The kernel's arguments are the address of
+// row first, and then args.
 func (r *Runner[Row]) Start(first, end int, args ...uint64) error {
 	if first == end {
 		return nil

@@ -26,7 +26,7 @@ more:
 	VZEROUPPER
 	RET
 
-// STEP multiplies eight query tokens' component by that of each row of the tile.
+// STEP multiplies one component of eight query tokens by the same component of each row of the tile.
 #define STEP(offset, a, b, c) \
 	VMOVUPS     offset(BX), Y15; \
 	VFMADD231PS Y15, Y12, a;     \

@@ -9,17 +9,17 @@ import (
 	"github.com/gdsembed/gdsembed/internal/view"
 )
 
-// Encoded documents are scored in integers: their levels, by the rotated query in 16 bits. Processors
-// multiply those twice as fast as floats. An 8-bit query would be faster still, but its rounding
-// would move a score by more than 0.002.
+// Encoded documents are scored in integers: their levels are multiplied by the rotated query, rounded to
+// 16 bits. Processors multiply such integers twice as fast as floats. An 8-bit query would be faster
+// still, but its rounding would move a score by more than 0.002.
 
 // integerPanel is panelTokens query tokens.
 type integerPanel struct {
 	// values is [pairs of components][panelTokens][2], since an instruction adds two products.
 	// Where the codec usesLookUps, it is a table of sums instead.
 	values []int16
-	// centreDots are what a centred document token adds, and steps are what one of a token's
-	// integers is worth. The first are in units of the second.
+	// For each query token, steps has the value of one unit of its integers. centreDots has what a centred
+	// document token adds to a similarity, in those units.
 	centreDots, steps [panelTokens]float32
 }
 
@@ -51,8 +51,8 @@ func newIntegerPanels(c *codec.Codec, tokens []float32) []integerPanel {
 	return panels
 }
 
-// fillPairs sets one query token's integers, and returns what one of them is worth. No dot product
-// can pass the product of the two vectors' lengths, so that is kept within int32.
+// fillPairs sets one query token's integers, and returns the value of one unit of them. No dot product can
+// pass the product of the two vectors' lengths, so that product is kept within int32.
 func fillPairs(pairs []int16, lane int, rotated []float32, longestRow float64) (step float32) {
 	const longestProduct = 0.99 * math.MaxInt32
 	var squares float32

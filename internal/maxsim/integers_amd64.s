@@ -12,7 +12,8 @@
 	LEAQ (R8)(R11*2), R11;     \
 	MOVQ scales+64(FP), SI
 
-// PRODUCTS adds a pair of components of eight query tokens, times those of both rows.
+// PRODUCTS multiplies a pair of components of eight query tokens by the same pair of both rows, and adds
+// the products.
 #define PRODUCTS(offset, first, second) \
 	VMOVDQU  offset(BX), Y10;   \
 	VPMADDWD Y10, Y8, Y11;      \

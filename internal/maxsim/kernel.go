@@ -23,7 +23,7 @@ type kernel struct {
 	foldSigns func(best, centreDots *[panelTokens]float32, table []int16, codes, scales []byte)
 }
 
-// kernels lists those that this processor runs, fastest first.
+// kernels lists the kernels that this processor can run, fastest first.
 var kernels = append(vectorKernels(), &kernel{"portable", dotPortable, foldPortable, foldIntegersPortable, 1, foldSignsPortable})
 
 // Kernel names the instruction set in use: "avx512vnni", "avx512", "avx2", "neon" or "portable".

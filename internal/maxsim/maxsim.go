@@ -33,7 +33,7 @@ type Query struct {
 	// panels is [⌈tokens/panelTokens⌉][width][panelTokens], padded with zeros.
 	// With a token in each lane, no dot product needs a sum across lanes.
 	panels []float32
-	// integerPanels take their place for an encoding.
+	// integerPanels replace panels for encoded documents.
 	integerPanels []integerPanel
 }
 

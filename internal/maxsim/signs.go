@@ -24,8 +24,8 @@ func newSignTable(c *codec.Codec) []int16 {
 	return alignedIntegers(c.PaddedWidth() / nibbleBits * patterns * panelTokens)
 }
 
-// fillSignTable sets one query token's entries, and returns what one of their integers is worth.
-// rotated has zeros up to the padded width.
+// fillSignTable sets one query token's entries, which are integers, and returns the value of one unit of
+// them. rotated has zeros up to the padded width.
 func fillSignTable(table []int16, lane int, rotated []float32) (step float32) {
 	var greatestSum float32
 	for _, value := range rotated {

@@ -25,8 +25,8 @@ const (
 	uploadBytes = 1 << 20
 )
 
-// Query holds finite values of the scorer's widths. Its tokens are fp16, as tensor cores take
-// them, on the host too, so that both devices score the same numbers.
+// Query holds finite values of the scorer's widths. Its tokens are fp16, which tensor cores need. They are
+// fp16 on the host too, so that both devices score the same numbers.
 type Query struct {
 	CLS    []float32
 	Tokens []float16.Float16
@@ -99,7 +99,7 @@ func prepareForGPU(ctx context.Context, pool *device.Pool, c *codec.Codec, queri
 	return prepared, nil
 }
 
-// Free gives the queries' device memory back. Nil has none.
+// Free gives the queries' device memory back. It does nothing for a nil Queries.
 func (q *Queries) Free() error {
 	if q == nil {
 		return nil

@@ -1,6 +1,6 @@
-// The score kernels compute, for one query and one document in each block, the dot product of their
-// CLS vectors and the MaxSim of their tokens, on tensor cores with fp32 accumulation. This file is
-// compiled once for each encoding, whose bits a value are BITS.
+// The score kernels compute, for one query and one document in each block, the dot product of
+// their CLS vectors and the MaxSim of their tokens, on tensor cores with fp32 accumulation. This
+// file is compiled once for each encoding, and BITS is that encoding's bits for each value.
 //
 // A block is one warp, so that a long document holds up no other.
 // The warp multiplies 32 query tokens by a tile of 8 document tokens, 32 columns (a slice) at a
@@ -22,15 +22,15 @@ constexpr int BLOCKS = ENCODED ? 12 : 16;
 struct Row {
   i64 cls, bow;       // the document's offsets in their buffers
   u32 query;          // the query's offset, in units of 16 bytes
-  u16 tokens, groups; // the document's, and the query's groups of 32
+  u16 tokens, groups; // the document's tokens, and the query's groups of 32 tokens
   float2 result;      // the dot product and the MaxSim, written here
 };
 
-// A query is its CLS vector in fp32, and then its groups. A group is its slices, and for an encoding
-// then this.
+// A query is its CLS vector in fp32, and then its groups. A group is its slices, followed by
+// this struct if the documents are encoded.
 struct GroupTail {
   float centre_dots[32]; // what a centred token adds to a similarity
-  float factors[32];     // that turn a token's best similarity back to its true size
+  float factors[32];     // these scale a token's best similarity back to its true size
 };
 
 // Tile is the similarities of query rows g and g + 8, and g + 16 and g + 24, with tokens 2c and 2c + 1.
@@ -84,7 +84,7 @@ struct Best {
     }
   }
 
-  // raise takes in the tile that starts at token first, of those up to last whose scales are given.
+  // raise takes in the tile that starts at token first. The scales cover the tokens up to last.
   __device__ void raise(const Tile &tile, const u16 *scales, int first, int last) {
 #pragma unroll
     for (int t = 0; t < 2; t++) {
@@ -100,7 +100,7 @@ struct Best {
     }
   }
 
-  // share returns a number whose sum over the warp is that of the group's best similarities.
+  // share returns this lane's part of the sum of the group's best similarities.
   __device__ float share() {
     float mine = 0;
 #pragma unroll

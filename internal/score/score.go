@@ -49,7 +49,7 @@ type row struct {
 type Scorer struct {
 	dev       *device.Device
 	codec     *codec.Codec
-	alignment int64 // that the kernel needs of a document's tokens
+	alignment int64 // a document's tokens must start at a multiple of it
 	gpu       *kernel.Runner[row]
 	scratch   maxsim.Scratch
 }
@@ -87,8 +87,9 @@ func (s *Scorer) Close() error { return s.gpu.Close() }
 
 // Score fills in the pairs' results. For whole records, cls and bow are the same buffer.
 //
-// It also runs alongside: on a GPU while the kernel works, and on the host first, which brings the
-// records into the processor's cache. If that fails, the results are undefined.
+// Score also calls the function alongside. On a GPU it does so while the kernel works. On the host it does
+// so first, which brings the records into the processor's cache. If alongside fails, the results are
+// undefined.
 func (s *Scorer) Score(queries *Queries, cls, bow device.Buffer, pairs []Pair, alongside func() error) error {
 	if err := errors.Join(s.dev.Check(cls), s.dev.Check(bow)); err != nil {
 		return err
@@ -127,8 +128,8 @@ func (s *Scorer) Score(queries *Queries, cls, bow device.Buffer, pairs []Pair, a
 	return nil
 }
 
-// checkPairs refuses documents that the kernel would read outside their buffers. It reads whole
-// units of its alignment.
+// checkPairs refuses documents that the kernel would read outside their buffers. The kernel reads whole
+// units of s.alignment bytes.
 func (s *Scorer) checkPairs(cls, bow device.Buffer, pairs []Pair) error {
 	lastCLS, tokenBytes := cls.Size()-int64(s.codec.CLSBytes()), int64(s.codec.TokenBytes())
 	clsStart, bowStart, misalignment := int64(cls.Ptr()), int64(bow.Ptr()), s.alignment-1
