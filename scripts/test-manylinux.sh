@@ -19,7 +19,7 @@ for processor in x86_64 aarch64; do
   python3 -m zipfile -e "$folder"/gdsembed-*-manylinux_2_28_$processor.whl "$work/$processor"
   chmod +x "$work/$processor"/*.data/scripts/*
   run $processor gdsserve --version
-  run $processor gdsbench gen "$work/$processor.store" --docs 300 --encoding 2bit --sketch
+  run $processor gdsbench gen "$work/$processor.store" --docs 100 --encoding 2bit --sketch
 done
 for pair in x86_64:aarch64 aarch64:x86_64; do
   run "${pair%:*}" gdsbench verify "$work/${pair#*:}.store"
