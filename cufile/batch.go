@@ -200,8 +200,8 @@ func (b *Batch) Pending() int { return int(b.pending.Load()) }
 // overwrite is undefined, and the batch can be used again. After an error they are
 // still pending.
 //
-// libcufile cancels only as best it can, so Cancel first gives transfers 100 ms to
-// finish. One that is stuck on a failing disk may still land afterwards.
+// libcufile cancels only as best it can, so Cancel first gives transfers 100 ms to finish. A transfer that
+// is stuck on a failing disk may still land afterwards.
 func (b *Batch) Cancel() error {
 	b.mu.Lock()
 	defer b.mu.Unlock()

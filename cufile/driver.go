@@ -42,9 +42,9 @@ type Driver struct {
 	maxRequest int64
 }
 
-// Open returns a driver, or an error that wraps [ErrUnavailable]. The first call
-// that succeeds starts libcufile, which takes about half a second; later ones
-// share it. libcufile and the GPU's primary context stay until the process exits.
+// Open returns a driver, or an error that wraps [ErrUnavailable]. The first call that succeeds starts
+// libcufile, which takes about half a second; later calls share it. libcufile and the GPU's primary
+// context stay until the process exits.
 //
 // Open succeeds even where no file can be registered, as in most containers.
 func Open(opts Options) (*Driver, error) {

@@ -20,7 +20,7 @@ var (
 	ErrInUse = errors.New("cuFile handle is in use")
 )
 
-// Status is a libcufile error code. Match one with [errors.Is].
+// Status is a libcufile error code. Match a status with [errors.Is].
 type Status int
 
 // The statuses that a caller can act on. Others keep their number from cufile.h.
@@ -46,7 +46,7 @@ const (
 	StatusIO                   Status = 5044 // a transfer failed with no more exact cause
 
 	statusDriverAlreadyOpen Status = 5026
-	// cufile.h says "retry later" of these and the ones between.
+	// cufile.h marks every status from firstTryAgain to lastTryAgain as "retry later".
 	firstTryAgain Status = 5039
 	lastTryAgain  Status = 5043
 )

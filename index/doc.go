@@ -1,10 +1,10 @@
 // Package index is gdsembed's store on disk: its format, writer and reader. It is pure Go and
 // knows nothing of GPUs.
 //
-// A store is a folder of documents that share one [Shape]. Each [Document] has a CLS vector and a
-// matrix of token vectors (BOW) in fp16; [NewDocument] makes one from wider values. It is identified
-// by a non-negative int64, or by a string that the store maps to one. An [Encoding] keeps the tokens in
-// 8, 4, 2 or 1 bits a value instead.
+// A store is a folder of documents that share one [Shape]. Each [Document] has a CLS vector and a matrix
+// of token vectors (BOW) in fp16; [NewDocument] makes one from wider values. It is identified by a
+// non-negative int64, or by a string that the store maps to an int64. An [Encoding] keeps the tokens in 8,
+// 4, 2 or 1 bits a value instead.
 //
 // # Writing
 //

@@ -46,8 +46,8 @@ func NewDocument[F float32 | float64](id int64, cls []F, tokens [][]F) (doc Docu
 	return doc, nil
 }
 
-// Halves appends src to dst as fp16, rounding to nearest even as NumPy does. At a NaN, an infinity
-// or a value beyond fp16 it returns ErrInvalid, with the values before that one appended.
+// Halves appends src to dst as fp16, rounding to nearest even as NumPy does. At a NaN, an infinity or a
+// value beyond fp16 it returns ErrInvalid, and has appended only the earlier values.
 func Halves[F float32 | float64](dst []float16.Float16, src []F) ([]float16.Float16, error) {
 	return base.Halves(dst, src)
 }

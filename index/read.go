@@ -31,7 +31,7 @@ func Open(dir string) (*Store, error) { return store.Open(dir) }
 type (
 	// Info describes a snapshot: its shape, counts, sizes, encoding, model, position and sketch.
 	Info = store.Info
-	// SketchInfo describes a store's search sketch. It is zero for a store without one.
+	// SketchInfo describes a store's search sketch. It is zero if the store has no sketch.
 	SketchInfo = store.SketchInfo
 	// Segment describes one immutable data file of a store.
 	Segment = store.Segment

@@ -98,7 +98,7 @@ func TestGetAndPackAreInverses(t *testing.T) {
 	gdsbench(t, "gen bare --shape colbert --docs 5")
 	gdsbench(t, "get bare --out again")
 	if _, err := os.Stat("again/cls.npy"); err == nil {
-		t.Error("an earlier export's cls.npy was left beside one that has none")
+		t.Error("an earlier export's cls.npy was left beside an export without CLS vectors")
 	}
 }
 

@@ -109,7 +109,8 @@ func (o *option) Set(text string) (err error) {
 	return err
 }
 
-// parseCountOrAuto returns -1 for "auto". The engine refuses that for an option that it cannot choose itself.
+// parseCountOrAuto returns -1 for "auto". The engine refuses -1 for an option that it cannot choose
+// itself.
 func parseCountOrAuto(text string) (int, error) {
 	if text == "auto" {
 		return gds.AutoShortlist, nil

@@ -15,8 +15,8 @@ import (
 // numbered shards or a pattern with *, followed by :NAME to choose an array of
 // a .npz or safetensors file. Any may be empty, but not both CLS and BOW.
 //
-// Where Lengths, IDs or Mask is empty, the importer looks for that part among the arrays and
-// files that were saved with the vectors. [None] turns that off.
+// Where Lengths, IDs or Mask is empty, the importer looks for that part among the arrays and files that
+// were saved with the vectors. Giving [None] for a part stops that search.
 type Arrays struct {
 	// CLS has shape [documents, width].
 	CLS string
@@ -163,7 +163,7 @@ func (m matrices) each(visit func(*shardReader) error) error {
 	return nil
 }
 
-// eachRow visits what read makes of every row along the first axis.
+// eachRow calls read for every row along the first axis, and visits the results.
 func (m matrices) eachRow(read func(*shardReader) ([]float16.Float16, error), visit func([]float16.Float16) error) error {
 	return m.each(func(r *shardReader) error {
 		for r.left() > 0 {

@@ -66,9 +66,10 @@ func lastNumber(path string) string {
 	return strings.TrimLeft(numbers[len(numbers)-1], "0")
 }
 
-// find returns the companion that plays a role, or the zero location. A companion whose name is about
-// something else, as query_mask is beside doc_embeddings, is refused if it fits the vectors all the same.
-// A companion that clearly belongs is returned even if it does not fit, for the caller to refuse, unless mustFit is set.
+// find returns the companion that plays a role, or the zero location. Some names suggest other data, as
+// query_mask does beside doc_embeddings. If such a file fits the vectors anyway, it is ambiguous, and find
+// fails. If a name clearly belongs to the vectors, find returns that companion even if it does not fit, so
+// that the caller can refuse it. With mustFit, find ignores such a companion instead.
 func (m matrices) find(r role, mustFit bool, fits func(companion) bool) (location, error) {
 	own := subject(cmp.Or(m.name, stem(m.files[0])))
 	var certain, doubtful []companion
@@ -91,7 +92,8 @@ func (m matrices) find(r role, mustFit bool, fits func(companion) bool) (locatio
 	return location{}, nil
 }
 
-// findMask looks for the mask of padded vectors. With lengths, the vectors can do without a mask that does not fit.
+// findMask looks for the mask of padded vectors. If the lengths are known, a mask that does not fit is
+// ignored.
 func (m matrices) findMask(hasLengths bool) (location, error) {
 	first := m.shards[0]
 	return m.find(maskRole, hasLengths, func(c companion) bool {
@@ -111,8 +113,8 @@ func (m matrices) findLengths() (location, error) {
 	})
 }
 
-// findIDs looks for the ids of a count of documents. It passes over loose files, since a file of ids
-// beside the vectors is as often a list to read or to delete.
+// findIDs looks for the documents' ids. It passes over loose files, since a file of ids beside the vectors
+// is as often a list to read or to delete.
 func (m matrices) findIDs(documents int64) (location, error) {
 	var candidates []idCandidate
 	places := map[string]location{}

@@ -84,7 +84,7 @@ func withoutZeroHeaders(lists []list) (without []list, count int64, err error) {
 	return without, count, nil
 }
 
-// countIDs returns how many ids there are, or -1 if that is in doubt too. openIDs reports their faults.
+// countIDs returns how many ids there are, or -1 if the count is uncertain. openIDs reports their faults.
 func countIDs(path string, expected int64) (count int64) {
 	ids, err := resolve(path, idsRole)
 	if err != nil {

@@ -58,7 +58,8 @@ func paddedLength(lengths *cursor[textio.Field], a *tensor.Array) (int64, error)
 	return n, nil
 }
 
-// statMask describes a mask as [documents, longest], though it was saved as [longest] or [documents, longest, 1].
+// statMask describes a mask as [documents, longest], even if it was saved as [longest] or [documents,
+// longest, 1].
 func statMask(file, name string) (*tensor.Array, error) {
 	mask, err := tensor.Stat(file, name)
 	switch {
@@ -191,7 +192,7 @@ func masked[T any](row []T, keep []bool, vectorSize int) []T {
 
 var errUnmarkedPadding = errors.New("the padding is not zeros, so each row's first vectors are taken for its tokens; if it is padded on the left, give --mask")
 
-// ofLength returns the length tokens of a row.
+// ofLength returns a row's tokens without the padding. length is their number.
 func (t *tokens) ofLength(row []byte, kind tensor.Type, length int) ([]byte, error) {
 	vectorBytes := t.bow.width * kind.Size
 	size := length * vectorBytes

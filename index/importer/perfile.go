@@ -11,8 +11,8 @@ import (
 	"github.com/gdsembed/gdsembed/index/importer/internal/tensor"
 )
 
-// likelyTokens is the most rows that a file can have and still be taken for one document unasked. A longer
-// file is more likely a shard whose lengths were forgotten.
+// likelyTokens is the most rows that a file can have and still be taken for one document by default. A
+// longer file is more likely a shard whose lengths were forgotten.
 const likelyTokens = 4096
 
 // asDocument gives a matrix of floats the shape [1, tokens, width], and reports whether a is such a matrix.

@@ -50,11 +50,12 @@ type location struct {
 	path  string   // for messages
 	files []string // in order
 	name  string   // of the array within each file
-	// foundFor is set if the importer found the part unasked. It is the flag that overrides that choice.
+	// foundFor is set if the importer found the part by itself. It is the flag that overrides that choice.
 	foundFor string
 }
 
-// explain adds to an error about a part that the user did not name how to leave the part out.
+// explain extends an error about a part that the importer found by itself. It adds how to leave that part
+// out.
 func (l location) explain(err error) error {
 	if err == nil || l.foundFor == "" {
 		return err

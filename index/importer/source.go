@@ -78,9 +78,9 @@ func (s *Source) Close() error {
 	return nil
 }
 
-// Documents yields the documents in order, and stops after an error. A
-// document's vectors are valid until the next one. Its Name always holds the
-// text of its id, and its ID is set if that text is a number.
+// Documents yields the documents in order, and stops after an error. A document's vectors are valid until
+// the next document is yielded. Its Name always holds the text of its id, and its ID is set if that text
+// is a number.
 func (s *Source) Documents() iter.Seq2[index.Document, error] {
 	return func(yield func(index.Document, error) bool) {
 		if s.closed.Load() {
@@ -114,7 +114,7 @@ func (s *Source) Documents() iter.Seq2[index.Document, error] {
 	}
 }
 
-// parseID returns the number that a store of numeric ids would keep an id as, if there is one.
+// parseID converts an id to a number, if a store of numeric ids can keep that id.
 func parseID(text string) (int64, bool) {
 	if id, ok := base.Name(text).AsNumber(); ok && id >= 0 {
 		return id, true

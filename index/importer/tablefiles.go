@@ -57,7 +57,7 @@ func (f tableFormat) openAll(files tableFiles) (t tables, err error) {
 // tableFiles are the files of a table.
 type tableFiles struct {
 	paths []string
-	// disorder says why their names do not number them. That matters if rows have no ids.
+	// disorder says why the files' names give them no order. The order matters if rows have no ids.
 	disorder error
 }
 

@@ -115,7 +115,7 @@ func (p Parquet) removePadding(t tables, s *Source) error {
 				return from.explain(masks.err)
 			case maskColumn != nil && len(keep) == vectors:
 				return visit(masked(row, keep, width))
-			case slices.Contains(keep, false) && countTrue(keep) != vectors: // with as many ones as vectors, the padding is already gone
+			case slices.Contains(keep, false) && countTrue(keep) != vectors: // if the mask keeps as many entries as there are vectors, the padding is already gone
 				return from.explain(fmt.Errorf("its mask has %d entries; expected one for each of its %d vectors", len(keep), vectors))
 			case padded:
 				return visit(trimZeros(row, width))

@@ -13,7 +13,7 @@ import (
 
 const mostEmptyDocuments = 1 << 20
 
-// tokens is BOW together with what cuts it into documents.
+// tokens is BOW, with the lengths or the mask that cut it into documents.
 type tokens struct {
 	bow                    matrices
 	lengths                []list // nil if padding is told by its zeros
@@ -59,7 +59,7 @@ func (t *tokens) count(paths Arrays, cls matrices) error {
 		return err
 	}
 	if bow.width == 0 {
-		// Lengths of zero are what a store without BOW is written out with.
+		// The export of a store without BOW has lengths of zero.
 		if _, sum, err := total(wholeNumbers(joinLists(t.lengths), "token count", index.MaxTokens)); err != nil || sum > 0 {
 			return cmp.Or(err, fmt.Errorf("%s counts %d tokens, but there is no BOW to take them from", paths.Lengths, sum))
 		}
@@ -101,7 +101,7 @@ func (t *tokens) openLengths(path string) (err error) {
 }
 
 // settleHeaders decides whether the 0 that begins each file of lengths is pandas' header or a document
-// without tokens. Another part's count of documents tells.
+// without tokens. It compares each reading with another part's count of documents.
 func (t *tokens) settleHeaders(cls matrices, idsPath string) error {
 	without, count, err := withoutZeroHeaders(t.lengths)
 	if without == nil || err != nil {

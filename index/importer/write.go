@@ -39,7 +39,7 @@ type Options struct {
 	Warn func(warning error)
 }
 
-// progressStep documents pass between calls of Options.Progress.
+// progressStep is the number of documents between calls of Options.Progress.
 const progressStep = 256
 
 // Pack makes a new store at dir. If it fails, there is no store.
@@ -71,7 +71,7 @@ func (s *Source) write(ctx context.Context, opts Options, begin func() (*index.W
 	if err != nil {
 		return err
 	}
-	// The failure that leads here matters more than one of cleaning up.
+	// The original failure matters more than a failure to clean up.
 	defer func() { _ = w.Abort() }()
 	if err := s.fits(w); err != nil {
 		return blameInput(err)

@@ -5,8 +5,8 @@ import (
 	"encoding/json"
 )
 
-// Collection is a set of documents that can be searched and changed. An engine is one, and so is a
-// cluster, which is made of other collections. A collection checks what it is given, and keeps no
+// Collection is a set of documents that can be searched and changed. An engine is a Collection, and so is
+// a cluster, which is made of other collections. A collection checks what it is given, and keeps no
 // reference to a request's or a mutation's memory after the call.
 type Collection interface {
 	// Schema says which vectors and ids the collection takes. It costs nothing.

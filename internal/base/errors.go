@@ -30,7 +30,7 @@ var (
 // DocumentError is a failure that concerns one document.
 type DocumentError struct {
 	ID   int64  // -1 for a name that the store lacks
-	Name string // its string id, if the store has those
+	Name string // its string id, in a store of string ids
 	File string // its data file, if that is at fault
 	Err  error
 }

@@ -15,7 +15,8 @@ type Mutation struct {
 	// Puts are the keys of the Documents to insert or replace.
 	Puts      Keys
 	Documents Vectors
-	// Metadata is empty, or has an object for each put. Without an object, a document keeps the one it has.
+	// Metadata is empty, or has an object for each put. A document that is given no object keeps its
+	// current metadata.
 	Metadata []Metadata
 
 	// Updates are the documents whose metadata changes. Changes has one object for each of them, or one

@@ -60,8 +60,9 @@ type Options struct {
 
 	// Exact makes a search read and score every document, as it does in a store without a sketch.
 	Exact bool `json:"exact,omitzero" in:"search" flag:"exact" help:"read and score the whole store"`
-	// Only, unless nil, has the documents that a search may find. Except has those that it may not
-	// find. Both apply before any list is cut, so a search returns TopK hits if TopK documents are allowed.
+	// Only, unless nil, has the documents that a search may find. Except has the documents that it may not
+	// find. Both apply before any list is cut, so a search returns TopK hits if TopK documents are
+	// allowed.
 	Only   *IDSet `json:"only,omitzero" in:"search" flag:"only" help:"a file of the only ids that may be found"`
 	Except *IDSet `json:"exclude,omitzero" in:"search" flag:"except" help:"a file of ids that must not be found"`
 

@@ -93,7 +93,7 @@ func (r *Request) QueryLabel(i int) string {
 	return fmt.Sprint("query ", i)
 }
 
-// Result has the hits of a request's first query, best first, then those of the second, and so on.
+// Result has the hits of a request's first query, best first, then the second query's hits, and so on.
 // Keys, Scores and Scored have one element for each hit.
 type Result struct {
 	Counts []int32 // the number of hits of each query
@@ -101,7 +101,7 @@ type Result struct {
 	Scores []float32
 	// Scored is false for a candidate beyond Options.Depth. Its score is then [ScoreBelow] the hit above.
 	Scored []bool
-	// Metadata has an object for each hit if Options.Metadata asked for that.
+	// Metadata has an object for each hit if Options.Metadata is set.
 	Metadata []Metadata
 	// These have, for each query, the number of documents that were scored by their centroids, by their residuals
 	// and by their records. They are nil for a re-rank without a shortlist.

@@ -29,11 +29,12 @@ const FP16 = "fp16"
 type Encoding struct {
 	Name string
 	Bits int
-	// Levels has the integer that each code stands for, and Unit is what 1 is worth. Unit is a power
-	// of two, which keeps a scale near the size of the token's components, and so within fp16.
+	// Levels has the integer that each code stands for, and Unit is the value of the integer 1. Unit is a
+	// power of two, which keeps a scale near the size of the token's components, and so within fp16.
 	Levels []int8
 	Unit   float32
-	// gaussianStep is what 1 is worth, in standard deviations, where the levels fit a Gaussian best.
+	// gaussianStep is the value of the integer 1, in standard deviations, at which the levels fit a
+	// Gaussian best.
 	gaussianStep float32
 }
 
@@ -149,7 +150,8 @@ func (s *Scratch) reserve(width int) {
 }
 
 // RotateQuery turns a query token, in place, into the vector whose dot product with a stored token's
-// levels, times that token's scale, is their similarity. It returns what a centred token adds to that.
+// levels, times that token's scale, is their similarity. It returns the amount to add to that similarity
+// if the stored token is centred.
 func (c *Codec) RotateQuery(token []float32) (centreDot float32) {
 	var sum float64
 	for i, value := range token {

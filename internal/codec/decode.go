@@ -42,7 +42,7 @@ func scaleAndShiftPortable(values, shifts []float32, scale float32) {
 	}
 }
 
-// PaddedWidth is the number of codes in a row. It is even, and those beyond Width mean nothing.
+// PaddedWidth is the number of codes in a row. It is even, and the codes beyond Width mean nothing.
 func (c *Codec) PaddedWidth() int { return c.CodeBytes * 8 / c.Bits }
 
 // Unpack decodes each row of codes into levels.

@@ -13,8 +13,8 @@ import (
 // Block is the alignment that direct reads need, of offsets, sizes and addresses.
 const Block = 4096
 
-// Open opens path with O_DIRECT. A filesystem that refuses gives EINVAL, some at the open and some
-// only at the first read, so Open tries one.
+// Open opens path with O_DIRECT. A filesystem without direct IO gives EINVAL. Some do so only at the first
+// read, so Open also tries a read.
 func Open(path string) (*os.File, error) {
 	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECT, 0)
 	if err != nil {

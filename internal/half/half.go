@@ -11,7 +11,7 @@ import (
 // Bytes is the size of an fp16 value.
 const Bytes = 2
 
-// Max is the largest finite one.
+// Max is the largest finite fp16 value.
 const Max = 65504
 
 // Widen converts the first len(dst) values of src, which is little-endian fp16 at any alignment.

@@ -119,7 +119,7 @@ type Scratch struct {
 	scales blockScales
 }
 
-// unmatched starts below every similarity, so that negative ones survive.
+// unmatched starts below every similarity, so that a negative similarity can be the best.
 var unmatched = slices.Repeat([]float32{float32(math.Inf(-1))}, panelTokens)
 
 func (s *Scratch) reset(q *Query) {

@@ -69,8 +69,8 @@ func (o Object) Group(field string) (group string, value json.RawMessage) {
 	return group, value
 }
 
-// Fields says which metadata a call returns: the fields in Names if that is not nil, and otherwise
-// all or none. In JSON it is true, false or a list of names. A nil pointer asks for none.
+// Fields says which metadata a call returns: the fields in Names if that is not nil, and otherwise all or
+// none. In JSON it is true, false or a list of names. A nil pointer asks for no metadata.
 type Fields struct {
 	All   bool
 	Names []string

@@ -51,7 +51,7 @@ func (o Object) Decode(into any) error {
 	return decoder.Decode(into)
 }
 
-// MarshalJSON returns the object's text, or null for none.
+// MarshalJSON returns the object's text, or null if there is no object.
 func (o Object) MarshalJSON() ([]byte, error) { return []byte(cmp.Or(o, "null")), nil }
 
 // UnmarshalJSON keeps the text as it is. It takes null for no object.

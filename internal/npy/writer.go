@@ -50,8 +50,8 @@ func Create[T Element](path string, inner ...int) (*Writer[T], error) {
 	return w, nil
 }
 
-// Append adds that many rows. Their count is given because a row may have no
-// elements, as in a padded array of documents that have no tokens.
+// Append adds rows to the array. The caller gives their count, because a row may have no elements, as in a
+// padded array of documents that have no tokens.
 func (w *Writer[T]) Append(rows int, values []T) error {
 	if int64(len(values)) != int64(rows)*w.rowSize || rows < 0 {
 		return fmt.Errorf("%s: got %d values for %d rows of %d", w.file.Name(), len(values), rows, w.rowSize)

@@ -14,7 +14,8 @@ import (
 )
 
 // CreateEmpty makes sure that dir holds a store. A new store has no widths and no kind of id until its
-// first put. If someone else is creating the store, CreateEmpty waits for that, for as long as opts allows.
+// first put. If someone else is creating the store, CreateEmpty waits until they finish, for as long as
+// opts allows.
 func CreateEmpty(ctx context.Context, fs vfs.FS, dir string, opts BeginOptions) error {
 	// A rival that renames or removes the folder can make any step fail. A lasting cause fails each attempt.
 	const attempts, pause = 5, 5 * time.Millisecond

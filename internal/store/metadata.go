@@ -90,9 +90,10 @@ func (w *Writer) claim(doc commit.StoredDocument, onlyMetadata bool) error {
 	return nil
 }
 
-// UpdateMetadata sets the top-level fields of changes in a document's metadata, and removes those whose
-// value is null. It leaves the vectors where they are. The error is ErrNotFound if the store did not hold
-// the document when the transaction began. The transaction cannot change the document in another way too.
+// UpdateMetadata sets the top-level fields of changes in a document's metadata, and removes the fields
+// whose new value is null. It leaves the vectors where they are. The error is ErrNotFound if the store did
+// not hold the document when the transaction began. The transaction cannot change the document in another
+// way too.
 func (w *Writer) UpdateMetadata(id int64, changes base.Metadata) error {
 	if w.failure != nil {
 		return w.failure

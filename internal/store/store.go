@@ -1,5 +1,5 @@
-// Package store is what the engine and package index call: a snapshot to read, a writer, adoption and
-// the building of a sketch. The packages under it each import only earlier ones of this list:
+// Package store is what the engine and package index call: a snapshot to read, a writer, adoption and the
+// building of a sketch. The packages under it each import only the packages before them in this list:
 //
 //	vfs, lock, spill, damage  the folder, turns to write, large lists, and errors about damage
 //	manifest                  what a commit consists of

@@ -70,7 +70,7 @@ func Create(fs vfs.FS, dir string, shape base.Shape, opts WriteOptions) (*Writer
 // BeginOptions configures a transaction.
 type BeginOptions struct {
 	// Wait limits the wait for other writers, after which the error is ErrLocked. With 0 the wait ends
-	// only with the context, and with a negative one there is none.
+	// only with the context, and with a negative value there is no wait.
 	Wait time.Duration
 	// Model, if set, is the model that made the new vectors. See [Store.CheckModel].
 	Model string

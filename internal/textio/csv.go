@@ -15,7 +15,7 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// The start of a file that its layout is told from.
+// A file's layout is detected from this much of its start.
 const (
 	sampleBytes   = 4 << 20
 	sampleRecords = 64

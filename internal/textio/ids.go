@@ -97,8 +97,8 @@ func IDs(path string, want int64) (iter.Seq2[Field, error], error) {
 	}), nil
 }
 
-// survey reads an id list, and counts what can be judged only of a whole file:
-// a comma in some lines is part of those ids, but in all of them is a separator.
+// survey reads an id list, and counts what can be judged only of a whole file: a comma in only some lines
+// is part of those ids, but a comma in every line is a separator.
 type survey struct {
 	started, header bool
 	table           *column // the id column, if the header names several columns

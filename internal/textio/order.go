@@ -7,8 +7,8 @@ import (
 	"slices"
 )
 
-// Best says whether a run's best candidates have its highest numbers or its lowest.
-// The empty value leaves that to be told from the file.
+// Best says whether a run's best candidates have its highest numbers or its lowest. With the empty value,
+// the direction is detected from the file.
 type Best string
 
 // Scores are best when highest. Ranks and distances are best when lowest.

@@ -124,8 +124,8 @@ func (r *Ring) Queue(fd int, offset, at int64, size int32, tag uint32) bool {
 	return true
 }
 
-// Enter starts the queued reads, and waits up to wait until want completions are ready. It may
-// return early with nothing done, as when a signal arrives.
+// Enter starts the queued reads, and waits until want completions are ready, but no longer than wait. It
+// may return early with nothing done, as when a signal arrives.
 func (r *Ring) Enter(want int, wait time.Duration) error {
 	r.sqTail.Store(r.queued)
 	r.cqHead.Store(r.taken)
@@ -155,8 +155,8 @@ func (r *Ring) Pending() int { return int(r.queued - r.taken) }
 
 // Close frees the ring without waiting. Pending reads may yet land.
 func (r *Ring) Close() error {
-	// Closing alone would unpin the memory only later. But on Linux 6.1 and 6.12, unregistering waits
-	// for the reads in flight, which is for ever if one is stuck.
+	// Closing alone would unpin the memory only later. But on Linux 6.1 and 6.12, unregistering waits for
+	// the reads in flight, and never returns if a read is stuck.
 	if r.opcode == opReadFixed && r.Pending() == 0 {
 		r.register(unregisterBuffers, nil, 0)
 	}

@@ -30,7 +30,7 @@ int catch_ctrl_c(void) {
 }
 
 void release_ctrl_c(void) {
-	// Another thread may have installed a handler since, and that one stays.
+	// Another thread may have installed a handler since, and then that handler stays.
 	struct sigaction replaced;
 	sigaction(SIGINT, &of_host, &replaced);
 	if (replaced.sa_sigaction != on_ctrl_c)

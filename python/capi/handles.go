@@ -12,7 +12,7 @@ import (
 	"github.com/gdsembed/gdsembed/index"
 )
 
-// Handles are keys of a map, so that a stale or wrong one is an error. A cgo.Handle would panic.
+// Handles are keys of a map, so that a stale or wrong handle is an error. A cgo.Handle would panic.
 var (
 	objects    sync.Map
 	lastHandle atomic.Uint64

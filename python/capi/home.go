@@ -91,7 +91,7 @@ func freeDeleted(dev *device.Device) {
 	}
 }
 
-// takeDeleted returns the next buffers to free. With none, the goroutine is to end.
+// takeDeleted returns the next buffers to free. If it returns no buffers, the goroutine must end.
 func takeDeleted(dev *device.Device) []device.Buffer {
 	deletedMu.Lock()
 	defer deletedMu.Unlock()

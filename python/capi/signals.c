@@ -13,8 +13,9 @@ PRIVATE extern char __ehdr_start[], _etext[];
 
 static struct sigaction of_go, of_host;
 
-// Go installs its handlers in a constructor, and this one has no way to run after it. So the first call
-// takes note, and whoever loads the library makes that at once.
+// Go installs its handlers in a constructor, and this file's constructor has no way to run after it. So
+// the first call into the library notes Go's handler, and whoever loads the library makes that call at
+// once.
 static void note_go_handler(void) { sigaction(SIGBUS, NULL, &of_go); }
 
 static char *faulting_code(ucontext_t *context) {
@@ -31,7 +32,7 @@ static void dispatch(int signal, siginfo_t *info, void *context) {
 		of_go.sa_sigaction(signal, info, context);
 		return;
 	}
-	// The host's handler gets one turn, since it may pass the signal back to this one.
+	// The host's handler gets one turn, since it may pass the signal back to our handler.
 	struct sigaction next = of_host;
 	of_host = of_go;
 	sigaction(SIGBUS, &next, NULL);

@@ -20,7 +20,7 @@ const (
 	briefOnHost = 2 * time.Millisecond
 )
 
-// pace is what an engine's recent queries say about its next one.
+// pace is what an engine's recent queries say about its next query.
 type pace struct {
 	gpu          bool
 	running      atomic.Int32

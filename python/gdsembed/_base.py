@@ -54,7 +54,7 @@ class BaseEngine(ABC):
     Embeddings are NumPy arrays or torch tensors of any float type, on any device. Several
     are a list of [tokens, width] arrays, or a padded [count, tokens, width] batch. `mask`
     is a batch's attention mask; without one, its rows of zeros are left out. `cls` gives
-    one more vector for each, for a store that has those.
+    one more vector for each item, for a store that has CLS vectors.
     """
 
     _width: int  # of the store's tokens

@@ -22,7 +22,7 @@ def import_torch(
     """Make a store from a file of `torch.save`, without running any code of its pickle.
 
     The file holds what `create` takes as documents. Ids, masks and lengths that were saved
-    with the vectors are used. `options` are those of `create`.
+    with the vectors are used. `options` are passed to `create`.
     """
     documents = _saved.with_known_keys(
         _saved.load_torch(source), ids is not None, options.get("mask") is not None
@@ -40,8 +40,8 @@ def import_plaid(
 
     Args:
         ids: one for each of the index's numbers. By default a PyLate index keeps its ids,
-            and the others their numbers.
-        options: those of `create`.
+            and any other index keeps its numbers.
+        options: passed to `create`.
     """
     folder = FilePath(source)
     names = (
@@ -94,7 +94,7 @@ def import_arrow(
         cls_column: one more vector for each document. By default "cls", if there is one.
         mask_column: 1 for a token and 0 for padding. By default "mask" or "attention_mask".
         metadata_columns: the columns to keep as metadata, or True for all that are left.
-        options: those of `create`.
+        options: passed to `create`.
     """
     from ._arrow import Table  # here, since pyarrow is optional
 

@@ -19,7 +19,8 @@ Array = np.ndarray[Any, np.dtype[Any]]
 Id = int | str
 # One id, or a list, array, tensor, column or iterator of ids.
 IdList = Any
-# A NumPy array, a torch tensor, or nested lists. Or, for several, an iterable of those.
+# A NumPy array, a torch tensor, or nested lists. For several items, also an iterable of arrays
+# or tensors.
 Embeddings = Any
 
 # The keys under which an encoder's output, or a record, has its token vectors.

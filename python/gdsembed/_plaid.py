@@ -53,7 +53,7 @@ def pylate_ids(folder: Path) -> dict[int, Id] | None:
         return None
     with file.open("rb") as pickled:
         added = {int(n): id for n, id in _PlainUnpickler(pickled).load().items()}
-    # PyLate keeps both versions of an id that is added again. The later one is current.
+    # PyLate keeps both versions of an id that is added again. The later version is current.
     latest = {str(id): number for number, id in sorted(added.items())}
     return {number: added[number] for number in latest.values()}
 

@@ -19,7 +19,7 @@ COUNT_BYTES = 4
 INT64, FLOAT32, BOOL = np.dtype(np.int64), np.dtype(np.float32), np.dtype(np.bool_)
 
 
-@dataclass(slots=True, eq=False)  # a frozen one is slower to make
+@dataclass(slots=True, eq=False)  # a frozen dataclass is slower to make
 class Hits:
     """Ranked documents, best first. Iterating and indexing give (id, score) pairs."""
 

@@ -1,9 +1,10 @@
 // Package catalog answers questions about the metadata of one commit, across its segments.
 //
-// A put always writes a document's metadata beside its record, in the segment's metadata file, whose rows
-// are those of the segment's table. A change to the metadata alone writes the whole new object into the
-// updates file of a later segment. So a document's object is in the newest updates file after its record
-// that has its id, and otherwise beside the record. Updates from before the record count for nothing.
+// A put always writes a document's metadata beside its record, in the segment's metadata file, which has
+// the same rows as the segment's table. A change to the metadata alone writes the whole new object into
+// the updates file of a later segment. So a document's object is in the newest updates file after its
+// record that has its id, and otherwise beside the record. Updates from before the record count for
+// nothing.
 package catalog
 
 import (

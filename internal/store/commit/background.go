@@ -14,9 +14,9 @@ import (
 )
 
 // Background is long work beside the writers: a compaction proper, or a sketch's build. It holds the
-// store's lock only to start and to commit. In between it holds lock.Compaction, and has written in
-// that file the number that its new files get. Writers that find the file locked skip that number,
-// and do not merge the segments before it, which are the input.
+// store's lock only to start and to commit. In between it holds lock.Compaction, and that lock's file
+// holds the number that the work's new files get. Writers that find the file locked skip that number, and
+// do not merge the segments before it, which are the input.
 type Background struct {
 	Tx      *Transaction
 	running *lock.Lock

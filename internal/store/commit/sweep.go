@@ -17,8 +17,8 @@ const (
 	partialFile = "PARTIAL"
 )
 
-// numbersAhead is more numbers than one transaction uses. A file whose number lies farther past the
-// manifest's next one, such as 20240131.data, is not the store's.
+// numbersAhead exceeds the count of file numbers that one transaction uses. A file whose number lies
+// farther past the manifest's next number, such as 20240131.data, is not the store's.
 const numbersAhead = 100
 
 // CompactingSuffix ends the names of a compaction's files until it commits.

@@ -180,8 +180,8 @@ func (t *Transaction) Explain(err error) error {
 	return err
 }
 
-// End removes the files that the store does not need, whether or not the transaction was
-// published, and releases the lock. The next writer removes whatever this one fails to.
+// End removes the files that the store does not need, whether or not the transaction was published, and
+// releases the lock. If it fails to remove a file, the next writer does.
 func (t *Transaction) End() (err error) {
 	defer t.Dir.Close()
 	switch {

@@ -118,7 +118,7 @@ func TestTableOfAnotherStore(t *testing.T) {
 
 func TestTruncatedWhileMapped(t *testing.T) {
 	docs := st.WithNames(st.MakeDocs(1000, 1, 0))
-	for _, size := range []int64{0, segment.HeaderBytes} { // a page that is gone, and one that turns to zeros
+	for _, size := range []int64{0, segment.HeaderBytes} { // a page that is gone, and a page that turns to zeros
 		dir := st.NewStore(t, st.Shape, store.WriteOptions{Named: true}, docs)
 		s := st.Open(t, dir)
 		st.Must(t, os.Truncate(filepath.Join(dir, "000001.table"), size))

@@ -13,8 +13,8 @@ import (
 	"github.com/gdsembed/gdsembed/internal/base"
 )
 
-// selfPatience is how long a goroutine waits for a lock that it took itself. The wait is not zero,
-// because the goroutine may have handed its writer to another one. Tests lower it.
+// selfPatience is how long a goroutine waits for a lock that it took itself. The wait is not zero, because
+// the goroutine may have handed its writer to another goroutine. Tests lower it.
 var selfPatience = 5 * time.Second
 
 var errSelf = fmt.Errorf("%w, and the waiting goroutine began that write itself; commit or abort it first", base.ErrLocked)

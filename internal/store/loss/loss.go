@@ -23,7 +23,7 @@ const (
 	queries      = 32
 	queryTokens  = 32
 	maxDocuments = 512 + queries
-	// MinDocuments is the fewest among which a top 10 says anything.
+	// MinDocuments is the smallest sample in which a top 10 says anything.
 	MinDocuments = 64 + queries
 	// documentValues bounds the sample's memory and the time to score it. It is 96 tokens of width 128.
 	documentValues = 96 * 128
@@ -40,7 +40,7 @@ type Sample struct {
 // NewSample returns an empty sample of tokens of a width. The same offers give the same sample.
 func NewSample(width int) *Sample { return &Sample{width: width, random: rand.New(rand.NewPCG(1, 1))} }
 
-// Offer may copy a document's tokens into the sample. Of a long one it takes evenly spaced tokens.
+// Offer may copy a document's tokens into the sample. From a long document it takes evenly spaced tokens.
 func (s *Sample) Offer(tokens []float16.Float16) {
 	count := len(tokens) / s.width
 	if count == 0 {

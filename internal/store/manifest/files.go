@@ -35,8 +35,8 @@ type File struct {
 	Adopted bool `json:"adopted,omitempty"`
 }
 
-// Files is the files of a segment, or of the store as a whole. Commits share a list, so a change
-// makes a new one.
+// Files is the files of a segment, or of the store as a whole. Commits share a list, so a change makes a
+// new list.
 type Files []File
 
 // has reports whether the list has a file of a component.
@@ -82,8 +82,8 @@ func ParseFileName(name string) (component string, numbers []uint64) {
 type Segment struct {
 	Number uint64 `json:"number"`
 	Newest uint64 `json:"newest"` // the latest generation whose writes it holds
-	// Entries counts the documents and deletions in its table. With none, the segment has no data, table
-	// or names file, and its ids run from 0 to -1.
+	// Entries counts the documents and deletions in its table. Without entries, the segment has no data,
+	// table or names file, and its ids run from 0 to -1.
 	Entries   int64 `json:"entries"`
 	FirstID   int64 `json:"first_id"`
 	LastID    int64 `json:"last_id"`

@@ -18,7 +18,7 @@ import (
 const (
 	blocksSection          = iota // each is a length of 4 bytes, and a zstd frame of objects that end in a newline
 	placesSection                 // for each row, its block's offset above its 16-bit position in the block
-	idsSection                    // for each row, its document's id; empty if the rows are those of the segment's table
+	idsSection                    // for each row, its document's id; empty if the file has the same rows as the segment's table
 	postingsSection               // rows of 4 bytes
 	termsSection                  // shared bytes 1 | new bytes 1 | the new bytes | uvarint number of postings
 	groupsSection                 // for each groupTerms terms, the offset of the first and its first posting
@@ -34,7 +34,7 @@ const (
 	// blockBytes is the size at which a block of objects ends. A hit costs the decompression of its block.
 	blockBytes    = 1024
 	maxBlockBytes = blockBytes + metadata.MaxBytes + 1
-	// groupTerms is the number of terms from one that is written in full to the next.
+	// groupTerms is the number of terms in a group. A group's first term is written in full.
 	groupTerms = 32
 	// noObject is the place of a row without metadata.
 	noObject = 1<<64 - 1

@@ -73,7 +73,7 @@ func (b *Builder) openRuns() (runs runHeap, err error) {
 	return runs, nil
 }
 
-// writeIndex merges the batches' runs into the postings, and writes the sections that follow those.
+// writeIndex merges the batches' runs into the postings, and writes the sections that follow the postings.
 func (b *Builder) writeIndex(ctx context.Context, out *output, rows int, rowOf *spill.List[uint32]) error {
 	rowAt, rowsErr := rowOf.Slice()
 	runs, err := b.openRuns()

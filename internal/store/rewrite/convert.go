@@ -72,8 +72,8 @@ func offerTo(ctx context.Context, s *stack.Stack, sample *loss.Sample) error {
 	return nil
 }
 
-// EstimateRecall measures the encoding of a store whose commits were all too small to measure it.
-// The original values are gone, so the decoded ones stand in for them. Those are encoded under another
+// EstimateRecall measures the encoding of a store whose commits were all too small to measure it. The
+// original values are gone, so the decoded values stand in for them. These are encoded under another
 // rotation, which rounds them as coarsely as the originals were rounded.
 func EstimateRecall(ctx context.Context, t *commit.Transaction) error {
 	encoding := t.Manifest.Encoding
@@ -94,8 +94,8 @@ func EstimateRecall(ctx context.Context, t *commit.Transaction) error {
 	return err
 }
 
-// convertLatecomers finishes a conversion under the lock. It converts the segments from the given
-// one on, which writers have committed in fp16 since the compaction began.
+// convertLatecomers finishes a conversion under the lock. It converts the segments that writers have
+// committed in fp16 since the compaction began.
 func convertLatecomers(ctx context.Context, t *commit.Transaction, encoding *manifest.EncodingInfo, from int) error {
 	t.Manifest.Encoding = encoding
 	if from == len(t.Manifest.Segments) {

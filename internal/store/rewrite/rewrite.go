@@ -194,8 +194,8 @@ func (r *rewrite) report(done, total int64) {
 	}
 }
 
-// rewriteFrom replaces the manifest's segments from r.from on by one with their live records. If it
-// fails, it leaves the list as it was and no files behind.
+// rewriteFrom replaces the manifest's segments from r.from on with a single segment that holds their live
+// records. If it fails, it leaves the list as it was and no files behind.
 func rewriteFrom(ctx context.Context, t *commit.Transaction, r rewrite) (err error) {
 	segments := t.Manifest.Segments
 	r.to = len(segments)

@@ -9,8 +9,9 @@ import (
 	"github.com/gdsembed/gdsembed/internal/store/vfs"
 )
 
-// fitToDisk narrows a rewrite that the disk has no room for to the one segment that fits and frees
-// the most, and then reports true. scale is the size of the output as a share of the live input.
+// fitToDisk checks that the disk has room for a rewrite. If not, it narrows the rewrite to a single
+// segment, and reports true. Among the segments that fit, it picks the segment that frees the most space.
+// scale is the size of the output as a share of the live input.
 func (r *rewrite) fitToDisk(ctx context.Context, dir *vfs.Dir, scale float64) (narrowed bool, err error) {
 	const spare = 8 * segment.BlockBytes // for the manifest, and the last block of each file
 	room, whole := dir.Room()-spare, int64(0)

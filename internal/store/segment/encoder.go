@@ -23,8 +23,8 @@ const (
 	PoorRecall = 0.7
 )
 
-// Encoder turns documents into a new segment's records. For an encoding that has no centre or
-// measured recall yet, it also finds those, and sets them in the encoding.
+// Encoder turns documents into a new segment's records. For an encoding that has no centre or measured
+// recall yet, it also finds the centre and the recall, and sets them in the encoding.
 type Encoder struct {
 	output   *Builder
 	shape    base.Shape

@@ -14,8 +14,8 @@ const (
 	fetchReaders = 8
 )
 
-// Fetcher reads many spans of data files and hands them on in the order they were asked for.
-// Spans in file order become large reads, and scattered ones are read several at a time.
+// Fetcher reads many spans of data files and hands them on in the order they were asked for. Spans in file
+// order become large reads, and scattered spans are read several at a time.
 type Fetcher struct {
 	Meter  *Meter
 	Ahead  *ReadAhead // if set, all spans are in its file, and in order

@@ -80,8 +80,8 @@ func (o Opener) openOne(meta manifest.File) (*File, error) {
 	return f, err
 }
 
-// stillIn reports whether the file's name leads to the file that was opened, or still to none.
-// A restored copy can have the same name with other contents.
+// stillIn reports whether the file's name still leads to the file that was opened. For a missing file, it
+// reports whether the file is still missing. A restored copy can have the same name with other contents.
 func (f *File) stillIn(folder *vfs.Folder) bool {
 	now, err := folder.Stat(f.Name)
 	if f.opened == nil {

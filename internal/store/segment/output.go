@@ -33,8 +33,8 @@ func (o *Output) AddFile(component string, numbers []uint64, fill func(io.Writer
 	return err
 }
 
-// Discard removes files that will not be used, to free their space at once. A later sweep removes
-// whatever it fails to.
+// Discard removes files that will not be used, to free their space at once. If Discard fails to remove a
+// file, a later sweep does.
 func (o *Output) Discard() {
 	for _, name := range o.created {
 		_ = o.Dir.Remove(name)

@@ -13,7 +13,7 @@ const (
 	// maxTightRatio is the most that a tight file takes, as a multiple of its records.
 	maxTightRatio = 1.16
 
-	// chunkBytes is the size of a write. A gentle one holds up a reader's requests only briefly.
+	// chunkBytes is the size of a write. A gentle write holds up a reader's requests only briefly.
 	chunkBytes       = 2 << 20
 	gentleChunkBytes = 256 << 10
 )

@@ -203,8 +203,8 @@ func (t *table) guess(key uint64) int {
 	return int(float64(key-t.first) / (float64(t.last-t.first) + 1) * float64(t.Length-1))
 }
 
-// Touch loads the memory where the search for each id starts. A lookup is too long for the
-// processor to overlap its cache miss with the next one's; this loop is short enough.
+// Touch loads the memory where the search for each id starts. A lookup is too long for the processor to
+// overlap its cache miss with the next lookup's; this loop is short enough.
 func (t *table) Touch(ids []int64) {
 	var sum uint64
 	for _, id := range ids {
@@ -216,9 +216,9 @@ func (t *table) Touch(ids []int64) {
 	runtime.KeepAlive(sum)
 }
 
-// Seek returns the first position whose key is at least key, which lies within the table's bounds.
-// The search reads unchecked keys. Its answer is right if the keys on both sides of it are sound,
-// so seek checks the one before and the caller checks the other by reading its entry.
+// Seek returns the first position whose key is at least key, which lies within the table's bounds. The
+// search reads unchecked keys. Its answer is right if the keys on both sides of it are sound, so Seek
+// checks the key before the position. The caller checks the key at the position, by reading its entry.
 func (t *table) Seek(key uint64) (int, error) {
 	high := t.guess(key)
 	if t.dense {

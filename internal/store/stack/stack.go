@@ -47,7 +47,7 @@ func Open(o segment.Opener, m manifest.Manifest, earlier *Stack) (_ *Stack, err 
 	if m.DescendsFrom(earlier.Manifest) {
 		s.earlierLiveness = cmp.Or(earlier.liveness.Load(), earlier.earlierLiveness)
 	}
-	// The engine keeps a codec's tables on its device for as long as the codec stays the same one.
+	// The engine keeps a codec's tables on its device for as long as the codec is the same pointer.
 	if s.codec == nil || earlier.Manifest.Shape != m.Shape || !earlier.Manifest.Encoding.SameCodec(m.Encoding) {
 		s.codec = m.Encoding.Codec(m.Shape)
 	}

@@ -91,7 +91,7 @@ func (d *Dir) OpenLockFile(name string) (*os.File, error) {
 	return file, d.withPath(err)
 }
 
-// RemoveLockFile deletes a lock file if it can. One that stays behind does no harm.
+// RemoveLockFile deletes a lock file if it can. A file that stays behind does no harm.
 func (d *Dir) RemoveLockFile(name string) { _ = d.root.Remove(name) }
 
 // Rename replaces a file atomically.

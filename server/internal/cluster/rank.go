@@ -66,8 +66,9 @@ func (r *Router) Query(ctx context.Context, given *base.Request) (*base.Result, 
 	return &k.result, nil
 }
 
-// cutAtDepth leaves a re-rank with only the candidates to score, and returns each query's other candidates.
-// A depth counts only the candidates that exist and match the filter. A re-rank of depth 1 finds those.
+// cutAtDepth leaves a re-rank with only the candidates to score, and returns each query's other
+// candidates. A depth counts only the candidates that exist and match the filter. A re-rank of depth 1
+// finds out which candidates count.
 func (k *ranking) cutAtDepth(ctx context.Context, request *base.Request) (unscored [][]hit, err error) {
 	depth := request.Depth
 	if request.Depth = 0; depth == 0 {

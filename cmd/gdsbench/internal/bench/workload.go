@@ -53,8 +53,8 @@ type Workload struct {
 	gds.SearchOptions
 	Truths Truths
 
-	// A simulated first stage lasts FirstStage. At the share PrefetchAt of that, it hands over a
-	// guess that has the share Overlap of its final candidates.
+	// A simulated first stage lasts FirstStage. After PrefetchAt × FirstStage, it hands over a guess.
+	// Overlap is the share of the final candidates that the guess contains.
 	FirstStage          time.Duration
 	PrefetchAt, Overlap float64
 

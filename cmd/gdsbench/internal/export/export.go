@@ -182,7 +182,8 @@ func (x *exporter) append(chunk gds.Vectors) error {
 	return x.lengths.Append(chunk.Len(), chunk.Lengths)
 }
 
-// checkFree fails if the export would replace a user's file. A file of metadata counts only once one is staged.
+// checkFree fails if the export would replace a user's file. It checks the metadata's file only if the
+// export has staged metadata.
 func (o Options) checkFree(dir, staging string) error {
 	for _, name := range fileNames {
 		if _, err := os.Stat(filepath.Join(staging, name)); name == Metadata && (staging == "" || err != nil) {

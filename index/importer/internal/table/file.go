@@ -18,7 +18,7 @@ import (
 type File struct {
 	Path    string
 	Rows    int64
-	Columns []*Column // the top-level ones
+	Columns []*Column // the top-level columns
 }
 
 // batches visits a column a piece at a time. A piece is valid until the visit returns.

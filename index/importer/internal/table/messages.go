@@ -7,8 +7,8 @@ import (
 	flatbuffers "github.com/google/flatbuffers/go"
 )
 
-// arrow-go allocates as much as the lists in Arrow's metadata claim, so their lengths are checked here first.
-// An offset that leads outside the data panics, as it would there.
+// arrow-go allocates as much as the lists in Arrow's metadata claim, so their lengths are checked here
+// first. An offset that leads outside the data panics, as it would in arrow-go.
 
 // The places of fields in their tables, from Arrow's Message.fbs, File.fbs and Schema.fbs.
 const (

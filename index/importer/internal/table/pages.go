@@ -36,7 +36,7 @@ type pageHeader map[int]int64
 const (
 	unpackedSize, packedSize, checksum = 2, 3, 4
 	dictionaryEntries                  = 701
-	// A page of version 2 has its levels before what is compressed, if anything is.
+	// A page of version 2 starts with its levels, which are never compressed.
 	definitionBytes, repetitionBytes, isCompressed = 805, 806, 807
 )
 
