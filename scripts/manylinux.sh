@@ -8,7 +8,7 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
 "$tools/uv" venv -q --python "$tools/python" "$work/env"
-"$tools/uv" pip install -q --python "$work/env/bin/python" ziglang==0.15.2 auditwheel==6.8.2 patchelf
+"$tools/uv" pip install -q --python "$work/env/bin/python" ziglang==0.15.2 auditwheel==6.8.2 wheel
 PATH=$(echo "$work"/env/lib/*/site-packages/ziglang):$work/env/bin:$PATH
 # Zig knows the linker's --wrap=NAME only as -wrap NAME, which cgo does not allow in a source file.
 cat >"$work/env/bin/zig-wrapper" <<'SCRIPT'
@@ -22,6 +22,13 @@ for target in x86_64:amd64 aarch64:arm64; do
   # gorgonia.org/cu asks for -I/usr/include. With -idirafter, the headers of Zig's glibc still come first.
   GOARCH=${target#*:} CC="zig-wrapper cc -target $processor-linux-gnu.2.28 -idirafter /usr/include" \
     "$tools/uv" build --python "$tools/python" --wheel --out-dir "$work/$processor" "$archive"
-  # This fails if the wheel needs a newer glibc. Otherwise it gives the wheel its manylinux tag.
-  auditwheel repair --plat "manylinux_2_28_$processor" --only-plat --wheel-dir "$folder" "$work/$processor"/*.whl
+  # auditwheel cannot be asked for a given tag of another processor, so it reports the oldest glibc that suffices.
+  report=$(auditwheel show "$work/$processor"/*.whl)
+  if ! [[ $report =~ tag:[[:space:]]+\"manylinux_2_([0-9]+)_$processor\" ]] || [ "${BASH_REMATCH[1]}" -gt 28 ]; then
+    echo "the wheel does not fit manylinux_2_28: $report" >&2
+    exit 1
+  fi
+  echo "auditwheel: the wheel needs glibc 2.${BASH_REMATCH[1]}"
+  wheel tags --remove --platform-tag "manylinux_2_28_$processor" "$work/$processor"/*.whl
+  mv "$work/$processor"/*.whl "$folder/"
 done
