@@ -24,6 +24,8 @@ const (
 	mostDescriptors = 1 << 15
 	// These are about the descriptors of a commit in progress, and of a store that has not been opened yet.
 	commitDescriptors, newStoreDescriptors = 16, 8
+	// centroidShare is the share of the process's memory that the centroids of open collections may take.
+	centroidShare = 0.2
 	// closingPatience is how long a request waits for another collection to close, whose disk may be stuck.
 	closingPatience = 50 * time.Millisecond
 )
@@ -153,7 +155,7 @@ func (r *root) latest(ctx context.Context, c *collection) (*servedStore, error) 
 	e.done()
 	r.mu.Lock()
 	c.manifest, c.store, c.lastUsed = now, store, time.Now()
-	if r.count(c, descriptorsOf(info)); info.Store.SketchDue {
+	if r.count(c, max(descriptorsOf(info), r.memoryAsDescriptors(info))); info.Store.SketchDue {
 		c.attention = workIsLikely
 	}
 	r.mu.Unlock()
@@ -168,6 +170,12 @@ func descriptorsOf(info gds.Info) int {
 		return 1 + 2*info.Store.Segments
 	}
 	return 1 + (1+info.Queues)*info.Store.Segments
+}
+
+// memoryAsDescriptors expresses the memory of an engine's centroids in descriptors, so that one budget bounds both.
+func (r *root) memoryAsDescriptors(info gds.Info) int {
+	bytes := info.Store.Sketch.Centroids * info.Store.Shape.BOW
+	return min(int(float64(bytes)/r.centroidMemory*float64(r.mostDescriptors)), r.mostDescriptors/2)
 }
 
 // count is called under mu.

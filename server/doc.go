@@ -1,4 +1,4 @@
-// Package server serves a store over gRPC, Connect and plain JSON on one port. Command gdsserve runs it,
+// Package server serves a store, or a folder of collections, over gRPC, Connect and plain JSON on one port. Command gdsserve runs it,
 // and docs/deployment.md is its manual.
 //
 // A request passes through these steps, each in a file of its own:
@@ -11,4 +11,7 @@
 //
 // serve.go listens and drains, and transfers.go bounds the memory that slow clients hold. Beside the
 // requests, follow.go watches the store's path and probes the store, and compaction.go reclaims space.
+//
+// With collections, addressing.go finds each request's store, so the steps above know nothing of them. root.go
+// has the folder, collection.go opens and closes its stores, and upkeep.go compacts and retrains them in turn.
 package server

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -15,6 +16,7 @@ import (
 	"sync/atomic"
 	"syscall"
 
+	"github.com/KimMachineGun/automemlimit/memlimit"
 	"github.com/gdsembed/gdsembed/gds"
 	"github.com/gdsembed/gdsembed/index"
 	"github.com/gdsembed/gdsembed/internal/invalid"
@@ -45,8 +47,9 @@ type root struct {
 	runtime *gds.Runtime
 	fault   atomic.Pointer[error] // what the latest probe found
 
-	commitTurns *semaphore.Weighted // bounds the descriptors that commits hold
-	closing     sync.WaitGroup
+	centroidMemory float64             // the bytes that the centroids of open collections may take
+	commitTurns    *semaphore.Weighted // bounds the descriptors that commits hold
+	closing        sync.WaitGroup
 
 	mu                           sync.Mutex // guards the rest, and some fields of each collection
 	known                        map[string]*collection
@@ -70,6 +73,8 @@ func openRoot(dir string, options Options, descriptors int) (*Server, error) {
 	// Open collections get half of the descriptors, commits a quarter, and connections the rest.
 	r := &root{server: s, known: map[string]*collection{}, mostDescriptors: descriptors / 2}
 	r.commitTurns = semaphore.NewWeighted(int64(max(descriptors/4/commitDescriptors, 1)))
+	memory, _ := memlimit.ApplyFallback(memlimit.FromCgroup, memlimit.FromSystem)() // 0 if it is unknown
+	r.centroidMemory = centroidShare * float64(cmp.Or(memory, math.MaxInt64))
 	if r.dir, err = filepath.Abs(dir); err != nil {
 		return nil, err
 	}

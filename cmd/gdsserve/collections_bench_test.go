@@ -31,10 +31,11 @@ const collections = 1000
 // fleet is a root whose collections "0", "1" and so on are hard links to one sketched store of 1,000 ColBERT-shaped
 // documents. Copies would take 20 GB.
 type fleet struct {
-	dir     string
-	profile synth.Profile
-	query   *pb.Vectors
-	web     *http.Client
+	dir       string
+	profile   synth.Profile
+	query     *pb.Vectors
+	web       *http.Client
+	centroids int
 }
 
 func newFleet(b *testing.B) *fleet {
@@ -46,6 +47,7 @@ func newFleet(b *testing.B) *fleet {
 	engine, err := gds.Open(first, gds.Options{})
 	dt.Check(b, err)
 	dt.Check(b, errors.Join(engine.BuildSketch(b.Context(), gds.SketchOptions{}), engine.Close()))
+	f.centroids = engine.Info().Store.Sketch.Centroids
 	files, err := os.ReadDir(first)
 	for i := 1; i < collections; i++ {
 		dir := filepath.Join(f.dir, strconv.Itoa(i))
@@ -124,7 +126,9 @@ func BenchmarkCollectionsMemoryAndThreads(b *testing.B) {
 	const first, more = 20, 100 // all of these stay open under a limit of 1,024 descriptors
 	bytes, threads, descriptors := useAfter(0, first)
 	laterBytes, laterThreads, laterDescriptors := useAfter(first, first+more)
-	b.ReportMetric((laterBytes-bytes)/more/1024, "KiB/collection")
+	centroidBytes := float64(f.centroids * (128 + 12)) // a byte for each dimension, and a kernels.Term
+	b.ReportMetric(centroidBytes/1024, "KiB-of-centroids")
+	b.ReportMetric(((laterBytes-bytes)/more-centroidBytes)/1024, "KiB-beside-them")
 	b.ReportMetric((laterThreads-threads)/more, "threads/collection")
 	b.ReportMetric((laterDescriptors-descriptors)/more, "descriptors/collection")
 	stop()

@@ -37,7 +37,7 @@ func examples(t *testing.T, pages ...string) map[string]string {
 
 func TestTheManualsCommandsHaveValidFlags(t *testing.T) {
 	checked := 0
-	for _, example := range examples(t, "deployment.md", "cluster.md", "runbook.md", "guides/serving.md") {
+	for _, example := range examples(t, "deployment.md", "collections.md", "cluster.md", "runbook.md", "guides/serving.md") {
 		for _, match := range regexp.MustCompile(`(?m)^(?: *|until )gdsserve ([^&;#\n]*)`).FindAllStringSubmatch(example, -1) {
 			cmd, arguments, err := rootCommand().Find(strings.Fields(strings.ReplaceAll(match[1], "$i", "0")))
 			if checked++; err != nil || cmd.ParseFlags(arguments) != nil {
@@ -143,6 +143,10 @@ func TestTheGuideToServing(t *testing.T) {
 		{"", "Search with curl", "stop store"},
 		{"", "Require tokens", ""},
 	})
+}
+
+func TestTheCollectionsExample(t *testing.T) {
+	runExamples(t, examples(t, "collections.md"), []exampleStep{{"", "Collections", "test ! -e corpora/manuals"}})
 }
 
 func TestTheClustersExamplesAndTheRunbook(t *testing.T) {

@@ -38,7 +38,8 @@ def test_collections_outlast_a_restart_and_tokens_keep_them_apart(tmp_path, serv
 
 
 def test_engines_share_a_runtime_and_keep_their_own_caches(run):
-    assert run("""
+    assert (
+        run("""
         import os
         def use():
             pages = int(open("/proc/self/statm").read().split()[0])
@@ -63,4 +64,6 @@ def test_engines_share_a_runtime_and_keep_their_own_caches(run):
             engine.close()
         assert use()[1] == idle[1]
         print([(cache["capacity"] >> 20, cache["documents"]) for cache in caches])
-    """) == "[(1, 2), (2, 0), (0, 0)]"
+    """)
+        == "[(1, 2), (2, 0), (0, 0)]"
+    )

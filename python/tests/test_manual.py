@@ -28,6 +28,7 @@ EXAMPLES = {
         "Re-rank another retriever's results",
         "Give each customer a collection on a server",
     },
+    "docs/collections.md": {"Collections", "Tenants in a cluster"},
     "docs/migrating.md": {"From PyLate", "From LanceDB"},
     "docs/guides/files.md": {
         "Add the files",
@@ -318,3 +319,20 @@ def test_two_customers_on_one_server(execute, colbert, serve, capsys):
             gdsembed.Collections(after["url"], token=token).delete(collection)
     found = open_store(collection="globex", token="second").similarity_search("leave")
     assert [d.page_content for d in found] == ["Everyone gets 20 days of leave."]
+
+
+def test_collections(execute, serve, tmp_path, documents):
+    found, url = examples("docs/collections.md"), serve(f"--root={tmp_path / 'root'}")
+    after = execute(
+        found["Collections"][0], url=url, ids=range(60), documents=documents
+    )
+    assert (after["hits"].ids.tolist(), after["names"]) == (
+        best(documents, 10),
+        ["tickets"],
+    )
+
+    engine = gdsembed.connect(url, collection="tickets")
+    after = execute(
+        found["Tenants in a cluster"][0], engine=engine, documents=documents
+    )
+    assert (after["hits"].ids, len(engine)) == (["acme/1"], 1)
