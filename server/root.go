@@ -49,6 +49,7 @@ type root struct {
 
 	centroidMemory float64             // the bytes that the centroids of open collections may take
 	commitTurns    *semaphore.Weighted // bounds the descriptors that commits hold
+	sketchTurns    *semaphore.Weighted // bounds the processors that writes and retraining take from searches
 	closing        sync.WaitGroup
 
 	mu                           sync.Mutex // guards the rest, and some fields of each collection
@@ -73,6 +74,7 @@ func openRoot(dir string, options Options, descriptors int) (*Server, error) {
 	// Open collections get half of the descriptors, commits a quarter, and connections the rest.
 	r := &root{server: s, known: map[string]*collection{}, mostDescriptors: descriptors / 2}
 	r.commitTurns = semaphore.NewWeighted(int64(max(descriptors/4/commitDescriptors, 1)))
+	r.sketchTurns = semaphore.NewWeighted(int64(halfOfProcessors()))
 	memory, _ := memlimit.ApplyFallback(memlimit.FromCgroup, memlimit.FromSystem)() // 0 if it is unknown
 	r.centroidMemory = centroidShare * float64(cmp.Or(memory, math.MaxInt64))
 	if r.dir, err = filepath.Abs(dir); err != nil {

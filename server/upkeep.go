@@ -8,10 +8,13 @@ import (
 
 	"github.com/gdsembed/gdsembed/gds"
 	"github.com/gdsembed/gdsembed/index"
+	"github.com/gdsembed/gdsembed/internal/sketch"
 )
 
 // retrainingPause follows a failed retraining, whose cause is likely to last.
 const retrainingPause = time.Minute
+
+func halfOfProcessors() int { return max(runtime.GOMAXPROCS(0)/2, 1) }
 
 // attention says whether a collection may need a compaction or a retraining.
 type attention int
@@ -65,7 +68,7 @@ func (r *root) maintainOne(ctx context.Context, c *collection) {
 		defer r.mu.Unlock()
 		c.attention = a
 	}
-	l, err := r.lease(ctx, c.name, true)
+	l, err := r.lease(sketch.WithTurns(ctx, r.sketchTurns), c.name, true)
 	setAttention(noWork) // a write that ends from now on sets it again
 	if err != nil {      // a request for the collection reports the cause
 		return
@@ -86,8 +89,7 @@ func (s *Server) retrainIfDue(ctx context.Context, store *servedStore, u *upkeep
 	}
 	err := s.inUpkeepTurn(ctx, func() error {
 		store.options.Logger.Info("building the sketch, which is due")
-		// Half of the processors are left to searches.
-		return e.BuildSketch(ctx, gds.SketchOptions{IfDue: true, Workers: max(runtime.GOMAXPROCS(0)/2, 1)})
+		return e.BuildSketch(ctx, gds.SketchOptions{IfDue: true, Workers: halfOfProcessors()})
 	})
 	if err == nil || ctx.Err() != nil || errors.Is(err, index.ErrLocked) {
 		return true

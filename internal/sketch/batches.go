@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/x448/float16"
+	"golang.org/x/sync/semaphore"
 )
 
 // BatchValues is the size of a batch that gives every cell enough tokens to fill its panels.
@@ -38,6 +39,24 @@ type Batches struct {
 }
 
 func (b Batches) workers() int { return min(cmp.Or(b.Workers, runtime.GOMAXPROCS(0)), maxWorkers) }
+
+type turnsKey struct{}
+
+// WithTurns returns a context in which working on a batch takes one of turns. Writes and builds that share
+// the turns leave the other processors to searches, however many of them run.
+func WithTurns(ctx context.Context, turns *semaphore.Weighted) context.Context {
+	return context.WithValue(ctx, turnsKey{}, turns)
+}
+
+func inTurn(ctx context.Context, work func() error) error {
+	if turns, isLimited := ctx.Value(turnsKey{}).(*semaphore.Weighted); isLimited {
+		if err := turns.Acquire(ctx, 1); err != nil {
+			return err
+		}
+		defer turns.Release(1)
+	}
+	return work()
+}
 
 // inParts divides the numbers below count into the given number of ranges, and works on all of them at once.
 func inParts(parts, count int, work func(first, end int)) {
@@ -134,7 +153,7 @@ func process(ctx context.Context, batches Batches, work, use func(*worker) error
 		go func() {
 			var err error
 			if w.documents, err = read(); err == nil {
-				err = work(w)
+				err = inTurn(ctx, func() error { return work(w) })
 			}
 			w.done <- err
 		}()
