@@ -160,7 +160,10 @@ func (r *root) latest(ctx context.Context, c *collection) (*servedStore, error) 
 		c.attention = workIsLikely
 	}
 	r.mu.Unlock()
-	for r.isShortOf(0) && r.closeOldest() {
+	for r.isShortOf(0) {
+		if !r.closeOldest() {
+			break
+		}
 	}
 	return store, nil
 }
