@@ -5,7 +5,8 @@
 
 CORPUS has bow.npy, lengths.npy and queries/, or is what examples/encode writes. Only the
 tokens are indexed, since the peers have no CLS vectors. WORK keeps the indexes and their
-build times, so a second run only searches.
+build times, so a second run only searches. gdsembed's records keep the corpus's order, as
+`gdsbench pack` and the peers keep it.
 
 The even-numbered queries are for tuning gdsembed, so only the odd-numbered ones are
 reported. A batch is timed with all of them. The engines take turns, and a time is the
@@ -88,7 +89,9 @@ class Benchmark:
 
     def build_gdsembed(self) -> None:
         given = documents(self.args.corpus)
-        gdsembed.create(self.store, None, given, device=self.args.device).close()
+        gdsembed.create(
+            self.store, None, given, cluster=self.args.cluster, device=self.args.device
+        ).close()
 
     def build_peer(self, name: str) -> None:
         PEERS[name](self.args.work / name, self.args.device).build(self.args.corpus)
@@ -210,6 +213,7 @@ def main() -> None:
     add("corpus", type=Path)
     add("work", type=Path)
     add("--store", type=Path, help="a store to search, in place of building one")
+    add("--cluster", action="store_true", help="also order the records by similarity")
     add("--peers", nargs="*", choices=PEERS, default=["FastPlaid"])
     add("--parts", nargs="*", choices=PARTS, default=PARTS, help="what to measure")
     add("--qrels", type=Path, help="TREC relevance judgements")

@@ -3,6 +3,7 @@ package gds
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -93,11 +94,18 @@ func (e *Engine) BuildSketch(ctx context.Context, options SketchOptions) error {
 	if e.dev.IsGPU() {
 		build.NewMatcher = e.runtime.sketchGPU().NewMatcher
 	}
-	before := e.snapshots.Peek().Info.Sketch.Number
-	if err := e.besideWriters(ctx, func(ctx context.Context) error { return store.BuildSketch(ctx, e.dir, build) }); err != nil {
+	built := true
+	err = e.besideWriters(ctx, func(ctx context.Context) error {
+		err := store.BuildSketch(ctx, e.dir, build)
+		if errors.Is(err, store.ErrNotDue) {
+			built, err = false, nil
+		}
+		return err
+	})
+	if err != nil {
 		return err
 	}
-	if e.snapshots.Peek().Info.Sketch.Number != before {
+	if built {
 		err = e.measureSketch(ctx, given, build.Wait, stage(90, 100), e.warner(options.Warn))
 	}
 	stage(0, 100)(1, 1)

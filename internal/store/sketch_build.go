@@ -3,6 +3,7 @@ package store
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -42,6 +43,9 @@ type sketchedSegment struct {
 	fit sketch.Fit
 }
 
+// ErrNotDue is what a build with IfDue returns when no sketch is due, as when another process has just built it.
+var ErrNotDue = errors.New("no sketch is due")
+
 // BuildSketch gives the store in dir a new sketch, in one commit.
 func BuildSketch(ctx context.Context, dir string, opts BuildOptions) error {
 	return BuildSketchIn(ctx, vfs.FS{}, dir, opts)
@@ -51,8 +55,8 @@ func BuildSketch(ctx context.Context, dir string, opts BuildOptions) error {
 func BuildSketchIn(ctx context.Context, fs vfs.FS, dir string, opts BuildOptions) error {
 	return commit.RunBackground(ctx, fs, dir, opts.Wait, nil, func(c *commit.Background) error {
 		if m := c.Source.Manifest; opts.IfDue {
-			if !sketchIsDue(m) { // another process has built it
-				return nil
+			if !sketchIsDue(m) {
+				return ErrNotDue
 			}
 			opts.SketchOptions = *cmp.Or(m.SketchOptions, new(SketchOptions))
 		}
@@ -246,7 +250,7 @@ type SketchOptions = manifest.SketchOptions
 // BuildOptions configure BuildSketch. Training and Assigning must be set.
 type BuildOptions struct {
 	SketchOptions
-	// IfDue builds nothing unless Info.SketchDue is set, and takes the store's own SketchOptions.
+	// IfDue returns ErrNotDue unless Info.SketchDue is set, and takes the store's own SketchOptions.
 	IfDue   bool
 	Workers int // 0 is as many as there are processors
 	// Wait limits the wait for a transaction, a compaction or another build. 0 sets no limit.

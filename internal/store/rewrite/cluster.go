@@ -3,6 +3,9 @@ package rewrite
 import (
 	"context"
 	"math/rand/v2"
+	"runtime"
+
+	"golang.org/x/sync/errgroup"
 )
 
 const (
@@ -18,19 +21,25 @@ const (
 	carefulRounds   = 30
 	// maxDepth bounds the work when splits keep coming out lopsided.
 	maxDepth = 64
+	// parallelSize is the least range that is worth a goroutine of its own.
+	parallelSize = 4096
 )
 
 // orderBySimilarity splits the directions in two by 2-means, and then each half, so that documents
 // that are close in direction end up close in the slice. The result is deterministic.
 func orderBySimilarity(ctx context.Context, directions []direction) error {
-	c := clusterer{random: rand.New(rand.NewPCG(1, 1))}
-	return c.order(ctx, directions, &vector{}, &vector{}, 0)
+	var running errgroup.Group
+	running.SetLimit(max(runtime.GOMAXPROCS(0)/2, 1)) // half of the processors are left to searches
+	c := clusterer{running: &running, random: rand.New(rand.NewPCG(1, 1))}
+	running.Go(func() error { return c.order(ctx, directions, &vector{}, &vector{}, 0) })
+	return running.Wait()
 }
 
 type clusterer struct {
-	random *rand.Rand
-	sample []direction
-	sides  []uint8
+	running *errgroup.Group
+	random  *rand.Rand
+	sample  []direction
+	sides   []uint8
 }
 
 // order arranges a range that lies between neighbours with the centres before and after.
@@ -51,8 +60,15 @@ func (c *clusterer) order(ctx context.Context, directions []direction, before, a
 	if cut == 0 || cut == len(directions) {
 		return nil // they are all alike
 	}
-	if err := c.order(ctx, directions[:cut], before, &centres[1], depth+1); err != nil {
-		return err
+	first := c
+	if cut >= parallelSize { // with random numbers of its own, the result is the same on whichever goroutine it runs
+		first = &clusterer{running: c.running, random: rand.New(rand.NewPCG(c.random.Uint64(), 1))}
+	}
+	orderFirst := func() error { return first.order(ctx, directions[:cut], before, &centres[1], depth+1) }
+	if first == c || !c.running.TryGo(orderFirst) {
+		if err := orderFirst(); err != nil {
+			return err
+		}
 	}
 	return c.order(ctx, directions[cut:], &centres[0], after, depth+1)
 }
