@@ -91,7 +91,7 @@ func TestUnusualQueriesGetTheDefaultRecall(t *testing.T) {
 					best := idsOf(mustSearch(t, e, q, SearchOptions{TopK: excluded, Exact: true}))
 					recall += measured(t, e, []Query{q}, SearchOptions{Except: &IDSet{IDs: best}}).Recall / 10
 				}
-				if recall < 0.975 {
+				if recall < 0.99 {
 					t.Errorf("without the best %d: recall %.3f", excluded, recall)
 				}
 			}

@@ -15,7 +15,9 @@ func (s *seeker) chooseWave() {
 	case read == 0:
 		s.takeFirstWave()
 	default:
-		s.takeWave(s.recordBar(), waveGrowth*read)
+		if s.takeWave(s.recordBar(), waveGrowth*read); len(s.wave) < s.readsPastLastHit() {
+			s.takeWave(everyoneIsOpen, s.readsPastLastHit())
+		}
 	}
 	// Past a third of the allowed documents, reading the store in order is as quick as choosing among them.
 	const leastBeforeScanning = 1024
@@ -68,6 +70,7 @@ func (s *seeker) takeScore(position int, id int64, score float32) {
 	}
 	s.wasRead[s.wave[position].Tie] = true
 	s.hits = append(s.hits, collector.Entry{Score: score, Tie: id})
+	s.scores = append(s.scores, score)
 	s.readError.add(s.wave[position].Score, score)
 }
 
@@ -77,12 +80,32 @@ func (s *seeker) kthHit() float32 {
 	return s.kthBest(s.hits)
 }
 
+// readsPastLastHit returns how many more records to read because hits are still turning up late. That happens where
+// many documents score alike, as on a later page. The best estimates there are all too high by much the same
+// amount, so their errors make the others look smaller than they are.
+func (s *seeker) readsPastLastHit() int {
+	kth, read := s.kthHit(), len(s.scores)
+	last := read
+	for last > 0 && s.scores[last-1] < kth {
+		last--
+	}
+	misses := last - s.top // records that were read before the last hit, and are not hits
+	return last + int(float64(misses)*s.margins.bits/3) - read
+}
+
+// crowding is 0 for a usual query, and nears 1 as ever more records are read for each hit. Many documents then
+// lie just under the bar, and the small chances of missing each of them add up.
+func (s *seeker) crowding() float64 {
+	const usualReadsEach = 6
+	return max(1-float64(usualReadsEach*s.top)/float64(len(s.hits)), 0)
+}
+
 // readMargin is how far the best estimates may be too low, beyond their mean error.
 func (s *seeker) readMargin() float64 {
 	switch {
 	case s.refines:
 		s.readError.least = 0.35 * s.noise
-		return s.margins.bits * s.readError.spread()
+		return (s.margins.bits + s.crowding()) * s.readError.spread()
 	case s.hasTokens:
 		s.readError.least = 0.75 * s.noise
 		return s.margins.centroids * s.readError.spread()
@@ -106,7 +129,8 @@ func (s *seeker) recordBar() float32 {
 func (s *seeker) siftedTooLittle() bool {
 	bar := s.recordBar()
 	if s.refines && bar > everyoneIsOpen {
-		margin := math.Hypot((s.margins.centroids-1.5)*s.refineError.spread(), s.readMargin())
+		spreads := s.margins.centroids - 1.5*(1-s.crowding())
+		margin := math.Hypot(spreads*s.refineError.spread(), s.readMargin())
 		bar = barFor(s.kthHit(), s.readError.mean()+s.refineError.mean(), margin)
 	}
 	if bar >= s.siftedTo {

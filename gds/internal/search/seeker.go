@@ -42,6 +42,7 @@ type seeker struct {
 	wave      []collector.Entry // what is being read: estimates and ordinals
 	wasRead   map[int64]bool    // by ordinal
 	hits      []collector.Entry // all that have been read: scores and ids
+	scores    []float32         // the same, in the order of their reading
 	readError errorFit
 }
 
