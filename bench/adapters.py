@@ -74,14 +74,15 @@ def measure(engine: gdsembed.Engine, args: argparse.Namespace) -> None:
             VectorStoreQuery(query_str=text, similarity_top_k=top_k)
         ),
     }
+    clock = time.process_time if args.cpu_time else time.perf_counter
     figures: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(args.rounds):
         times: dict[str, list[float]] = {name: [] for name in contenders}
         for text in encoder.queries:
             for name in random.permutation(list(contenders)):
-                start = time.perf_counter()
+                start = clock()
                 contenders[name](text)
-                times[name].append(1000 * (time.perf_counter() - start))
+                times[name].append(1000 * (clock() - start))
         for name, own in times.items():
             extra = own if name == BASELINE else np.subtract(own, times[BASELINE])
             figures[name].append(statistics.median(extra))
@@ -97,6 +98,9 @@ def main() -> None:
     parser.add_argument("--passages", type=int, default=1000)
     parser.add_argument("--queries", type=int, default=100, help="in each round")
     parser.add_argument("--top-k", type=int, default=10)
+    parser.add_argument(
+        "--cpu-time", action="store_true", help="count CPU time, on a busy machine"
+    )
     add_rounds(parser)
     args = parser.parse_args()
     with (

@@ -310,11 +310,12 @@ class TextStore:
 
     def _passage(self, id: str, fields: dict[str, Any]) -> Passage:
         text, node = fields.pop(self._text_field, None), fields.pop(NODE_FIELD, None)
-        metadata = {
-            key[1:] if key[:1] == "_" and self._is_reserved_key(key) else key: value
-            for key, value in fields.items()
-        }
-        return Passage(id, "" if text is None else str(text), metadata, node)
+        if any(map(self._is_reserved_key, fields)):
+            fields = {
+                key[1:] if self._is_reserved_key(key) else key: value
+                for key, value in fields.items()
+            }
+        return Passage(id, "" if text is None else str(text), fields, node)
 
 
 def _maxsim(query: Array, tokens: Array) -> float:

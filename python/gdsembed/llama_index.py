@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from llama_index.core import schema
 from llama_index.core.embeddings import MockEmbedding
 from llama_index.core.postprocessor.types import BaseNodePostprocessor
-from llama_index.core.schema import BaseNode, MetadataMode, NodeWithScore, QueryBundle
+from llama_index.core.schema import (
+    BaseNode,
+    MetadataMode,
+    NodeWithScore,
+    QueryBundle,
+    TextNode,
+)
 from llama_index.core.vector_stores.types import (
     BasePydanticVectorStore,
     MetadataFilter,
@@ -62,7 +68,9 @@ KEPT_ELSEWHERE = {
     "text": True,
     "text_resource": {"text"},
 }
-SAME_METADATA = "same"
+# The key that lists the relationships whose metadata is the node's own.
+SAME_METADATA = "same_metadata"
+_validate_text_node = TextNode.__pydantic_validator__.validate_python
 
 
 class VectorStore(BasePydanticVectorStore):  # type: ignore[misc]
@@ -234,20 +242,19 @@ def _from_documents(ref_doc_ids: Sequence[str]) -> Filter:
     return compare(SOURCE_FIELD, "$in", ref_doc_ids)
 
 
-def _related(fields: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    for related in fields.get("relationships", {}).values():
-        yield from related if isinstance(related, list) else [related]
-
-
 def _passage(node: BaseNode) -> Passage:
     metadata = plain(node.metadata)
     rest = node.to_dict(exclude=KEPT_ELSEWHERE, exclude_defaults=True)
     rest.pop("text", None)  # a Document adds it again
-    for related in _related(rest):
-        del related["class_name"]
-        # A splitter copies a node's metadata into each of its relationships.
-        if plain(related.get("metadata")) == metadata:
-            related["metadata"] = SAME_METADATA
+    if rest["class_name"] not in NODE_CLASSES:
+        del rest["class_name"]
+    # A splitter copies a node's metadata into its relationships. Those copies are left out.
+    for kind, related in rest.get("relationships", {}).items():
+        if isinstance(related, dict):
+            del related["class_name"]
+            if plain(related.get("metadata")) == metadata:
+                del related["metadata"]
+                rest.setdefault(SAME_METADATA, []).append(kind)
     # A Document that was added without being split is its own source.
     is_document = isinstance(node, schema.Document)
     source = node.ref_doc_id or (node.node_id if is_document else None)
@@ -258,17 +265,20 @@ def _passage(node: BaseNode) -> Passage:
 
 def _node(passage: Passage) -> BaseNode:
     """Rebuild a node. A document that another program has put becomes a TextNode."""
-    fields = from_json(passage.node["node"]) if passage.node else {}
-    kind = NODE_CLASSES.get(fields.pop("class_name", None), schema.TextNode)
-    fields.update(id_=passage.id, metadata=passage.metadata)
-    for related in _related(fields):
-        if related.get("metadata") == SAME_METADATA:
-            related["metadata"] = passage.metadata
-    if schema.TextNode in kind.__mro__:  # issubclass is slow for pydantic's classes
-        fields["text"] = passage.text
-    elif "text_resource" in fields:
-        fields["text_resource"]["text"] = passage.text
-    return kind.from_dict(fields)
+    id, text, metadata, kept = passage
+    fields = from_json(kept["node"], cache_strings="keys") if kept else {}
+    for kind in fields.pop(SAME_METADATA, ()):
+        fields["relationships"][kind]["metadata"] = metadata
+    fields["id_"], fields["text"], fields["metadata"] = id, text, metadata
+    if "class_name" not in fields:
+        # This is TextNode(**fields) without its two layers of __init__, which slow each hit.
+        return _validate_text_node(fields, self_instance=object.__new__(TextNode))
+    node_class = NODE_CLASSES[fields["class_name"]]
+    if not issubclass(node_class, TextNode):
+        del fields["text"]
+        if "text_resource" in fields:
+            fields["text_resource"]["text"] = text
+    return node_class.from_dict(fields)
 
 
 class Reranker(BaseNodePostprocessor):  # type: ignore[misc]

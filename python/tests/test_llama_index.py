@@ -137,6 +137,7 @@ def test_a_pipeline_replaces_a_changed_document(empty):
 
 
 def test_every_kind_of_node_comes_back_whole(empty):
+    children = [RelatedNodeInfo(node_id="child", metadata={"k": 1})]
     kinds = [
         *NODES,
         TextNode(text="a", start_char_idx=3, metadata_separator=";", mimetype="text/x"),
@@ -144,6 +145,7 @@ def test_every_kind_of_node_comes_back_whole(empty):
         Node(text_resource=MediaResource(text="c", mimetype="text/html")),
         Node(image_resource=MediaResource(path="image.png")),
         ImageNode(text="d", image="aGk="),
+        TextNode(relationships={NodeRelationship.CHILD: children}),
         IndexNode(text="e", index_id="other", obj=TextNode(text="inner")),
     ]
     assert empty.get_nodes(empty.add(kinds)) == kinds
