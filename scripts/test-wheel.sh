@@ -44,8 +44,8 @@ suite_manylinux() {
 
 # The README's encoder, PyTorch, PyTerrier, LangChain and LlamaIndex.
 suite_encoder() {
-  environment "${wheel}[pyterrier,langchain,llama-index]" langchain-tests "${encoder[@]}"
-  export GDSEMBED_REQUIRE=torch,transformers,sentence_transformers,pyterrier,langchain_core,langchain_tests,llama_index
+  environment "${wheel}[pyterrier,langchain,llama-index]" langchain-tests pillow "${encoder[@]}"
+  export GDSEMBED_REQUIRE=torch,transformers,sentence_transformers,pyterrier,langchain_core,langchain_tests,llama_index,PIL,ir_measures
   pytest python/tests/test_{torch,libraries,manual,langchain,llama_index}.py
 }
 

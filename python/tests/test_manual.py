@@ -76,9 +76,10 @@ def best(documents, count):
     return np.argsort([-maxsim(QUERY, d) for d in documents])[:count].tolist()
 
 
-@pytest.mark.parametrize("page", EXAMPLES)
-def test_every_example_has_a_test(page):
-    assert set(examples(page)) == EXAMPLES[page]
+def test_every_example_has_a_test():
+    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
+    found = {str(page.relative_to(ROOT)): set(examples(page)) for page in pages}
+    assert {page: headings for page, headings in found.items() if headings} == EXAMPLES
 
 
 def test_the_readme(execute, capsys, encoder_class):
