@@ -38,7 +38,7 @@ func BenchmarkMaxSim(b *testing.B) {
 					}
 				}
 				b.ReportMetric(float64(tokens), "tokens/op")
-				b.Logf("kernel %s", Kernel())
+				b.Logf("kernel %s", kernels[0].name)
 			})
 		}
 	}

@@ -26,9 +26,6 @@ type kernel struct {
 // kernels lists the kernels that this processor can run, fastest first.
 var kernels = append(vectorKernels(), &kernel{"portable", dotPortable, foldPortable, foldIntegersPortable, 1, foldSignsPortable})
 
-// Kernel names the instruction set in use: "avx512vnni", "avx512", "avx2", "neon" or "portable".
-func Kernel() string { return kernels[0].name }
-
 // alignedFloats returns n zeros that start on a cache line, so that no vector
 // load straddles two.
 func alignedFloats(n int) []float32 {

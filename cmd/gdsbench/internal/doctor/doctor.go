@@ -17,6 +17,7 @@ import (
 	"github.com/gdsembed/gdsembed/gds"
 	"github.com/gdsembed/gdsembed/index"
 	"github.com/gdsembed/gdsembed/internal/directio"
+	"github.com/gdsembed/gdsembed/internal/store/manifest"
 	"github.com/gdsembed/gdsembed/internal/synth"
 	"golang.org/x/sys/unix"
 )
@@ -65,7 +66,7 @@ func Examine(ctx context.Context, dir, deviceSpec string) (_ *Report, err error)
 		return nil, err
 	}
 	defer store.Close()
-	s := subject{dir: dir, device: deviceSpec, sample: cmp.Or(floor.LargestFile(store), filepath.Join(dir, "MANIFEST"))}
+	s := subject{dir: dir, device: deviceSpec, sample: cmp.Or(floor.LargestFile(store), filepath.Join(dir, manifest.Name))}
 	engine, err := s.open("auto")
 	if err != nil {
 		return nil, err
