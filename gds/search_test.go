@@ -333,7 +333,7 @@ func TestRerankWithAShortlist(t *testing.T) {
 
 func TestSearchSeesEveryCommit(t *testing.T) {
 	shape := index.Shape{CLS: 16, BOW: 64}
-	docs := wordy(shape, 1, 0, 3000)
+	docs := wordy(shape, 1, 0, sized[int64](1500, 3000))
 	for i := range docs {
 		docs[i].Name = fmt.Sprint("page ", i)
 	}
@@ -350,13 +350,13 @@ func TestSearchSeesEveryCommit(t *testing.T) {
 		}
 	}
 	for i, doc := range wordy(shape, 1, 5000, 5012) {
-		doc.Name = fmt.Sprint("page ", 300*i) // the last two are new
+		doc.Name = fmt.Sprint("page ", len(docs)/10*i) // the last two are new
 		dt.Check(t, e.Put(t.Context(), []index.Document{doc}))
 		wantFirst(queryOf(doc, shape), doc.Name, true)
 		dt.Check(t, e.DeleteNames(t.Context(), []string{doc.Name}))
 		wantFirst(queryOf(doc, shape), doc.Name, false)
 	}
-	_, err := e.DeleteIfPresent(t.Context(), span(0, 2500))
+	_, err := e.DeleteIfPresent(t.Context(), span(0, int64(len(docs))-500))
 	dt.Check(t, err)
 	wantRecall(t, e, unseen(shape, 1, 20), SearchOptions{}, 500)
 }
