@@ -131,7 +131,8 @@ func TestGRPCWithHealthAndReflection(t *testing.T) {
 	queries.Lengths = []int32{1, 1}
 	hits, err := client.Search(t.Context(), &pb.SearchRequest{Queries: queries, TopK: 2})
 	dt.Check(t, err)
-	if want := (&pb.Hits{Ids: &pb.Ids{Names: []string{"d9", "d8", "d0", "d1"}}, Scores: []float32{9, 8, 0, -1}, Lengths: []int32{2, 2}}); !proto.Equal(hits, want) {
+	if want := (&pb.Hits{Ids: &pb.Ids{Names: []string{"d9", "d8", "d0", "d1"}}, Scores: []float32{9, 8, 0, -1}, Lengths: []int32{2, 2},
+		ByCentroids: []int64{0, 0}, ByResiduals: []int64{0, 0}, ByRecords: []int64{10, 10}}); !proto.Equal(hits, want) {
 		t.Errorf("got %v", hits)
 	}
 	_, err = client.Get(t.Context(), &pb.GetRequest{Ids: &pb.Ids{Names: []string{"x"}}})

@@ -138,17 +138,19 @@ func BenchmarkCollectionsMemoryAndThreads(b *testing.B) {
 func BenchmarkCollectionsFirstAndLaterSearches(b *testing.B) {
 	f := newFleet(b)
 	p, single := start(b, "--root", f.dir), start(b, filepath.Join(f.dir, "0"))
-	var first, later, alone []float64
-	for i := range collections {
-		first = append(first, f.milliseconds(b, collectionAt(p.url, i)))
-	}
-	for range 1000 {
-		later, alone = append(later, f.milliseconds(b, collectionAt(p.url, collections-1))), append(alone, f.milliseconds(b, single.url))
+	var first []float64
+	for _, open := range []int{100, collections} {
+		for len(first) < open {
+			first = append(first, f.milliseconds(b, collectionAt(p.url, len(first))))
+		}
+		var later, alone []float64
+		for range 1000 {
+			later, alone = append(later, f.milliseconds(b, collectionAt(p.url, open-1))), append(alone, f.milliseconds(b, single.url))
+		}
+		b.ReportMetric(median(later)/median(alone), fmt.Sprintf("one-of-%d/alone", open))
 	}
 	b.ReportMetric(median(first), "ms/first")
 	b.ReportMetric(p99(first), "ms/first-p99")
-	b.ReportMetric(median(alone), "ms/alone")
-	b.ReportMetric(median(later)/median(alone), "later/alone")
 }
 
 func BenchmarkCollectionsSearchBesideABulkLoad(b *testing.B) {
