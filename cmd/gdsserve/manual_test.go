@@ -129,8 +129,8 @@ func freePortPrefix() string {
 
 func TestTheServicesExamples(t *testing.T) {
 	runExamples(t, examples(t, "deployment.md"), []exampleStep{
-		{"", "Deployment", "has 8080 200"},
-		{"", "Writes", "has 8080 300; stop store"},
+		{"", "The service", "has 8080 200"},
+		{"", "Replace or copy the store", "has 8080 300; stop store"},
 		{`export TOKEN=reader CURL_CA_BUNDLE=cert.pem; echo reader >readers; echo writer >writers
 openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out cert.pem`, "Access", ""},
 	})
