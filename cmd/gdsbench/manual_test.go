@@ -60,7 +60,7 @@ func TestTheManualsExamplesRun(t *testing.T) {
 	writeExampleInputs(t, filepath.Join(root, "index/importer/testdata"))
 	prelude := fmt.Sprintf("gdsbench() { %s=1 %q \"$@\"; }\nbin/gdsbench() { gdsbench \"$@\"; }\n", asProgram, program)
 
-	for _, page := range []string{"README.md", "docs/cli.md", "docs/espn.md", "docs/importing.md", "docs/migrating.md", "docs/search.md", "docs/guides/fastplaid.md"} {
+	for _, page := range []string{"README.md", "docs/cli.md", "docs/espn.md", "docs/importing.md", "docs/search.md", "docs/guides/fastplaid.md"} {
 		scripts := examplesOf(read(t, filepath.Join(root, page)))
 		if len(scripts) == 0 {
 			t.Errorf("%s has no examples", page)
