@@ -157,7 +157,8 @@ def test_cancelling_a_task_ends_its_retries(proxy, documents):
 
 @pytest.mark.parametrize("direct", [True, False], ids=["direct", "behind a proxy"])
 def test_a_restart_fails_no_call(tmp_path, proxy, serve, documents, direct):
-    finished, rounds = threading.Event(), [0] * 4
+    finished, rounds, found_gone = threading.Event(), [0] * 4, [0] * 4
+    kills = 10 if LONG else 1
 
     def work(remote, worker):
         id = 100 + worker
@@ -166,7 +167,10 @@ def test_a_restart_fails_no_call(tmp_path, proxy, serve, documents, direct):
             remote.put([id], [document])
             assert_same(remote.read([id]).documents(), [document])
             assert len(remote.search(document)) == 10
-            assert remote.delete([id]).tolist() == [True]
+            try:
+                assert remote.delete([id]).tolist() == [True]
+            except KeyError:  # the server was killed between its commit and its answer
+                found_gone[worker] += 1
             assert not remote.delete([id], skip_missing=True).any()
             rounds[worker] += 1
 
@@ -179,7 +183,7 @@ def test_a_restart_fails_no_call(tmp_path, proxy, serve, documents, direct):
     with gdsembed.connect(url, timeout=120) as remote, ThreadPoolExecutor(4) as pool:
         workers = [pool.submit(work, remote, worker) for worker in range(4)]
         try:
-            for ending in [signal.SIGTERM, signal.SIGKILL] * (10 if LONG else 1):
+            for ending in [signal.SIGTERM, signal.SIGKILL] * kills:
                 await_progress()
                 server = serve.servers.pop()
                 server.send_signal(ending)
@@ -191,6 +195,7 @@ def test_a_restart_fails_no_call(tmp_path, proxy, serve, documents, direct):
         for worker in workers:
             worker.result()
         assert len(remote) == 60
+        assert max(found_gone) <= kills
 
 
 @pytest.mark.parametrize("clock_error", [-3600, 3600])
