@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sized
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from itertools import chain
 from typing import TYPE_CHECKING, Any
@@ -47,6 +48,26 @@ def _parts(documents: Iterable[tuple[Entry, str]], width: int) -> Iterator[Put]:
             part, size = [], 0
     if part:
         yield _documents.put(part, width)
+
+
+def _write(
+    writer: Handle, parts: Iterable[Put], report: Callable[[int], object]
+) -> int:
+    """Write each part while the next is being made, and return the number of documents."""
+    done = 0
+    writing: Future[None] | None = None
+    with ThreadPoolExecutor(1) as thread:
+        for ids, vectors, objects in parts:
+            given = _native.ids(ids), _native.vectors(vectors)
+            options = _native.put_options(objects)
+            if writing:
+                writing.result()
+            report(done)
+            writing = thread.submit(call, "gds_write_with", writer, *given, options)
+            done += len(ids.given)
+    if writing:
+        writing.result()
+    return done
 
 
 def _width(rows: _inputs.Array | None) -> int:
@@ -115,15 +136,10 @@ def create(
         cluster=cluster,
         model=model,
     )
-    done = 0
     with closing(
         call("gds_create", _native.path(path), settings, result=Handle)
     ) as writer:
-        for names, vectors, objects in parts:
-            report("writing", done, total)
-            given = _native.ids(names), _native.vectors(vectors)
-            call("gds_write_with", writer, *given, _native.put_options(objects))
-            done += len(names.given)
+        done = _write(writer, parts, lambda done: report("writing", done, total))
         call("gds_commit", writer)
     report("writing", done, done)
 

@@ -116,7 +116,10 @@ def _unmasked(embeddings: Embeddings, one: bool) -> Iterator[tuple[Entry, bool]]
         raise TypeError("got an Arrow table: gdsembed.import_arrow reads those")
     else:
         for item in in_order(embeddings, "the embeddings"):
-            yield from _unmasked(item, one=True)
+            if type(item) is np.ndarray and item.ndim == 2 and item.dtype.kind == "f":
+                yield Entry(None, item), False  # the usual case needs none of the above
+            else:
+                yield from _unmasked(item, one=True)
 
 
 def _rows(values: Any, name: str) -> Iterator[Array]:
