@@ -23,7 +23,7 @@ type RecallReport struct {
 	ByRecords   float64 `json:"by_records"`
 }
 
-// MeasureRecall runs a search request, and compares its hits with those of an exact scan, which reads the whole
+// MeasureRecall runs a search request, and compares its hits with an exact scan, which reads the whole
 // store once. progress, unless nil, is told how many of the store's documents the scan has read.
 func (e *Engine) MeasureRecall(ctx context.Context, request *Request, progress func(done, total int64)) (_ RecallReport, err error) {
 	if request.IsRerank() || request.Queries.Len() == 0 || request.GroupBy != "" {

@@ -14,7 +14,7 @@ import (
 // fields TopK, CLSWeight, Depth, SkipMissing and Shortlist, which docs/library.md describes.
 type RerankOptions = base.Options
 
-// AutoShortlist, as RerankOptions.Shortlist, lets the engine decide how many candidates to read.
+// AutoShortlist is the RerankOptions.Shortlist that lets the engine decide how many candidates to read.
 const AutoShortlist = base.AutoShortlist
 
 // Rerank scores candidates straight from storage and returns them best first: each id once, ties

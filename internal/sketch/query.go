@@ -36,7 +36,7 @@ type queryPanel struct {
 	signs   kernels.SignPanel
 }
 
-// Reset starts a query. Its arguments are those of [Rounded.Reset].
+// Reset starts a query. It takes the same arguments as [Rounded.Reset].
 func (q *Query) Reset(b *Codebook, cls []float32, tokens []float16.Float16, clsWeight float32) {
 	q.Rounded.Reset(b, cls, tokens, clsWeight)
 	panels := q.Panels()

@@ -28,7 +28,7 @@ type Candidate struct {
 // keep up to twice as many documents as were asked for, or fewer if very many are tied.
 type Ranking struct {
 	Candidates []Candidate // in no order
-	// Estimated counts the documents that were estimated, and Gathered those of them that came from the lists.
+	// Estimated counts the documents that were estimated, and Gathered counts how many of them came from the lists.
 	// The others lie in blocks too small to have lists.
 	Estimated, Gathered int
 	// MiddleRough is the rough score that half of the gathered documents reach.

@@ -8,7 +8,7 @@ from ._native import Path
 class Collections:
     """Creates, lists and deletes the collections of a `gdsserve --root`.
 
-    The arguments are those of `gdsembed.connect`, which uses one collection.
+    It takes the same arguments as `gdsembed.connect`, which uses one collection.
     """
 
     def __init__(

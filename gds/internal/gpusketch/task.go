@@ -18,7 +18,7 @@ const (
 	signWordValues   = 32
 )
 
-// Task is one pass over a sketch for one query. Its estimates are those of [sketch.Query].
+// Task is one pass over a sketch for one query. It gives the same estimates as [sketch.Query].
 type Task struct {
 	Resident *Resident
 	Query    *Query

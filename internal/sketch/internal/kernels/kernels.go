@@ -58,7 +58,7 @@ type Set struct {
 	Dots func(out [][Lanes]int32, panel []uint8, rows []int8)
 	// Scores turns the dot products of at least one row into bytes, times each lane's factor.
 	Scores func(out [][Lanes]uint8, dots [][Lanes]int32, terms []Term, factors *[Lanes]float32)
-	// Nearest lowers each lane's keys, which ascend, to those of at least one row. A key is the bits of
+	// Nearest merges the keys of one or more rows into each lane's least keys, which ascend. A key is the bits of
 	// a squared distance, which sort as it does, and then the row's number, counted from first.
 	Nearest func(keys *[Kept][Lanes]uint32, dots [][Lanes]int32, terms []Term, lanes *LaneTerms, first int)
 	// Peaks sets out to each lane's greatest score in at least one row.
