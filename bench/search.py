@@ -184,6 +184,7 @@ class Benchmark:
 
     def draw(self, entrants: list[Contender]) -> None:
         import matplotlib.pyplot as plt
+        from matplotlib.ticker import LogLocator
 
         plt.rcParams["svg.fonttype"] = "none"
         figure, axes = plt.subplots(figsize=(7, 4), layout="constrained")
@@ -193,7 +194,7 @@ class Benchmark:
             axes.plot(*zip(*points, strict=True), marker="o", label=engine)
         axes.set(xscale="log", xlabel="median time of a query (ms)")
         axes.set(ylabel="share of the exact top 10 that is found")
-        axes.set_xticks([0.5, 1, 2, 5, 10, 20], minor=False)
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axes.xaxis.set_major_formatter("{x:g}")
         axes.xaxis.set_minor_formatter("")
         axes.grid(alpha=0.3)

@@ -12,7 +12,7 @@ import (
 const (
 	// DefaultTopK is the number of hits that a search returns if TopK is 0.
 	DefaultTopK = 10
-	// AutoShortlist, as Options.Shortlist, lets the engine decide how many documents to read.
+	// AutoShortlist is the Options.Shortlist that lets the engine decide how many documents to read.
 	AutoShortlist = -1
 
 	// DefaultRecall is the Options.Recall of a search that does not say.

@@ -25,21 +25,21 @@ type ResidualBlock struct {
 // are made by damaged.
 func ParseResiduals(data []byte, salt uint32, sketch *File, damaged func(format string, args ...any) error) (*Residuals, error) {
 	r := &Residuals{make([]ResidualBlock, len(sketch.Blocks))}
-	wrong := func() (*Residuals, error) { return nil, damaged("it is cut short, or its blocks do not add up") }
+	wrong := func() error { return damaged("it is cut short, or its blocks do not add up") }
 	for i, block := range slices.Backward(sketch.Blocks) {
 		heads := len(data) - block.Documents()*rowHeadBytes
 		if heads < 0 {
-			return wrong()
+			return nil, wrong()
 		}
 		start := heads - int(binary.LittleEndian.Uint32(data[len(data)-rowHeadBytes:]))
 		if start < 0 {
-			return wrong()
+			return nil, wrong()
 		}
 		r.Blocks[i] = ResidualBlock{ragged{data[heads:], data[start:heads], sectionSalt(salt, i, 0)}, block.First, damaged}
 		data = data[:start]
 	}
 	if len(data) > 0 {
-		return wrong()
+		return nil, wrong()
 	}
 	return r, nil
 }

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
@@ -59,11 +60,13 @@ def _write(
     with ThreadPoolExecutor(1) as thread:
         for ids, vectors, objects in parts:
             given = _native.ids(ids), _native.vectors(vectors)
-            options = _native.put_options(objects)
+            write = partial(
+                call, "gds_write_with", writer, *given, _native.put_options(objects)
+            )
             if writing:
                 writing.result()
             report(done)
-            writing = thread.submit(call, "gds_write_with", writer, *given, options)
+            writing = thread.submit(write)
             done += len(ids.given)
     if writing:
         writing.result()

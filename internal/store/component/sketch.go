@@ -74,7 +74,7 @@ func sketchNewSegment(ctx context.Context, j *Job, donor *stack.Stack) error {
 		return err
 	}
 	if w.Book = book.Extend(&fit); w.Book != nil {
-		if err := cmp.Or(b.Output.Remove(manifest.SketchComponent, manifest.ResidualsComponent), replaceCentroids(j, w.Book)); err != nil {
+		if err := cmp.Or(b.Remove(manifest.SketchComponent, manifest.ResidualsComponent), replaceCentroids(j, w.Book)); err != nil {
 			return err
 		}
 		fit, err = w.Write(ctx, &b.Output, b.Meta.Number, documents, func(int64) {})
