@@ -13,6 +13,7 @@ import (
 	"github.com/gdsembed/gdsembed/internal/store/rewrite"
 	st "github.com/gdsembed/gdsembed/internal/store/storetest"
 	"github.com/gdsembed/gdsembed/internal/store/vfs"
+	"github.com/x448/float16"
 )
 
 // change is one way to alter a store. prepare makes the store that it starts from.
@@ -76,6 +77,7 @@ func changesIn(encoding manifest.Encoding) []change {
 		{"sketch", fragment, sketching, full, full},
 		{"sketch again", sketched, sketching, full, full},
 		{"update with a sketch", sketched, updating.apply, full, updating.after},
+		addingCentroids(),
 		{"create in place", func(t *testing.T, dir string) { st.Must(t, os.Mkdir(dir, 0o777)) }, build, nil, full},
 		{"adopt", func(*testing.T, string) {}, func(t *testing.T, fs vfs.FS, dir string) error {
 			return store.Adopt(t.Context(), fs, dir, store.AdoptOptions{Data: st.FixtureData, Offsets: st.FixtureOffsets, Shape: st.Shape})
@@ -89,6 +91,45 @@ func changesIn(encoding manifest.Encoding) []change {
 			defer source.Close()
 			return rewrite.Copy(t.Context(), fs, source.Stack, dir, nil)
 		}, nil, st.FixtureContents("adopted")},
+	}
+}
+
+// addingCentroids is a put whose tokens lie far from every centroid, so that it also replaces the centroids' file.
+func addingCentroids() change {
+	var usual, distant []base.Document
+	for id := range int64(40) {
+		usual = append(usual, st.MakeDoc(st.Shape, id, 0, 6))
+	}
+	for id := range int64(10) {
+		doc := st.MakeDoc(st.Shape, 100+id, 0, 12)
+		for i := range doc.BOW { // each token is another corner of a large cube
+			token, axis := i/st.Shape.BOW, i%st.Shape.BOW
+			doc.BOW[i] = float16.Fromfloat32(float32(token>>axis&1*200 - 100))
+		}
+		distant = append(distant, doc)
+	}
+	before := st.Contents{}.With(usual)
+	return change{"add centroids", func(t *testing.T, dir string) {
+		w, err := store.Create(st.Unsynced, dir, st.Shape, store.WriteOptions{})
+		st.Must(t, err)
+		st.Must(t, st.Commit(t, w, usual))
+		st.AddSketch(t, dir)
+	}, func(t *testing.T, fs vfs.FS, dir string) error {
+		w, err := store.Begin(t.Context(), fs, dir, store.BeginOptions{}, nil)
+		if err != nil {
+			return err
+		}
+		return st.Commit(t, w, distant)
+	}, before, before.With(distant)}
+}
+
+func TestDistantTokensAddCentroids(t *testing.T) {
+	c, dir := addingCentroids(), filepath.Join(t.TempDir(), "store")
+	c.prepare(t, dir)
+	before := st.Open(t, dir).Info().Sketch.Centroids
+	st.Must(t, c.apply(t, st.Unsynced, dir))
+	if after := st.Open(t, dir).Info().Sketch.Centroids; after <= before {
+		t.Errorf("%d centroids became %d", before, after)
 	}
 }
 
