@@ -68,10 +68,11 @@ func chunkPostings(rows int) int64 { return max(2*int64(Words(rows)), 64) }
 func padded(size int64) int64 { return (size + 7) &^ 7 }
 
 // The options are constant, so neither constructor can fail. Pages have checksums, so frames need none.
+// Entropy coding would make the blocks a quarter smaller, but reading a hit would take three times as long.
 var (
 	compressor = sync.OnceValue(func() *zstd.Encoder {
 		encoder, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderCRC(false),
-			zstd.WithWindowSize(64<<10), zstd.WithEncoderConcurrency(batchesAtOnce), zstd.WithAllLitEntropyCompression(true))
+			zstd.WithWindowSize(64<<10), zstd.WithEncoderConcurrency(batchesAtOnce), zstd.WithNoEntropyCompression(true))
 		return encoder
 	})
 	decompressor = sync.OnceValue(func() *zstd.Decoder {
