@@ -144,7 +144,7 @@ test-gpu: gpu-binaries wheel
 	scripts/test-wheel-gpu.sh bin/gdsembed-*.whl
 
 # The last two have AVX-512 code, which a GPU server can run and many other machines cannot.
-GPU_TESTED := cufile device gds gds/internal/cache gds/internal/decode gds/internal/gpusketch parse internal/score \
+GPU_TESTED := cufile device gds gds/internal/cache gds/internal/decode gds/internal/fetch gds/internal/gpusketch parse internal/score \
 	cmd/gdsbench server internal/maxsim internal/sketch/internal/kernels
 
 # The binaries need no Go where they run, so they can be built on one machine and run on another.

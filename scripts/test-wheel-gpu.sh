@@ -8,4 +8,4 @@ site=$(mktemp -d)
 trap 'rm -rf "$site"' EXIT
 python3 -m pip install -q --no-index --no-deps --target "$site" "$wheel"
 PATH=$site/bin:$PATH PYTHONPATH=$site GDSEMBED_REQUIRE=cuda,torch timeout 600 python3 -m pytest \
-  --ignore python/tests/test_libraries.py --deselect python/tests/test_manual.py::test_the_readme "${@:2}"
+  --ignore python/tests/test_libraries.py -m 'not downloads' "${@:2}"

@@ -65,6 +65,11 @@ def device(request, tmp_path_factory):
     return request.param
 
 
+def pytest_itemcollected(item):
+    if "encoder_class" in item.fixturenames:
+        item.add_marker("downloads")
+
+
 @pytest.fixture(scope="session")
 def encoder_class():
     library = need("sentence_transformers")
