@@ -45,7 +45,7 @@ def ndcg(run: Run, qrels: Path) -> float:
     import ir_measures  # only --qrels needs it
 
     measure = ir_measures.nDCG @ TOP
-    judged = ir_measures.read_trec_qrels(str(qrels))
+    judged = [j for j in ir_measures.read_trec_qrels(str(qrels)) if j.query_id in run]
     return float(ir_measures.calc_aggregate([measure], judged, run)[measure])
 
 
