@@ -12,6 +12,9 @@ const (
 	mostKept = 1 << 20
 	// openShare is the share of the gathered documents that may be open before more must be gathered.
 	openShare = 0.7
+	// leastLeaders is how many of the best candidates must lie in the better half of the gathered documents. A
+	// smaller number can do so by chance, even where the rough scores say little.
+	leastLeaders = 64
 )
 
 // startBreadth chooses the first pass, in a store that has the given number of ordinals. A GPU starts wider,
@@ -77,7 +80,7 @@ func (s *seeker) sift() (refine []int) {
 	if missing := s.firstRefinements() - s.refinedCount; s.refines && missing > 0 && s.refinedCount < len(candidates) {
 		return s.unrefined(everyoneIsOpen, missing)
 	}
-	s.sortBest(max(4*s.firstReads(), s.fixedReads))
+	s.sortBest(max(4*s.firstReads(), s.fixedReads, leastLeaders))
 	s.siftedTo = s.readBar
 	if s.refines {
 		s.siftedTo = min(s.siftedTo, barFor(s.kthBest(s.order), s.refineError.mean(), s.margins.centroids*s.refineError.spread()))
@@ -124,7 +127,7 @@ func (s *seeker) widen() bool {
 	}
 	if gatheredTooFew || keptTooFew && b.Gathered < 2*b.Kept {
 		listsAreSpent := b.Probes == sketch.MostProbes && s.ranking.Gathered < b.Gathered/2
-		b.Probes, b.Gathered = min(2*b.Probes, sketch.MostProbes), max(3*b.Gathered, 2*open)
+		b.Probes, b.Gathered = min(4*b.Probes, sketch.MostProbes), max(3*b.Gathered, 2*open)
 		if listsAreSpent || 2*b.Gathered >= s.allowedCount {
 			b.Probes = 0
 		}
@@ -142,7 +145,7 @@ func (s *seeker) widen() bool {
 // short of all that were gathered, and the best documents all lie in the better half.
 func (s *seeker) shortfalls() (keptTooFew, gatheredTooFew bool, open int) {
 	r := &s.ranking
-	leaders := min(2*s.top, len(s.order))
+	leaders := min(max(2*s.top, leastLeaders), len(s.order))
 	leading, openGathered, leadersBehind := onlyUnsureAreOpen, 0, 0
 	if leaders > 0 {
 		leading = s.order[leaders-1].Score
@@ -154,7 +157,8 @@ func (s *seeker) shortfalls() (keptTooFew, gatheredTooFew bool, open int) {
 				openGathered++
 			}
 		}
-		if c.Rough < r.MiddleRough && s.bestEstimate(c) >= leading {
+		// A rough score that ties with the middle may be the lowest of all, as when common words fill every probe.
+		if c.Rough <= r.MiddleRough && s.bestEstimate(c) >= leading {
 			leadersBehind++
 		}
 	}
