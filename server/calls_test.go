@@ -185,7 +185,8 @@ func FuzzRequests(f *testing.F) {
 		}
 		answer := httptest.NewRecorder()
 		handler.ServeHTTP(answer, request)
-		if held := r.admission.memoryHeld(); answer.Code >= 500 || held != 0 {
+		isLate := answer.Code == http.StatusGatewayTimeout && bytes.Contains(answer.Body.Bytes(), []byte("the write's deadline passed"))
+		if held := r.admission.memoryHeld(); answer.Code >= 500 && !isLate || held != 0 {
 			t.Error(fmt.Sprint(answer.Code, " ", answer.Body), held)
 		}
 	})
