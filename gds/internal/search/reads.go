@@ -15,8 +15,9 @@ func (s *seeker) chooseWave() {
 	case read == 0:
 		s.takeFirstWave()
 	default:
-		if s.takeWave(s.recordBar(), waveGrowth*read); len(s.wave) < s.readsPastLastHit() {
-			s.takeWave(everyoneIsOpen, s.readsPastLastHit())
+		s.takeWave(s.recordBar(), waveGrowth*read)
+		if least := s.readsPastLastHit(); len(s.wave) < least {
+			s.takeWave(everyoneIsOpen, least)
 		}
 	}
 	// Past a third of the allowed documents, reading the store in order is as quick as choosing among them.
@@ -36,7 +37,7 @@ func (s *seeker) chooseWave() {
 // guesses the residuals' error from the centroids' error.
 func (s *seeker) takeFirstWave() {
 	const errorRatio, boldness = 0.33, 0.7
-	unsure := len(s.order) - len(slices.DeleteFunc(slices.Clone(s.order), func(e collector.Entry) bool { return isUnsure(e.Score) }))
+	unsure := leadingUnsure(s.order)
 	count := unsure + s.firstReads()
 	if s.refines {
 		bar := barFor(s.kthBest(s.order), 0, (s.margins.bits-boldness)*errorRatio*s.refineError.spread())

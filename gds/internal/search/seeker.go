@@ -91,11 +91,19 @@ func (s *seeker) readEverything(ordinals int) {
 // kthBest returns the score that a document must reach to get into the top, among entries that are sorted best
 // first. It leaves out unsure entries, and is −Inf while the top is not full.
 func (s *seeker) kthBest(sorted []collector.Entry) float32 {
-	sure := slices.IndexFunc(sorted, func(e collector.Entry) bool { return !isUnsure(e.Score) })
-	if sure < 0 || sure+s.top > len(sorted) {
+	unsure := leadingUnsure(sorted)
+	if unsure == len(sorted) || unsure+s.top > len(sorted) {
 		return float32(math.Inf(-1))
 	}
-	return sorted[sure+s.top-1].Score
+	return sorted[unsure+s.top-1].Score
+}
+
+// leadingUnsure counts the unsure entries, which come first among entries that are sorted best first.
+func leadingUnsure(sorted []collector.Entry) (count int) {
+	for count < len(sorted) && isUnsure(sorted[count].Score) {
+		count++
+	}
+	return count
 }
 
 // bestEstimate returns a candidate's estimate by the last stage of the sketch, or NaN if it has none yet.
