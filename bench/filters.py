@@ -26,6 +26,7 @@ from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
+import engines
 import gdsembed
 import numpy as np
 from compression import TOP, load
@@ -34,7 +35,7 @@ from rounds import add_rounds, ratios, summary
 LOTS = 10_000  # each document has a random lot, so a range of lots keeps a known share
 SHORT_FIELDS = 6
 PACKED_DOCUMENTS = 20_000
-FAST_PLAID = {"fastest": {"n_full_scores": 256, "n_ivf_probe": 2}, "default": {}}
+FAST_PLAID = {"fastest": engines.FastPlaid.settings[0], "default": {}}
 
 
 class Filter(NamedTuple):
@@ -49,8 +50,7 @@ Search = Callable[[Any, Filter], list[Any]]
 class Corpus:
     def __init__(self, folder: Path) -> None:
         self.bow = np.load(folder / "bow.npy", mmap_mode="r")
-        self.ends = np.load(folder / "lengths.npy").cumsum(dtype=np.int64)
-        self.size = len(self.ends)
+        self.folder, self.size = folder, len(np.load(folder / "lengths.npy"))
         self.ids = [str(row) for row in range(self.size)]
         if (folder / "ids.txt").exists():
             self.ids = (folder / "ids.txt").read_text().splitlines()
@@ -62,8 +62,7 @@ class Corpus:
         self.queries = [q.astype(np.float32) for q in load(folder / "queries").values()]
 
     def documents(self) -> Iterator[Any]:
-        for start, end in zip([0, *self.ends], self.ends, strict=False):
-            yield np.asarray(self.bow[start:end])
+        return engines.documents(self.folder)
 
     def metadata(self) -> Iterator[dict[str, Any]]:
         words = " ".join(map("{:x}".format, np.random.default_rng(2).zipf(1.2, 10**6)))
