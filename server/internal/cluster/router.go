@@ -46,6 +46,13 @@ func (r *Router) canonical(key base.Key) base.Key {
 	return key
 }
 
+func (r *Router) canonicalKeys(keys base.Keys) (canonical base.Keys) {
+	for i := range keys.Len() {
+		canonical.Append(r.canonical(keys.At(i)))
+	}
+	return canonical
+}
+
 // spread is a list of keys, sorted into their shards.
 type spread struct {
 	shardOf []int       // for each key

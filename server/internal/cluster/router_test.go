@@ -145,6 +145,15 @@ func TestABadWriteIsNotLogged(t *testing.T) {
 			t.Errorf("a bad put gives %v", err)
 		}
 	}
+	// Each of these names document 7 twice, which a replica would find only when it read the entry.
+	for _, m := range []*base.Mutation{
+		{Updates: base.Keys{Names: []string{"7", "007"}}, Changes: []base.Metadata{"{}"}, SkipMissing: true},
+		{Puts: keys(7), Documents: vectors(0, 7), Deletes: base.Keys{Names: []string{"007"}}, SkipMissing: true},
+	} {
+		if _, err := n.router.Apply(c.ctx(), m); !errors.Is(err, base.ErrInvalid) {
+			t.Fatalf("two spellings of an id give %v", err)
+		}
+	}
 	if entries := c.stream().CachedInfo().State.Msgs; entries > 0 {
 		t.Errorf("%d bad writes were logged", entries)
 	}

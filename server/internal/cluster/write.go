@@ -11,7 +11,10 @@ import (
 )
 
 // Apply sends each shard its part of a mutation. The mutation is atomic within each shard, but not across shards.
-func (r *Router) Apply(ctx context.Context, m *base.Mutation) (*base.Receipt, error) {
+func (r *Router) Apply(ctx context.Context, given *base.Mutation) (*base.Receipt, error) {
+	// The check must see the keys as they will be logged, since an entry that fails it stops every replica.
+	m := new(*given)
+	m.Updates, m.Deletes = r.canonicalKeys(m.Updates), r.canonicalKeys(m.Deletes)
 	if err := m.Check(r.Schema()); err != nil || m.Puts.Len()+m.Updates.Len()+m.Deletes.Len() == 0 && m.DeleteWhere == nil {
 		return new(base.Receipt), err
 	}
