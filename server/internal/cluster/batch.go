@@ -46,7 +46,7 @@ func (b *batch) add(ctx context.Context, message *jetstream.RawStreamMsg, sequen
 	}
 	b.footprint.Add(m)
 	b.mutations, b.outcomes, b.bytes = append(b.mutations, m), append(b.outcomes, outcomeOf(message)), b.bytes+size
-	b.next.Sequence, b.next.Time, b.next.Replica = sequence, message.Time.UnixNano(), true
+	b.next.Sequence, b.next.Time, b.next.Replica = sequence, nextTime(b.next.Time, message.Time), true
 	return nil
 }
 

@@ -32,6 +32,12 @@ func (c *testCluster) backUpNATS() (restore func()) {
 	}
 }
 
+func (c *testCluster) loseNATS() {
+	c.nats.Stop()
+	dt.Check(c.t, os.RemoveAll(c.nats.Dir))
+	c.startNATS()
+}
+
 func (c *testCluster) startNATS() {
 	c.nats.Start()
 	c.await(c.bus.Flush)
@@ -133,12 +139,16 @@ func TestAReplicaThatARecoveryMissedIsNotOverwritten(t *testing.T) {
 	ahead, behind := c.addEmpty(), c.add("", whole)
 	c.write(ahead, put(1))
 	c.expect(behind, 1)
+	c.recoverWithoutTheMostAdvanced(ahead, behind)
+}
+
+// recoverWithoutTheMostAdvanced takes two replicas that have document 1. It checks that a write survives a
+// recovery which runs while the only replica with that write is down.
+func (c *testCluster) recoverWithoutTheMostAdvanced(ahead, behind *testNode) {
 	behind.stop()
 	c.write(ahead, put(2))
 	ahead.stop()
-	c.nats.Stop()
-	dt.Check(t, os.RemoveAll(c.nats.Dir))
-	c.startNATS()
+	c.loseNATS()
 
 	behind = c.start(behind.Dir, whole)
 	c.recoverFrom(behind, false)

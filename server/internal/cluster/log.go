@@ -96,7 +96,7 @@ func (n *Node) logAt(ctx context.Context, p index.Position) (*shardLog, error) {
 		return log, fmt.Errorf("%w: the log ends at entry %d, and the store is at %d", errDiverged, log.LastSeq, p.Sequence)
 	case log.FirstSeq > p.Sequence+1 || hasTime && log.FirstSeq > p.Sequence:
 		return log, fmt.Errorf("%w: the log starts at entry %d, and the store is at %d", errStuck, log.FirstSeq, p.Sequence)
-	case hasTime && log.LastSeq == p.Sequence && log.LastTime.UnixNano() != p.Time:
+	case hasTime && log.LastSeq == p.Sequence && !hasTimeOf(p, log.LastTime):
 		return log, errOtherEntry(p)
 	}
 	return log, nil
@@ -113,7 +113,7 @@ func (l *shardLog) checkEntry(ctx context.Context, p index.Position) error {
 		return err
 	case p.Time == 0 && message.Header.Get(versionHeader) != "":
 		return fmt.Errorf("%w: the previous release has applied entries that it cannot read", errStuck)
-	case p.Time != 0 && p.Time != message.Time.UnixNano():
+	case p.Time != 0 && !hasTimeOf(p, message.Time):
 		return errOtherEntry(p)
 	}
 	return nil

@@ -120,16 +120,31 @@ func (n *Node) recover(ctx context.Context, request *recoveryRequest) (Recovery,
 	return recovery, err
 }
 
-// carryOver applies the entries that the old log stored after the origin's position, and advances the origin.
-func (n *Node) carryOver(ctx context.Context, old *shardLog, start *origin, recovery *Recovery, acceptLoss bool) (err error) {
-	p := start.Position
+// firstUnapplied returns the sequence number from which a store lacks the entries of the old log.
+func (n *Node) firstUnapplied(ctx context.Context, old *shardLog, p index.Position, acceptLoss bool) (uint64, error) {
 	n.stateMu.Lock()
-	first, isStuck := p.Sequence+1, errors.Is(n.unready, errStuck)
+	isStuck := errors.Is(n.unready, errStuck)
 	n.stateMu.Unlock()
-	if old.Name != p.Log || p.Time != 0 && !isStuck { // the store's sequence number means nothing here
-		if first, err = old.firstAfter(ctx, p.Time); err != nil {
-			return err
-		}
+	switch {
+	case old.Name == p.Log && (isStuck || p.Time == 0):
+		return p.Sequence + 1, nil
+	case logNumber(old.Name) > logNumber(p.Log): // the store has never followed this log
+		return 1, nil
+	}
+	// The log has gone back in time, and may have grown again. Only timestamps show where it left the store's history.
+	if ahead := time.Unix(0, p.Time).Sub(old.now); ahead > 0 && !acceptLoss {
+		return 0, invalid.Errorf("NATS's clock is %v behind the replica's latest write, so writes that were logged since NATS was restored "+
+			"cannot be told from older writes; --accept-loss gives up any such writes", ahead.Round(time.Second))
+	}
+	return old.firstAfter(ctx, p.Time)
+}
+
+// carryOver applies the entries of the old log that the origin's store lacks, and advances the origin.
+func (n *Node) carryOver(ctx context.Context, old *shardLog, start *origin, recovery *Recovery, acceptLoss bool) error {
+	p := start.Position
+	first, err := n.firstUnapplied(ctx, old, p, acceptLoss)
+	if err != nil {
+		return err
 	}
 	check := decoder{log: old, schema: n.definition.schema()}
 	recovery.Lost, err = old.walk(ctx, first, func(message *jetstream.RawStreamMsg) error {
