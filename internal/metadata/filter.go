@@ -46,7 +46,7 @@ func ParseFilter(text string) (*Filter, error) {
 	for element := range elements(compact) {
 		var f *Filter
 		if element.Kind() != 'n' {
-			if f, err = p.whole(element.Clone()); err != nil {
+			if f, err = p.whole(element); err != nil {
 				return nil, fmt.Errorf("the filter of query %d: %w", len(list.each), err)
 			}
 		}

@@ -4,50 +4,74 @@ import (
 	"bytes"
 	"iter"
 	"slices"
-	"sync"
 
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// The functions of this file take JSON that has been checked, so they have no errors to report.
+// The functions of this file take JSON that has been checked and compacted, so they have no errors to report.
 
-// reader is a decoder that reads from memory without copying it.
-type reader struct {
-	jsontext.Decoder
-	text bytes.Buffer
+// reader is the unread rest of some JSON. It only looks for the end of each value, and so indexes a text
+// several times as fast as a jsontext.Decoder, which would check every byte again.
+type reader []byte
+
+// kind returns the first byte of the next value, or 0 at the end.
+func (r *reader) kind() byte {
+	if len(*r) == 0 {
+		return 0
+	}
+	return (*r)[0]
 }
 
-var readers = sync.Pool{New: func() any { return new(reader) }}
-
-func newReader(text []byte) *reader {
-	r := readers.Get().(*reader)
-	r.text = *bytes.NewBuffer(text)
-	r.Reset(&r.text, jsontext.AllowDuplicateNames(true)) // looking for duplicates again would only cost time
-	return r
-}
-
-func (r *reader) close() {
-	r.text = bytes.Buffer{}
-	r.Reset(&r.text)
-	readers.Put(r)
-}
-
-// value returns the next whole value, in the memory of the reader's text.
-func (r *reader) value() jsontext.Value {
-	value, _ := r.ReadValue()
-	return value
-}
-
-// enter passes the bracket that opens an object or a list.
-func (r *reader) enter() { _, _ = r.ReadToken() }
+// skip passes a bracket, a comma or a colon.
+func (r *reader) skip() { *r = (*r)[min(1, len(*r)):] }
 
 // more reports whether the object or list has another item. Otherwise it passes the closing bracket.
 func (r *reader) more() bool {
-	if kind := r.PeekKind(); kind != '}' && kind != ']' && kind != 0 {
-		return true
+	kind := r.kind()
+	if kind == ',' || kind == '}' || kind == ']' {
+		r.skip()
 	}
-	_, _ = r.ReadToken()
-	return false
+	return kind != '}' && kind != ']' && kind != 0
+}
+
+// name reads a field's quoted name, and the colon after it.
+func (r *reader) name() jsontext.Value {
+	defer r.skip()
+	return r.value()
+}
+
+// value reads the next whole value. It always moves on, so that damaged text cannot cause an endless loop.
+func (r *reader) value() jsontext.Value {
+	text, end := *r, 0
+	for depth := 0; end < len(text); end++ {
+		switch c := text[end]; {
+		case c == '"':
+			end += closingQuote(text[end:])
+		case c == '{' || c == '[':
+			depth++
+		case depth == 0 && end > 0 && (c == ',' || c == ':' || c == '}' || c == ']'):
+			*r = text[end:]
+			return jsontext.Value(text[:end:end])
+		case c == '}' || c == ']':
+			depth--
+		}
+	}
+	*r = nil
+	return jsontext.Value(text)
+}
+
+// closingQuote returns the position of the quote that ends the string with which text starts.
+func closingQuote(text []byte) (end int) {
+	for {
+		distance := bytes.IndexByte(text[end+1:], '"')
+		if distance < 0 {
+			return len(text)
+		}
+		end += 1 + distance
+		if backslashes := end - len(bytes.TrimRight(text[:end], `\`)); backslashes%2 == 0 {
+			return end
+		}
+	}
 }
 
 // member is one field of an object.
@@ -61,26 +85,20 @@ func (m member) with(value []byte) []byte { return slices.Concat([]byte(m.quoted
 
 func members(object jsontext.Value) iter.Seq[member] {
 	return func(yield func(member) bool) {
-		r := newReader(object)
-		defer r.close()
-		for r.enter(); r.more(); {
-			quoted := bytes.Clone(r.value()) // the next read overwrites it
-			if !yield(member{string(unquote(quoted)), quoted, bytes.Clone(r.value())}) {
+		r := reader(object)
+		for r.skip(); r.more(); {
+			quoted := r.name()
+			if !yield(member{string(unquote(quoted)), quoted, r.value()}) {
 				return
 			}
 		}
 	}
 }
 
-// elements yields the items of a list. Each is valid until the next is yielded.
 func elements(list jsontext.Value) iter.Seq[jsontext.Value] {
 	return func(yield func(jsontext.Value) bool) {
-		r := newReader(list)
-		defer r.close()
-		for r.enter(); r.more(); {
-			if !yield(r.value()) {
-				return
-			}
+		r := reader(list)
+		for r.skip(); r.more() && yield(r.value()); {
 		}
 	}
 }
@@ -100,12 +118,16 @@ func enclose(opening byte, items [][]byte, closing byte) []byte {
 }
 
 func tooDeep(text jsontext.Value) bool {
-	r := newReader(text)
-	defer r.close()
-	for r.StackDepth() <= MaxDepth {
-		if _, err := r.ReadToken(); err != nil {
-			return false
+	depth := 0
+	for i := 0; i < len(text) && depth <= MaxDepth; i++ {
+		switch text[i] {
+		case '"':
+			i += closingQuote(text[i:])
+		case '{', '[':
+			depth++
+		case '}', ']':
+			depth--
 		}
 	}
-	return true
+	return depth > MaxDepth
 }

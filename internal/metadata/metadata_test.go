@@ -5,10 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/gdsembed/gdsembed/internal/invalid"
+	jsonv2 "github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 // What filters match is tested against a plain evaluator, in package catalog.
@@ -114,6 +118,35 @@ func TestFieldsSelectPartsOfAnObject(t *testing.T) {
 		}
 	}
 	wantRefusal(t, "a string", json.Unmarshal([]byte(`"text"`), new(Fields)), "a list of field names")
+}
+
+func FuzzTheReaderAgreesWithADecoder(f *testing.F) {
+	for _, seed := range []string{`{"a\\":"\\\"}","b":[1,{"]":","},[],""],":":{}}`, `[-1e+2,null,"\\\\",{"a":"\""}]`, `{"a":[:]}`, `{"a\`, `{"`, `{}`} {
+		f.Add([]byte(seed))
+	}
+	f.Fuzz(func(t *testing.T, text []byte) {
+		new(Walker).Terms(text, func(_, _ []byte) {}) // it must end, whatever the text
+		compact, err := jsontext.AppendFormat(nil, text, jsontext.PreserveRawStrings(true))
+		if err != nil {
+			return
+		}
+		var fields map[string]jsontext.Value
+		var list []jsontext.Value
+		switch compact := jsontext.Value(compact); {
+		case compact.Kind() == '{' && jsonv2.Unmarshal(compact, &fields) == nil:
+			got := map[string]jsontext.Value{}
+			for field := range members(compact) {
+				got[field.name] = field.value
+			}
+			if !reflect.DeepEqual(got, fields) {
+				t.Errorf("%s has the fields %s", compact, got)
+			}
+		case compact.Kind() == '[' && jsonv2.Unmarshal(compact, &list) == nil:
+			if got := slices.AppendSeq(list[:0:0], elements(compact)); !reflect.DeepEqual(got, list) {
+				t.Errorf("%s has the elements %s", compact, got)
+			}
+		}
+	})
 }
 
 func TestATermStaysShort(t *testing.T) {

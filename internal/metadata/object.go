@@ -74,14 +74,14 @@ func (o Object) AppendCompact(buffer []byte) ([]byte, error) {
 		return buffer, invalid.Errorf("the metadata is %.40s, and must be a JSON object", text)
 	case len(text) > MaxBytes:
 		return buffer, invalid.Errorf("the metadata has %d bytes, and the limit is %d (1 MiB)", len(text), MaxBytes)
-	case strings.Count(string(o), "{")+strings.Count(string(o), "[") > MaxDepth && tooDeep(text):
+	case tooDeep(text):
 		return buffer, invalid.Errorf("the metadata is nested more than %d levels deep", MaxDepth)
 	}
 	return grown, nil
 }
 
 // Change returns the object with each top-level field of changes set, or removed if its value is null.
-// The fields keep their order, and new fields come last. The object itself must be a stored one.
+// The fields keep their order, and new fields come last. The receiver must be compact, as stored objects are.
 func (o Object) Change(changes Object) (Object, error) {
 	compact, err := changes.AppendCompact(nil)
 	if err != nil {

@@ -154,16 +154,15 @@ type Walker struct {
 // Terms calls visit for each term of an object that AppendCompact wrote. A term may come more than once,
 // and is valid only during the call. The value is JSON, or nil for the term that marks an object or a list.
 func (w *Walker) Terms(object []byte, visit func(term, value []byte)) {
-	r := newReader(object)
-	defer r.close()
+	r := reader(object)
 	w.visit = visit
-	w.object(r, w.path[:0], false)
+	w.object(&r, w.path[:0], false)
 }
 
 func (w *Walker) object(r *reader, at path, inList bool) {
-	for r.enter(); r.more(); {
-		field := at.child(unquote(r.value()))
-		kind := r.PeekKind()
+	for r.skip(); r.more(); {
+		field := at.child(unquote(r.name()))
+		kind := r.kind()
 		if kind == '{' || kind == '[' || inList && kind != 'n' {
 			w.term = field.start(w.term[:0], compoundType)
 			w.visit(w.term, nil)
@@ -172,14 +171,14 @@ func (w *Walker) object(r *reader, at path, inList bool) {
 			w.value(r, field, inList)
 			continue
 		}
-		for r.enter(); r.more(); {
+		for r.skip(); r.more(); {
 			w.value(r, field, true)
 		}
 	}
 }
 
 func (w *Walker) value(r *reader, at path, inList bool) {
-	switch r.PeekKind() {
+	switch r.kind() {
 	case '{':
 		w.object(r, at, inList)
 	case 'n', '[': // as in MongoDB, a filter does not look into a list that lies directly in a list
