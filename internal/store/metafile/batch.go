@@ -8,6 +8,7 @@ import (
 
 	"github.com/gdsembed/gdsembed/internal/metadata"
 	"github.com/gdsembed/gdsembed/internal/view"
+	"github.com/klauspost/compress/s2"
 )
 
 // entry is an object that waits for its row to be known.
@@ -34,6 +35,8 @@ func (b *batch) process() {
 }
 
 func (b *batch) compress() {
+	var block []byte
+	b.blocks = slices.Grow(b.blocks, len(b.objects))
 	start, end, position, next := 0, 0, 0, 0
 	for object := range bytes.Lines(b.objects) {
 		b.entries[next].place = uint64(len(b.blocks))<<16 | uint64(position)
@@ -41,9 +44,8 @@ func (b *batch) compress() {
 		if end-start < blockBytes && end < len(b.objects) {
 			continue
 		}
-		header := len(b.blocks)
-		b.blocks = compressor().EncodeAll(b.objects[start:end], append(b.blocks, 0, 0, 0, 0))
-		binary.LittleEndian.PutUint32(b.blocks[header:], uint32(len(b.blocks)-header-4))
+		block = s2.Encode(block[:cap(block)], b.objects[start:end])
+		b.blocks = append(binary.LittleEndian.AppendUint32(b.blocks, uint32(len(block))), block...)
 		start, position = end, 0
 	}
 }
@@ -56,8 +58,8 @@ type occurrences struct {
 
 func (b *batch) index() {
 	var walker metadata.Walker
-	var found []occurrences
-	known, next := make(map[string]int, len(b.entries)), 0
+	found := make([]occurrences, 0, 2*len(b.entries))
+	known, next := make(map[string]int, cap(found)), 0
 	for object := range bytes.Lines(b.objects) {
 		arrival := b.entries[next].arrival
 		next++
@@ -73,6 +75,7 @@ func (b *batch) index() {
 		})
 	}
 	slices.SortFunc(found, func(a, b occurrences) int { return strings.Compare(a.term, b.term) })
+	b.run = slices.Grow(b.run, len(b.objects)/2)
 	for _, o := range found {
 		b.run = append(append(b.run, byte(len(o.term))), o.term...)
 		b.run = append(binary.LittleEndian.AppendUint32(b.run, uint32(len(o.arrivals))), view.Bytes(o.arrivals)...)

@@ -42,7 +42,7 @@ func (b *Builder) Add(id int64, object []byte) error {
 	current.objects = append(append(current.objects, object...), '\n')
 	current.entries = append(current.entries, entry{id: id, arrival: b.count})
 	b.count++
-	if len(current.objects) < 2*spill.HeapBytes {
+	if len(current.objects) < spill.HeapBytes {
 		return nil
 	}
 	current.done = make(chan struct{})
@@ -52,6 +52,7 @@ func (b *Builder) Add(id int64, object []byte) error {
 	}()
 	b.working, b.filling = append(b.working, current), new(batch)
 	if len(b.working) <= batchesAtOnce {
+		b.filling.objects = make([]byte, 0, cap(current.objects))
 		return nil
 	}
 	oldest := b.working[0]
@@ -76,8 +77,8 @@ func (b *Builder) keep(processed *batch) error {
 // Rows visits the id of each row of a file, in ascending order.
 type Rows func(visit func(id int64) error) error
 
-// Write writes the file, and returns its Check. With rows, which must include every id that was added,
-// the file has no ids of its own. With nil, it has a row for each object. Write runs under vfs.Guard.
+// Write writes the file, and returns its Check. If rows is nil, the file has a row for each object, and lists
+// their ids. Otherwise rows must include every id that was added, and the file lists no ids. Write runs under vfs.Guard.
 func (b *Builder) Write(ctx context.Context, w io.Writer, rows Rows) (check uint32, err error) {
 	b.filling.process()
 	for _, processed := range append(b.working, b.filling) {

@@ -6,17 +6,12 @@
 // costs about the same whether it matches few rows or most of them.
 package metafile
 
-import (
-	"sync"
-
-	"github.com/gdsembed/gdsembed/internal/metadata"
-	"github.com/klauspost/compress/zstd"
-)
+import "github.com/gdsembed/gdsembed/internal/metadata"
 
 // The sections of a file, in order. Each starts at a multiple of 8, and all numbers are little-endian.
 // After them come a CRC-32C for each page of the sections, and then the footer.
 const (
-	blocksSection          = iota // each is a length of 4 bytes, and a zstd frame of objects that end in a newline
+	blocksSection          = iota // each is a length of 4 bytes, and an S2 block of objects that end in a newline
 	placesSection                 // for each row, its block's offset above its 16-bit position in the block
 	idsSection                    // for each row, its document's id; empty if the file has the same rows as the segment's table
 	postingsSection               // rows of 4 bytes
@@ -32,6 +27,8 @@ const (
 	magic     = "GDSMETA1"
 	pageBytes = 4096
 	// blockBytes is the size at which a block of objects ends. A hit costs the decompression of its block.
+	// At this size S2 is smaller and faster than zstd without entropy coding, and entropy coding would
+	// make reading a hit three times as slow.
 	blockBytes    = 1024
 	maxBlockBytes = blockBytes + metadata.MaxBytes + 1
 	// groupTerms is the number of terms in a group. A group's first term is written in full.
@@ -66,17 +63,3 @@ func Words(rows int) int { return (rows + 63) / 64 }
 func chunkPostings(rows int) int64 { return max(2*int64(Words(rows)), 64) }
 
 func padded(size int64) int64 { return (size + 7) &^ 7 }
-
-// The options are constant, so neither constructor can fail. Pages have checksums, so frames need none.
-// Entropy coding would make the blocks a quarter smaller, but reading a hit would take three times as long.
-var (
-	compressor = sync.OnceValue(func() *zstd.Encoder {
-		encoder, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderCRC(false),
-			zstd.WithWindowSize(64<<10), zstd.WithEncoderConcurrency(batchesAtOnce), zstd.WithNoEntropyCompression(true))
-		return encoder
-	})
-	decompressor = sync.OnceValue(func() *zstd.Decoder {
-		decoder, _ := zstd.NewReader(nil, zstd.WithDecoderConcurrency(0), zstd.WithDecoderMaxMemory(maxBlockBytes))
-		return decoder
-	})
-)

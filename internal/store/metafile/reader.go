@@ -13,6 +13,7 @@ import (
 	"github.com/gdsembed/gdsembed/internal/store/damage"
 	"github.com/gdsembed/gdsembed/internal/store/segment"
 	"github.com/gdsembed/gdsembed/internal/view"
+	"github.com/klauspost/compress/s2"
 )
 
 // File is an open file of metadata. It is safe for concurrent use.
@@ -147,12 +148,15 @@ func (r *Reader) loadBlock(offset int64) error {
 	if err != nil {
 		return err
 	}
-	frame, err := read[byte](r, blocksSection, offset+4, int64(binary.LittleEndian.Uint32(header)))
+	compressed, err := read[byte](r, blocksSection, offset+4, int64(binary.LittleEndian.Uint32(header)))
 	if err != nil {
 		return err
 	}
+	if size, err := s2.DecodedLen(compressed); err != nil || size > maxBlockBytes {
+		return r.malformed()
+	}
 	r.blockAt = -1
-	if r.block, err = decompressor().DecodeAll(frame, slices.Grow(r.block[:0], 2*blockBytes)); err != nil {
+	if r.block, err = s2.Decode(slices.Grow(r.block[:0], 2*blockBytes), compressed); err != nil {
 		return r.source.Damaged("the block at byte %d: %v", offset, err)
 	}
 	r.blockAt = offset
