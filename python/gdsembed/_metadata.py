@@ -8,6 +8,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import date, datetime, time, timezone
 from enum import Enum
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -25,9 +26,11 @@ MAX_DEPTH = 64  # stops a value that contains itself; the library states the rea
 FRAME_ROWS = 4096
 _AS_THEY_ARE = {str, int, bool, type(None)}
 _FLAT = _AS_THEY_ARE | {float}
-to_json = json.JSONEncoder(
-    ensure_ascii=False, check_circular=False, allow_nan=False, separators=(",", ":")
-).encode
+_encoder = partial(
+    json.JSONEncoder, check_circular=False, allow_nan=False, separators=(",", ":")
+)
+to_json = _encoder(ensure_ascii=False).encode
+_to_ascii_json = _encoder().encode  # twice as fast, but it escapes other letters
 
 
 def plain(value: Any, depth: int = 0) -> Any:
@@ -134,15 +137,8 @@ def text(value: Any) -> str:
     """Return one document's metadata as JSON. None gives the empty string."""
     if value is None:
         return ""
-    if (
-        type(value) is dict
-        and {*map(type, value)} <= {str}
-        and {*map(type, value.values())} <= _FLAT
-    ):
-        try:
-            return to_json(value)  # the usual case, which needs no copy
-        except ValueError:
-            pass  # it has a NaN or an infinity
+    if type(value) is dict and (quick := _flat_text(value)):
+        return quick
     if is_instance(value, "pandas", "Series"):  # a row of a frame
         value = value.to_dict()
     if not isinstance(value, Mapping):
@@ -150,6 +146,23 @@ def text(value: Any) -> str:
             f"a document's metadata must be a dict, not {type(value).__name__}"
         )
     return to_json(plain(value))
+
+
+def _flat_text(fields: dict[Any, Any]) -> str | None:
+    """Write the usual metadata without copying it. Return None if it needs `plain`."""
+    is_ascii = True
+    for name, value in fields.items():
+        if type(name) is not str:
+            return None
+        for item in value if type(value) is list else (value,):
+            if type(item) is str:
+                is_ascii = is_ascii and item.isascii()
+            elif type(item) not in _FLAT:
+                return None
+    try:
+        return _to_ascii_json(fields) if is_ascii else to_json(fields)
+    except ValueError:  # a NaN or an infinity
+        return None
 
 
 def texts(given: Objects) -> Iterator[str]:
