@@ -56,6 +56,7 @@ func (b *Codebook) finish(spread float64) {
 	if b.width > 0 && !b.hasAnywhere() && b.room() > 0 {
 		b.centroids.add(slices.Clone(b.centre), b.centre)
 	}
+	b.queryLength = queryLengthFor(&b.centroids)
 	b.SetSpread(spread)
 }
 
@@ -180,5 +181,6 @@ func (b *Codebook) Extend(fit *Fit) *Codebook {
 	for i := range added.count() {
 		extended.centroids.copyRow(added, i)
 	}
+	extended.queryLength = queryLengthFor(&extended.centroids)
 	return &extended
 }

@@ -30,6 +30,7 @@ type Codebook struct {
 
 	clsRotation, tokenRotation codec.Rotation
 	typicalLength              float32 // of the longest trained centroid that is not far longer than the rest
+	queryLength                float32 // see queryLengthFor
 	spread                     float32 // the mean squared distance of a token from its centroid, or 0 if unknown
 }
 

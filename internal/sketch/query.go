@@ -81,9 +81,12 @@ func (q *Query) ScoreCentroids(piece int) {
 	first := piece / len(q.panels) * q.pieceRows()
 	end := min(first+q.pieceRows(), centroids.count())
 	for row := first; row < end; row += chunkRows {
-		dots := p.multiply(centroids, row, end, room)
-		scores := p.scores[row:][:len(dots)]
-		kernels.Best.Scores(scores, dots, centroids.terms[row:], &p.factors)
+		scores := p.scores[row:min(row+chunkRows, end)]
+		if small := kernels.Best.SmallScores; small != nil && q.book.queryLength < anyLength && len(scores) == chunkRows {
+			small(scores, view.Bytes(p.words), centroids.values[row*centroids.width:], centroids.terms[row:], &p.factors)
+		} else {
+			kernels.Best.Scores(scores, p.multiply(centroids, row, end, room), centroids.terms[row:], &p.factors)
+		}
 		if at := int(q.book.Anywhere()) - row; at >= 0 && at < len(scores) {
 			copy(scores[at][:], bytes.Repeat([]byte{kernels.Saturated}, p.tokens))
 		}

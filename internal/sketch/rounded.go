@@ -3,6 +3,8 @@ package sketch
 import (
 	"math"
 
+	"github.com/gdsembed/gdsembed/internal/half"
+	"github.com/gdsembed/gdsembed/internal/view"
 	"github.com/x448/float16"
 )
 
@@ -24,6 +26,21 @@ type Rounded struct {
 	step   float32 // without the tokens' weight
 }
 
+// anyLength is the queryLength of a codebook whose dot products need 32 bits.
+const anyLength = math.MaxFloat32
+
+// queryLengthFor returns how long a query token's integers may be, so that its dot product with every centroid
+// fits 16 bits. AVX2 computes such products twice as fast. If the rounding would be too coarse, as for very wide
+// vectors, it returns anyLength.
+func queryLengthFor(centroids *vectors) float32 {
+	const least = 48 // rounding then adds an error of 0.6% of the two vectors' lengths to a product
+	length := math.MaxInt16 / max(centroids.longestIntegers(), 1)
+	if length-centroids.mostRounding() >= least {
+		return length
+	}
+	return anyLength
+}
+
 // Reset starts a query whose score is clsWeight times the CLS vectors' dot product, plus the rest of
 // the weight times MaxSim.
 func (q *Rounded) Reset(b *Codebook, cls []float32, tokens []float16.Float16, clsWeight float32) {
@@ -32,9 +49,12 @@ func (q *Rounded) Reset(b *Codebook, cls []float32, tokens []float16.Float16, cl
 	if clsWeight == 1 {
 		tokens = nil
 	}
-	buffer, origin := make([]float32, len(b.centre)), make([]float32, len(b.centre))
+	buffer := make([]float32, len(b.centre))
 	q.tokens.reset(len(b.centre))
-	q.tokens.addTokens(tokens, b.width, origin, buffer)
+	for rest := tokens; len(rest) > 0; rest = rest[b.width:] {
+		half.Widen(buffer[:b.width], view.Bytes(rest))
+		q.tokens.addWithin(buffer, b.queryLength)
+	}
 	// The scores of typical centroids stay a little under the byte that marks a score as too high to tell.
 	const highestScore = math.MaxInt8 - 3
 	step := max(q.tokens.longest()*b.typicalLength/highestScore, negligible*negligible)

@@ -56,7 +56,11 @@ func (v *vectors) grow() []int8 {
 
 // add appends the difference of a vector from a centre, and leaves that difference in the vector.
 func (v *vectors) add(vector, centre []float32) {
-	largest := max(kernels.Best.Subtract(vector, centre), negligible)
+	v.addRounded(vector, max(kernels.Best.Subtract(vector, centre), negligible))
+}
+
+// addRounded appends a vector on a scale where the greatest integer stands for largest.
+func (v *vectors) addRounded(vector []float32, largest float32) {
 	sum, squares := kernels.Best.Round(v.grow(), vector, kernels.PanelMax/largest)
 	scale := largest / kernels.PanelMax
 	v.terms = append(v.terms, kernels.Term{Offset: sum * kernels.PanelOffset, Scale: scale, Squares: float32(squares) * scale * scale})
@@ -70,6 +74,19 @@ func (v *vectors) addTokens(tokens []float16.Float16, width int, centre, buffer 
 		v.add(buffer, centre)
 	}
 }
+
+// addWithin appends a vector so coarsely rounded that its integers have at most the given length.
+func (v *vectors) addWithin(vector []float32, length float32) {
+	var squares float32
+	for _, value := range vector {
+		squares += float32(value * value)
+	}
+	_, largest := kernels.Best.Magnitudes(vector)
+	v.addRounded(vector, max(largest, root(squares)*kernels.PanelMax/(length-v.mostRounding()), negligible))
+}
+
+// mostRounding is the most that rounding can add to the length of a row's integers.
+func (v *vectors) mostRounding() float32 { return root(float32(v.width)) / 2 }
 
 // copyRow appends a row of other.
 func (v *vectors) copyRow(other *vectors, i int) {
@@ -89,6 +106,16 @@ func (v *vectors) longest() float32 {
 		squares = max(squares, term.Squares)
 	}
 	return root(squares)
+}
+
+// longestIntegers returns a bound on the length of the rows' integers, without their scales.
+func (v *vectors) longestIntegers() float32 {
+	const rounding = 1.001
+	var longest float32
+	for _, term := range v.terms {
+		longest = max(longest, root(term.Squares)/term.Scale)
+	}
+	return rounding * longest
 }
 
 func root(squares float32) float32 { return float32(math.Sqrt(float64(squares))) }

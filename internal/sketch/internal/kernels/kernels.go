@@ -58,6 +58,9 @@ type Set struct {
 	Dots func(out [][Lanes]int32, panel []uint8, rows []int8)
 	// Scores turns the dot products of at least one row into bytes, times each lane's factor.
 	Scores func(out [][Lanes]uint8, dots [][Lanes]int32, terms []Term, factors *[Lanes]float32)
+	// SmallScores is Dots and then Scores, for an even number of rows whose dot products all fit 16 bits.
+	// It is nil in a set that gains nothing from that.
+	SmallScores func(out [][Lanes]uint8, panel []uint8, rows []int8, terms []Term, factors *[Lanes]float32)
 	// Nearest merges the keys of one or more rows into each lane's least keys, which ascend. A key is the bits of
 	// a squared distance, which sort as it does, and then the row's number, counted from first.
 	Nearest func(keys *[Kept][Lanes]uint32, dots [][Lanes]int32, terms []Term, lanes *LaneTerms, first int)
@@ -79,7 +82,7 @@ type Set struct {
 }
 
 // All lists the sets that this processor runs, fastest first.
-var All = append(vectorSets(), &Set{"portable", subtract, round, addScaled, dots, scores, nearest, peaks, nextAbove, maxSum, magnitudes, roundMagnitudes, refine})
+var All = append(vectorSets(), &Set{"portable", subtract, round, addScaled, dots, scores, nil, nearest, peaks, nextAbove, maxSum, magnitudes, roundMagnitudes, refine})
 
 // Best is the set in use.
 var Best = All[0]

@@ -7,15 +7,15 @@ func vectorSets() []*Set {
 		return nil
 	}
 	avx2 := Set{
-		"avx2", subtractAVX2, roundAVX2, addScaledAVX2, dotsAVX2, scoresAVX2, nearestAVX2, peaksAVX2, nextAboveAVX2, maxSumAVX2,
-		magnitudesAVX2, roundMagnitudesAVX2, refineAVX2,
+		"avx2", subtractAVX2, roundAVX2, addScaledAVX2, dotsAVX2, scoresAVX2, smallScoresAVX2, nearestAVX2, peaksAVX2,
+		nextAboveAVX2, maxSumAVX2, magnitudesAVX2, roundMagnitudesAVX2, refineAVX2,
 	}
 	if !cpu.X86.HasAVX512VNNI || !cpu.X86.HasAVX512BW {
 		return []*Set{&avx2}
 	}
 	// The dot products and the residuals are nearly all of the work, so only they have a wider form.
 	vnni := avx2
-	vnni.Name, vnni.Dots, vnni.Refine = "avx512vnni", dotsVNNI, refineAVX512
+	vnni.Name, vnni.Dots, vnni.SmallScores, vnni.Refine = "avx512vnni", dotsVNNI, nil, refineAVX512
 	return []*Set{&vnni, &avx2}
 }
 
@@ -36,6 +36,9 @@ func dotsVNNI(out [][Lanes]int32, panel []uint8, rows []int8)
 
 //go:noescape
 func scoresAVX2(out [][Lanes]uint8, dots [][Lanes]int32, terms []Term, factors *[Lanes]float32)
+
+//go:noescape
+func smallScoresAVX2(out [][Lanes]uint8, panel []uint8, rows []int8, terms []Term, factors *[Lanes]float32)
 
 //go:noescape
 func nearestAVX2(keys *[Kept][Lanes]uint32, dots [][Lanes]int32, terms []Term, lanes *LaneTerms, first int)

@@ -154,6 +154,26 @@ eight:
 	PRODUCT(offset, factors, result); \
 	VCVTPS2DQ result, result
 
+// PACK_CONSTANTS sets Y14 to the order that undoes two packings within halves, and Y15 to the score of 0.
+#define PACK_CONSTANTS \
+	MOVQ         $0x0703060205010400, AX; \
+	VMOVQ        AX, X14;                 \
+	VPMOVZXBD    X14, Y14;                \
+	MOVQ         $0x80, AX;               \
+	VMOVQ        AX, X15;                 \
+	VPBROADCASTB X15, Y15
+
+// PACK stores a row's scores as bytes at DI, and moves DI and DX on to the next row.
+#define PACK(a, b, c, d) \
+	VPACKSSDW b, a, a;   \
+	VPACKSSDW d, c, c;   \
+	VPACKSSWB c, a, a;   \
+	VPERMD    a, Y14, a; \
+	VPXOR     Y15, a, a; \
+	VMOVDQU   a, (DI);   \
+	ADDQ      $32, DI;   \
+	ADDQ      $12, DX
+
 // func scoresAVX2(out [][32]uint8, dots [][32]int32, terms []Term, factors *[32]float32)
 TEXT ·scoresAVX2(SB), NOSPLIT, $0-80
 	MOVQ         out_base+0(FP), DI
@@ -161,12 +181,7 @@ TEXT ·scoresAVX2(SB), NOSPLIT, $0-80
 	MOVQ         dots_base+24(FP), SI
 	MOVQ         terms_base+48(FP), DX
 	MOVQ         factors+72(FP), BX
-	MOVQ         $0x0703060205010400, AX // the order that undoes two packings within halves
-	VMOVQ        AX, X10
-	VPMOVZXBD    X10, Y10
-	MOVQ         $0x80, AX
-	VMOVQ        AX, X11
-	VPBROADCASTB X11, Y11
+	PACK_CONSTANTS
 
 row:
 	TERM
@@ -174,17 +189,98 @@ row:
 	SCORE(32, 32(BX), Y1)
 	SCORE(64, 64(BX), Y2)
 	SCORE(96, 96(BX), Y3)
-	VPACKSSDW Y1, Y0, Y0
-	VPACKSSDW Y3, Y2, Y2
-	VPACKSSWB Y2, Y0, Y0
-	VPERMD    Y0, Y10, Y0
-	VPXOR     Y11, Y0, Y0
-	VMOVDQU   Y0, (DI)
-	ADDQ      $32, DI
-	ADDQ      $128, SI
-	ADDQ      $12, DX
-	DECQ      CX
-	JNZ       row
+	PACK(Y0, Y1, Y2, Y3)
+	ADDQ $128, SI
+	DECQ CX
+	JNZ  row
+	VZEROUPPER
+	RET
+
+// SMALL_PRODUCTS adds four components of eight lanes, times those of both rows, to pairs of 16-bit sums.
+#define SMALL_PRODUCTS(offset, first, second) \
+	VMOVDQU    offset(AX), Y10;   \
+	VPMADDUBSW Y8, Y10, Y11;      \
+	VPMADDUBSW Y9, Y10, Y12;      \
+	VPADDW     Y11, first, first; \
+	VPADDW     Y12, second, second
+
+// SMALL_SCORE adds up each pair of sums, less the offset in the high halves of Y8, and scales the result.
+#define SMALL_SCORE(offset, sums) \
+	VPSLLD    $16, sums, Y10;         \
+	VPSUBW    Y8, sums, sums;         \
+	VPADDW    Y10, sums, sums;        \
+	VPSRAD    $16, sums, sums;        \
+	VCVTDQ2PS sums, sums;             \
+	VMULPS    Y9, sums, sums;         \
+	VMULPS    offset(BX), sums, sums; \
+	VCVTPS2DQ sums, sums
+
+#define SMALL_ROW(a, b, c, d) \
+	TERM;               \
+	VPSLLD $16, Y8, Y8; \
+	SMALL_SCORE(0, a);  \
+	SMALL_SCORE(32, b); \
+	SMALL_SCORE(64, c); \
+	SMALL_SCORE(96, d); \
+	PACK(a, b, c, d)
+
+// func smallScoresAVX2(out [][32]uint8, panel []uint8, rows []int8, terms []Term, factors *[32]float32)
+//
+// It needs half the multiplications of dotsAVX2, because it never widens a sum. A sum may wrap around
+// on the way, and is still right at the end if the dot product fits 16 bits.
+//
+// Two rows are summed at a time, in Y0 to Y7. SI walks the first of them, R8 is a row's bytes, and
+// AX walks the panel up to R11.
+TEXT ·smallScoresAVX2(SB), NOSPLIT, $0-104
+	MOVQ out_base+0(FP), DI
+	MOVQ out_len+8(FP), CX
+	MOVQ panel_base+24(FP), R11
+	MOVQ panel_len+32(FP), R8
+	ADDQ R8, R11
+	SHRQ $5, R8
+	MOVQ rows_base+48(FP), SI
+	MOVQ terms_base+72(FP), DX
+	MOVQ factors+96(FP), BX
+	PACK_CONSTANTS
+
+twoRows:
+	MOVQ    panel_base+24(FP), AX
+	LEAQ    (SI)(R8*8), R12
+	VPXOR   Y0, Y0, Y0
+	VPXOR   Y1, Y1, Y1
+	VPXOR   Y2, Y2, Y2
+	VPXOR   Y3, Y3, Y3
+	VPXOR   Y4, Y4, Y4
+	VPXOR   Y5, Y5, Y5
+	VPXOR   Y6, Y6, Y6
+	VPXOR   Y7, Y7, Y7
+	PCALIGN $64
+
+eight:
+	PREFETCHT0   (R12)
+	VPBROADCASTD (SI), Y8
+	VPBROADCASTD (SI)(R8*1), Y9
+	SMALL_PRODUCTS(0, Y0, Y4)
+	SMALL_PRODUCTS(32, Y1, Y5)
+	SMALL_PRODUCTS(64, Y2, Y6)
+	SMALL_PRODUCTS(96, Y3, Y7)
+	VPBROADCASTD 4(SI), Y8
+	VPBROADCASTD 4(SI)(R8*1), Y9
+	SMALL_PRODUCTS(128, Y0, Y4)
+	SMALL_PRODUCTS(160, Y1, Y5)
+	SMALL_PRODUCTS(192, Y2, Y6)
+	SMALL_PRODUCTS(224, Y3, Y7)
+	ADDQ         $16, R12
+	ADDQ         $8, SI
+	ADDQ         $256, AX
+	CMPQ         AX, R11
+	JB           eight
+
+	SMALL_ROW(Y0, Y1, Y2, Y3)
+	SMALL_ROW(Y4, Y5, Y6, Y7)
+	ADDQ R8, SI
+	SUBQ $2, CX
+	JA   twoRows
 	VZEROUPPER
 	RET
 

@@ -4,7 +4,7 @@ import "golang.org/x/sys/cpu"
 
 func vectorSets() []*Set {
 	neon := Set{
-		"neon", subtractNEON, roundNEON, addScaledNEON, dotsNEON, scoresNEON, nearestNEON, peaksNEON, nextAboveNEON, maxSumNEON,
+		"neon", subtractNEON, roundNEON, addScaledNEON, dotsNEON, scoresNEON, nil, nearestNEON, peaksNEON, nextAboveNEON, maxSumNEON,
 		magnitudesNEON, roundMagnitudesNEON, refineNEON,
 	}
 	// Every arm64 processor has NEON, but the oldest lack its instruction for dot products.

@@ -136,3 +136,36 @@ func BenchmarkDots(b *testing.B) {
 		})
 	}
 }
+
+func TestSmallScoresEqualThePlainScoresUpToTheLimitOf16Bits(t *testing.T) {
+	sets := slices.DeleteFunc(slices.Clone(All), func(set *Set) bool { return set.SmallScores == nil })
+	if len(sets) == 0 {
+		t.Skip("no set of this processor has SmallScores")
+	}
+	r := rand.New(rand.NewPCG(1, 2))
+	for range 300 {
+		width, count := Step*(1+r.IntN(40)), 2*(1+r.IntN(9))
+		// The first row and the first lane have only the extremes, so their product is near the limit.
+		largest := min(math.MaxInt16/PanelMax/width, PanelMax)
+		panel := fill(width*Lanes, func() uint8 { return uint8(PanelOffset - largest + r.IntN(2*largest+1)) })
+		rows := fill(width*count, func() int8 { return int8(r.IntN(2*PanelMax+1) - PanelMax) })
+		sign := 2*r.IntN(2) - 1
+		for k := range width {
+			rows[k], panel[k/4*4*Lanes+k%4] = PanelMax, uint8(PanelOffset+sign*largest)
+		}
+		terms := fill(count, func() Term { return Term{Scale: r.Float32() / 100} })
+		for i, value := range rows {
+			terms[i/width].Offset += PanelOffset * int32(value)
+		}
+		factors, products := [Lanes]float32(fill(Lanes, r.Float32)), make([][Lanes]int32, count)
+		want := make([][Lanes]uint8, count+1)
+		dots(products, panel, rows)
+		scores(want[:count], products, terms, &factors)
+		for _, set := range sets {
+			got := make([][Lanes]uint8, count+1)
+			if set.SmallScores(got[:count], panel, rows, terms, &factors); !slices.Equal(got, want) {
+				t.Fatalf("%s, width %d:\n got %v\nwant %v", set.Name, width, got, want)
+			}
+		}
+	}
+}
