@@ -8,7 +8,7 @@ func vectorSets() []*Set {
 	}
 	avx2 := Set{
 		"avx2", subtractAVX2, roundAVX2, addScaledAVX2, dotsAVX2, scoresAVX2, smallScoresAVX2, nearestAVX2, peaksAVX2,
-		nextAboveAVX2, maxSumAVX2, magnitudesAVX2, roundMagnitudesAVX2, refineAVX2,
+		nextAboveAVX2, raiseAVX2, drainAVX2, prefetch, maxSumAVX2, magnitudesAVX2, roundMagnitudesAVX2, refineAVX2,
 	}
 	if !cpu.X86.HasAVX512VNNI || !cpu.X86.HasAVX512BW {
 		return []*Set{&avx2}
@@ -48,6 +48,15 @@ func peaksAVX2(out *[Lanes]uint8, scores [][Lanes]uint8)
 
 //go:noescape
 func nextAboveAVX2(scores [][Lanes]uint8, floors *[Lanes]uint8) (row int, lanes uint32)
+
+//go:noescape
+func raiseAVX2(rows *Gains, list []byte, scores, floors *[Lanes]uint8)
+
+//go:noescape
+func drainAVX2(sums []uint32, rows *Gains)
+
+//go:noescape
+func prefetch(bytes []byte)
 
 //go:noescape
 func maxSumAVX2(scores [][Lanes]uint8, codes []byte, codeBytes int) (sum int, saturated bool)

@@ -4,8 +4,8 @@ import "golang.org/x/sys/cpu"
 
 func vectorSets() []*Set {
 	neon := Set{
-		"neon", subtractNEON, roundNEON, addScaledNEON, dotsNEON, scoresNEON, nil, nearestNEON, peaksNEON, nextAboveNEON, maxSumNEON,
-		magnitudesNEON, roundMagnitudesNEON, refineNEON,
+		"neon", subtractNEON, roundNEON, addScaledNEON, dotsNEON, scoresNEON, nil, nearestNEON, peaksNEON, nextAboveNEON,
+		raiseNEON, drainNEON, prefetch, maxSumNEON, magnitudesNEON, roundMagnitudesNEON, refineNEON,
 	}
 	// Every arm64 processor has NEON, but the oldest lack its instruction for dot products.
 	if !cpu.ARM64.HasASIMDDP {
@@ -37,6 +37,15 @@ func peaksNEON(out *[Lanes]uint8, scores [][Lanes]uint8)
 
 //go:noescape
 func nextAboveNEON(scores [][Lanes]uint8, floors *[Lanes]uint8) (row int, lanes uint32)
+
+//go:noescape
+func raiseNEON(rows *Gains, list []byte, scores, floors *[Lanes]uint8)
+
+//go:noescape
+func drainNEON(sums []uint32, rows *Gains)
+
+//go:noescape
+func prefetch(bytes []byte)
 
 //go:noescape
 func maxSumNEON(scores [][Lanes]uint8, codes []byte, codeBytes int) (sum int, saturated bool)

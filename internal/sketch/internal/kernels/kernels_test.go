@@ -65,7 +65,25 @@ func results(set *Set, seed uint64) map[string]any {
 		"Subtract": []any{values, largest}, "Round": []any{bytes, sum, squares}, "Dots": products, "Scores": table,
 		"AddScaled": added, "Nearest": keys, "Peaks": greatest, "NextAbove": []any{row, above}, "MaxSum": sums,
 		"Magnitudes": []any{magnitudes, peak}, "RoundMagnitudes": []any{rounded, roundedMagnitudes}, "Refine": refined(set, r),
+		"Raise and Drain": raisedAndDrained(set, r),
 	}
+}
+
+func raisedAndDrained(set *Set, r *rand.Rand) []any {
+	const used = 4 * Tile
+	randomRow := func() *[Lanes]uint8 { return (*[Lanes]uint8)(fill(Lanes, func() uint8 { return uint8(r.Uint32()) })) }
+	rows, sums := new(Gains), fill(used, r.Uint32)
+	for range 10 {
+		var list []byte
+		for range r.IntN(used) {
+			list = binary.LittleEndian.AppendUint16(list, uint16(r.IntN(used+1)-1)) // some name the last row
+		}
+		list = append(list, make([]byte, r.IntN(2))...) // half an entry is left out
+		set.Prefetch(list)
+		set.Raise(rows, list, randomRow(), randomRow())
+	}
+	set.Drain(sums[:Tile*(1+r.IntN(3))], rows)
+	return []any{sums, rows[:used], rows[len(rows)-1]}
 }
 
 func randomSigns(r *rand.Rand, words, tokenCount int) (panel SignPanel, scores [][Lanes]uint8, tokens []byte) {
