@@ -1,8 +1,6 @@
 package sketch
 
 import (
-	"cmp"
-	"encoding/binary"
 	"math"
 	"math/bits"
 	"slices"
@@ -10,47 +8,38 @@ import (
 	"github.com/gdsembed/gdsembed/internal/sketch/internal/kernels"
 )
 
-// probe is a centroid whose list is followed for a query token. Its gain is how far it scores above
-// the best one that is not followed, which bounds every other document's similarity.
-type probe struct {
-	centroid uint32
-	gain     uint8
-}
-
-// Probe chooses up to count centroids for each token of a panel: the best, best first. It leaves out
-// centroids whose score is not positive.
+// Probe chooses the centroids whose lists are followed for a panel: up to count of the best for each token. A
+// token's floor is the score of the best centroid that is left out, or 0 if that is more. So the floor bounds
+// the token's similarity with every document that is in none of its lists.
 func (q *Query) Probe(panel, count int) {
 	p := &q.panels[panel]
-	floors := p.floorsOfPeaks(count)
-	var above [Lanes]int                        // how many of a lane's probes score above its floor
+	floors := &p.floors
+	*floors = p.floorsOfPeaks(count)
+	var above [Lanes]int                        // how many centroids so far score above a lane's floor
 	var counts [Lanes][math.MaxUint8 + 1]uint16 // and how many have each score
 	for lane := range floors {
-		p.probes[lane], floors[lane] = p.probes[lane][:0], max(floors[lane], kernels.ScoreOffset)
-		if lane >= p.tokens {
+		if floors[lane] = max(floors[lane], kernels.ScoreOffset); lane >= p.tokens {
 			floors[lane] = math.MaxUint8
 		}
 	}
+	p.probes = p.probes[:0]
 	for row := 0; row < len(p.scores); row++ {
-		skipped, lanes := kernels.Best.NextAbove(p.scores[row:], &floors)
-		row += skipped
+		skipped, lanes := kernels.Best.NextAbove(p.scores[row:], floors)
+		if row += skipped; lanes != 0 {
+			p.probes = append(p.probes, uint32(row))
+		}
 		for ; lanes != 0; lanes &= lanes - 1 {
 			lane := bits.TrailingZeros32(lanes)
-			score := p.scores[row][lane]
-			p.probes[lane] = append(p.probes[lane], probe{uint32(row), score})
-			counts[lane][score]++
+			counts[lane][p.scores[row][lane]]++
 			for above[lane]++; above[lane] > count; above[lane] -= int(counts[lane][floors[lane]]) {
 				floors[lane]++
 			}
 		}
 	}
-	for lane, floor := range floors {
-		probes := slices.DeleteFunc(p.probes[lane], func(c probe) bool { return c.gain <= floor })
-		for i := range probes {
-			probes[i].gain -= floor
-		}
-		slices.SortFunc(probes, func(a, b probe) int { return cmp.Compare(b.gain, a.gain) })
-		p.probes[lane] = probes
-	}
+	p.probes = slices.DeleteFunc(p.probes, func(row uint32) bool {
+		_, lanes := kernels.Best.NextAbove(p.scores[row:][:1], floors)
+		return lanes == 0
+	})
 }
 
 // floorsOfPeaks returns, for each lane, the least score that at most count chunks exceed. No fewer
@@ -73,74 +62,90 @@ func (p *queryPanel) floorsOfPeaks(count int) (floors [Lanes]uint8) {
 	return floors
 }
 
-// Tally is the memory for gathering one block's documents.
+// Tally is the memory for gathering one block's documents. After an error it must not be used again.
 type Tally struct {
-	// gains has each document's sum of gains, below the number of the last token that added to it.
-	gains  [BlockDocuments]uint32
+	gains  kernels.Gains          // by document: its best gain for each token of a panel; zero between panels
+	sums   [BlockDocuments]uint32 // by document: the sum of those gains, over all panels
 	scores [clsGroup]float32
 }
 
-// gainBits holds the gains of the longest query.
-const gainBits = 20
-
 // Gather calls offer for documents of a block that has lists, with a rough score: the sum of their
 // gains, and their CLS estimate. It leaves out those below the floor, which offer returns anew, and
-// those that neither a list nor the CLS vector says anything of.
-func (q *Query) Gather(b *Block, t *Tally, floor float32, offer func(doc int, score float32) (floor float32)) error {
-	const gainMask = 1<<gainBits - 1
-	gains := t.gains[:b.Documents()]
-	clear(gains)
-	err := q.followLists(b, t)
-	for first := 0; first < len(gains) && err == nil; first += clsGroup {
-		group := gains[first:min(first+clsGroup, len(gains))]
-		scores := t.scores[:len(group)]
-		for i, gain := range group {
-			scores[i] = q.Step * float32(gain&gainMask)
+// those that neither a list nor the CLS vector says anything of. It may also leave out any that are
+// not among the block's best count.
+func (q *Query) Gather(b *Block, t *Tally, count int, floor float32, offer func(doc int, score float32) (floor float32)) error {
+	sums := t.sums[:b.Documents()]
+	clear(sums)
+	for i := range q.panels {
+		if err := q.panels[i].followLists(b, &t.gains); err != nil {
+			return err
 		}
-		if q.UsesCLS() {
-			codes, err := b.clsCodes(first, len(group), q.CLS.codeBytes())
-			if err != nil {
-				return err
+		kernels.Best.Drain(t.sums[:roundUp(len(sums), kernels.Tile)], &t.gains)
+	}
+	if !q.UsesCLS() {
+		least := max(leastOfBest(sums, count), 1)
+		for doc, sum := range sums {
+			if sum >= least && q.Step*float32(sum) >= floor {
+				floor = offer(doc, q.Step*float32(sum))
 			}
-			q.CLS.estimate(scores, codes)
-		} else {
-			floor = max(floor, math.SmallestNonzeroFloat32)
 		}
+		return nil
+	}
+	for first := 0; first < len(sums); first += clsGroup {
+		scores := t.scores[:min(clsGroup, len(sums)-first)]
+		for i := range scores {
+			scores[i] = q.Step * float32(sums[first+i])
+		}
+		codes, err := b.clsCodes(first, len(scores), q.CLS.codeBytes())
+		if err != nil {
+			return err
+		}
+		q.CLS.estimate(scores, codes)
 		for i, score := range scores {
 			if score >= floor {
-				floor = max(floor, offer(first+i, score))
+				floor = offer(first+i, score)
 			}
 		}
 	}
-	return err
+	return nil
 }
 
-// followLists gives each document the gain of its best probe for each token, which is the first that
-// reaches it.
-func (q *Query) followLists(b *Block, t *Tally) error {
-	var token uint32
-	for i := range q.panels {
-		for _, probes := range &q.panels[i].probes {
-			token += 1 << gainBits
-			for _, p := range probes {
-				if int(p.centroid) >= b.sections[listsSection].rows() { // it was added after the block was written
-					continue
-				}
-				list, err := b.row(listsSection, int(p.centroid))
-				if err != nil {
-					return err
-				}
-				for ; len(list) >= listEntryBytes; list = list[listEntryBytes:] {
-					sum := &t.gains[binary.LittleEndian.Uint16(list)]
-					// Written so that it compiles to a conditional move, since no branch predictor could learn it.
-					raised := token | (*sum&(1<<gainBits-1) + uint32(p.gain))
-					if *sum >= token {
-						raised = *sum
-					}
-					*sum = raised
-				}
-			}
+// leastOfBest returns a sum that the best count sums all reach.
+func leastOfBest(sums []uint32, count int) uint32 {
+	if count >= len(sums) {
+		return 0
+	}
+	// Many sums are equal. Neighbours take turns with the copies, so that one count need not wait for the last.
+	const bins, copies = 1 << 10, 4
+	var counts [bins][copies]uint16
+	for i, sum := range sums {
+		counts[min(sum, bins-1)][i%copies]++
+	}
+	for least := uint32(bins - 1); least > 0; least-- {
+		for _, some := range counts[least] {
+			count -= int(some)
 		}
+		if count <= 0 {
+			return least
+		}
+	}
+	return 0
+}
+
+// followLists gives each document its best gain for each token. A centroid that is among the best for several
+// tokens has its list followed only once.
+func (p *queryPanel) followLists(b *Block, gains *kernels.Gains) error {
+	lists := &b.sections[listsSection]
+	listed, _ := slices.BinarySearch(p.probes, uint32(lists.rows())) // any others were added after the block was written
+	for i, centroid := range p.probes[:listed] {
+		if i+PrefetchDistance < listed {
+			lists.prefetch(int(p.probes[i+PrefetchDistance]))
+		}
+		list, err := b.row(listsSection, int(centroid))
+		if err != nil {
+			return err
+		}
+		kernels.Best.Raise(gains, list, &p.scores[centroid], &p.floors)
 	}
 	return nil
 }

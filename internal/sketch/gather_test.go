@@ -10,7 +10,7 @@ import (
 
 func TestProbesAreTheCentroidsAboveTheBestThatIsLeftOut(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
-	for range 100 {
+	for range 30 {
 		count, spread := 1+random.IntN(40), 1+random.IntN(256)
 		p := queryPanel{tokens: Lanes, scores: make([][Lanes]uint8, count+1+random.IntN(3000))}
 		for row := range p.scores {
@@ -25,21 +25,32 @@ func TestProbesAreTheCentroidsAboveTheBestThatIsLeftOut(t *testing.T) {
 		q := Query{panels: []queryPanel{p}}
 		q.Probe(0, count)
 
-		lane := random.IntN(Lanes)
-		var sorted []uint8
-		for _, row := range p.scores {
-			sorted = append(sorted, row[lane])
-		}
-		slices.Sort(sorted)
-		slices.Reverse(sorted)
-		floor, probes := max(sorted[count], kernels.ScoreOffset), q.panels[0].probes[lane]
-		if want := len(slices.DeleteFunc(slices.Clone(sorted), func(score uint8) bool { return score <= floor })); len(probes) != want {
-			t.Fatalf("%d probes; want %d", len(probes), want)
-		}
-		for i, got := range probes {
-			if p.scores[got.centroid][lane] != sorted[i] || got.gain != sorted[i]-floor {
-				t.Fatalf("probe %d is %v; want a score of %d above %d", i, got, sorted[i], floor)
+		var floors [Lanes]uint8
+		for lane := range floors {
+			var sorted []uint8
+			for _, row := range p.scores {
+				sorted = append(sorted, row[lane])
 			}
+			slices.Sort(sorted)
+			floors[lane] = max(sorted[len(sorted)-1-count], kernels.ScoreOffset)
+		}
+		var probes []uint32
+		for centroid, row := range p.scores {
+			if !slices.EqualFunc(row[:], floors[:], func(score, floor uint8) bool { return score <= floor }) {
+				probes = append(probes, uint32(centroid))
+			}
+		}
+		if got := &q.panels[0]; got.floors != floors || !slices.Equal(got.probes, probes) {
+			t.Fatalf("probes %v above %v; want %v above %v", got.probes, got.floors, probes, floors)
+		}
+	}
+}
+
+func TestLeastOfBestKeepsTheBestAndTheirTies(t *testing.T) {
+	sums := append(make([]uint32, BlockDocuments-5), 7, 5000, 7, 3, 9)
+	for count, want := range map[int]uint32{2: 9, 3: 7, 4: 7, 5: 3, 6: 0, BlockDocuments: 0} {
+		if got := leastOfBest(sums, count); got != want {
+			t.Errorf("the best %d reach %d; want %d", count, got, want)
 		}
 	}
 }

@@ -32,7 +32,8 @@ type queryPanel struct {
 	factors [Lanes]float32
 	scores  [][Lanes]uint8 // by centroid
 	peaks   [][Lanes]uint8 // the greatest scores of each chunk of centroids
-	probes  [Lanes][]probe
+	floors  [Lanes]uint8   // a centroid's gain for a token is how far it scores above this
+	probes  []uint32       // the centroids that have any gain, in order
 	signs   kernels.SignPanel
 }
 

@@ -44,6 +44,9 @@ func ParseResiduals(data []byte, salt uint32, sketch *File, damaged func(format 
 	return r, nil
 }
 
+// Prefetch starts to load a document's residuals.
+func (b *ResidualBlock) Prefetch(doc int) { b.rows.prefetch(doc) }
+
 // row returns a document's residuals.
 func (b *ResidualBlock) row(doc int) ([]byte, error) {
 	row, ok := b.rows.row(doc)

@@ -103,7 +103,7 @@ func TestManyCentroidsAndSeveralBlocks(t *testing.T) {
 	if book.CodeBytes() != 3 || len(file.Blocks) != 2 || !file.Blocks[0].HasLists() || file.Blocks[1].HasLists() {
 		t.Fatalf("codes of %d bytes, in %d blocks", book.CodeBytes(), len(file.Blocks))
 	}
-	var tally Tally
+	tally := new(Tally)
 	for position := 0; position < count; position += 997 {
 		q := queryOf(book, documents[position], 0)
 		block, doc := file.Find(position)
@@ -114,7 +114,7 @@ func TestManyCentroidsAndSeveralBlocks(t *testing.T) {
 			t.Errorf("document %d scores %v against itself, and has two unit tokens", position, estimate)
 		}
 		gathered := !block.HasLists()
-		check(t, q.Gather(&file.Blocks[0], &tally, 0, func(found int, _ float32) float32 {
+		check(t, q.Gather(&file.Blocks[0], tally, 100, 0, func(found int, _ float32) float32 {
 			gathered = gathered || found == doc
 			return 0
 		}))
@@ -184,7 +184,7 @@ func FuzzFiles(f *testing.F) {
 		file, err := ParseFile(data, testSalt, count, damagedFor)
 		if err == nil {
 			q := queryOf(book, documents[0], 0.5)
-			err = q.Gather(&file.Blocks[0], new(Tally), -math.MaxFloat32, func(doc int, _ float32) float32 {
+			err = q.Gather(&file.Blocks[0], new(Tally), 100, -math.MaxFloat32, func(doc int, _ float32) float32 {
 				if _, err := q.Estimate(&file.Blocks[0], doc); err != nil && !errors.Is(err, errDamaged) {
 					t.Fatal(err)
 				}

@@ -64,7 +64,7 @@ func newTwin(t *testing.T, s shape, resident *Resident, source Source, tokens in
 				w.want = append(w.want, c)
 			}
 			if listed {
-				dt.Check(t, q.Gather(b, new(sketch.Tally), -math.MaxFloat32, func(doc int, rough float32) float32 {
+				dt.Check(t, q.Gather(b, new(sketch.Tally), b.Documents(), -math.MaxFloat32, func(doc int, rough float32) float32 {
 					w.want[first+doc].Rough = roughScale.bin(rough)
 					return -math.MaxFloat32
 				}))

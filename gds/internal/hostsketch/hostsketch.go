@@ -98,7 +98,7 @@ func (q *Query) Rank(breadth sketch.Breadth, allowed *bitset.BitSet) (r sketch.R
 		return r, err
 	}
 	r.Gathered, r.Estimated = len(r.Candidates), len(r.Candidates)
-	if err := q.inPieces(len(r.Candidates), estimatedEach, func(i int) error { return q.estimate(&r.Candidates[i]) }); err != nil {
+	if err := q.estimate(r.Candidates); err != nil {
 		return r, err
 	}
 	return r, q.addWhole(&r, whole, allowed, breadth.Kept)
@@ -118,13 +118,15 @@ func (q *Query) gather(blocks []block, breadth sketch.Breadth, allowed *bitset.B
 	if err != nil {
 		return nil, 0, err
 	}
-	gathered := collector.Shared{Best: collector.New(breadth.Gathered)}
+	gathered, wanted := collector.Shared{Best: collector.New(breadth.Gathered)}, breadth.Gathered
+	if allowed != nil {
+		wanted = sketch.BlockDocuments // a block's best documents may not be allowed
+	}
 	err = q.Each(len(blocks), func(piece int) error {
 		tally, b := tallies.Get().(*sketch.Tally), blocks[piece]
-		defer tallies.Put(tally)
-		return gathered.Fill(func(own *collector.Best) error {
+		err := gathered.Fill(func(own *collector.Best) error {
 			return q.Store.View(func() error {
-				return q.query.Gather(b.Block, tally, own.Floor(), func(doc int, rough float32) float32 {
+				return q.query.Gather(b.Block, tally, wanted, own.Floor(), func(doc int, rough float32) float32 {
 					if ordinal := b.first + doc; allowed == nil || allowed.Test(uint(ordinal)) {
 						own.Add(rough, int64(ordinal))
 					}
@@ -132,6 +134,10 @@ func (q *Query) gather(blocks []block, breadth sketch.Breadth, allowed *bitset.B
 				})
 			})
 		})
+		if err == nil {
+			tallies.Put(tally)
+		}
+		return err
 	})
 	entries := gathered.Entries()
 	candidates, upperHalf := make([]sketch.Candidate, len(entries)), collector.New(len(entries)/2)
@@ -159,7 +165,7 @@ func (q *Query) addWhole(r *sketch.Ranking, blocks []block, allowed *bitset.BitS
 			}
 			candidates = append(candidates, sketch.Candidate{Ordinal: int64(ordinal)})
 		}
-		if err := q.inPieces(len(candidates), estimatedEach, func(i int) error { return q.estimate(&candidates[i]) }); err != nil {
+		if err := q.estimate(candidates); err != nil {
 			return err
 		}
 		for _, c := range candidates {
@@ -174,29 +180,46 @@ func (q *Query) addWhole(r *sketch.Ranking, blocks []block, allowed *bitset.BitS
 	return nil
 }
 
-func (q *Query) estimate(c *sketch.Candidate) (err error) {
+// find returns where a candidate lies in the sketch.
+func (q *Query) find(c *sketch.Candidate) (segment int, b *sketch.Block, doc int) {
 	segment, position := q.Store.Place(int(c.Ordinal))
-	c.Estimate, err = q.query.Estimate(q.Segments[segment].Find(position))
-	return err
+	b, doc = q.Segments[segment].Find(position)
+	return segment, b, doc
+}
+
+func (q *Query) estimate(candidates []sketch.Candidate) error {
+	return q.inPieces(len(candidates), estimatedEach, func(i int) {
+		_, b, doc := q.find(&candidates[i])
+		b.Prefetch(doc)
+	}, func(i int) (err error) {
+		_, b, doc := q.find(&candidates[i])
+		candidates[i].Estimate, err = q.query.Estimate(b, doc)
+		return err
+	})
 }
 
 // Refine scores the candidates at some positions by their residuals.
 func (q *Query) Refine(candidates []sketch.Candidate, which []int) error {
-	return q.inPieces(len(which), refinedEach, func(i int) (err error) {
+	return q.inPieces(len(which), refinedEach, func(i int) {
+		segment, b, doc := q.find(&candidates[which[i]])
+		q.Residuals[segment].Blocks[b.Number].Prefetch(doc)
+	}, func(i int) (err error) {
 		c := &candidates[which[i]]
-		segment, position := q.Store.Place(int(c.Ordinal))
-		b, doc := q.Segments[segment].Find(position)
+		segment, b, doc := q.find(c)
 		c.Refined, err = q.query.Refine(b, q.Residuals[segment], doc)
 		return err
 	})
 }
 
-// inPieces calls do for the numbers below count, while the sketch may be read.
-func (q *Query) inPieces(count, eachForOnePanel int, do func(i int) error) error {
+// inPieces calls do for the numbers below count, while the sketch may be read. It calls prefetch a little earlier.
+func (q *Query) inPieces(count, eachForOnePanel int, prefetch func(i int), do func(i int) error) error {
 	each := max(eachForOnePanel/max(q.query.Panels(), 1), 1)
 	return q.Each((count+each-1)/each, func(piece int) error {
 		return q.Store.View(func() (err error) {
-			for i := piece * each; i < min((piece+1)*each, count) && err == nil; i++ {
+			for i, end := piece*each, min((piece+1)*each, count); i < end && err == nil; i++ {
+				if i+sketch.PrefetchDistance < end {
+					prefetch(i + sketch.PrefetchDistance)
+				}
 				err = do(i)
 			}
 			return err
