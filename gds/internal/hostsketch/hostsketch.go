@@ -16,9 +16,10 @@ import (
 )
 
 const (
-	// A piece of work is about 0.1 ms. Against one panel, it estimates or refines this many documents.
-	estimatedEach = 512
-	refinedEach   = 96
+	// Against one panel, a piece of work estimates or refines this many documents. That takes about 40 µs, so
+	// the workers finish a short stage at nearly the same time.
+	estimatedEach = 192
+	refinedEach   = 32
 	// keptBytes is the most memory that a Query keeps for the next one.
 	keptBytes = 16 << 20
 )
