@@ -72,7 +72,7 @@ func (n *Node) followFromStore() (err error) {
 	} else if err != nil {
 		return err
 	}
-	f.goal, f.batch = f.shardLog.LastSeq, n.newBatch(f.shardLog, position, f.report)
+	f.goal, f.batch = f.shardLog.LastSeq, n.newBatch(f.shardLog, position, f.announce)
 	n.update(func() { n.head = f.goal })
 	messages, stop, err := f.consume(ctx, position.Sequence+1)
 	if err != nil {
@@ -83,7 +83,7 @@ func (n *Node) followFromStore() (err error) {
 	if err := f.shardLog.checkEntry(ctx, position); err != nil {
 		return err
 	}
-	f.report(position, nil)
+	f.announce(position, nil)
 	for ticks, expected := time.Tick(watchEvery), uint64(0); err == nil; {
 		select {
 		case <-ctx.Done():
@@ -110,7 +110,7 @@ func (f *follower) look(ctx context.Context) (head uint64, err error) {
 		return 0, err
 	}
 	f.update(func() { f.head = log.LastSeq })
-	f.report(f.batch.stored, nil)
+	f.announce(f.batch.stored, nil)
 	return log.LastSeq, nil
 }
 
@@ -120,8 +120,8 @@ func (f *follower) explainMissing(ctx context.Context) error {
 	return cmp.Or(err, interrupted(errors.New("an entry did not arrive")))
 }
 
-// report tells the node how far the store is.
-func (f *follower) report(position index.Position, outcomes []outcome) {
+// announce tells the node how far the store is.
+func (f *follower) announce(position index.Position, outcomes []outcome) {
 	f.update(func() {
 		if f.Node.setbacks != f.setbacks {
 			return

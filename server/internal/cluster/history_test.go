@@ -161,6 +161,25 @@ func (c *testCluster) recoverWithoutTheMostAdvanced(ahead, behind *testNode) {
 	c.expect(behind, 1, 2, 3)
 }
 
+func TestARecoveryThatIsRepeatedAtOnceDoesNothing(t *testing.T) {
+	c := newCluster(t, "")
+	ahead, behind := c.addEmpty(), c.add("", whole)
+	behind.stop()
+	c.write(ahead, put(1))
+	c.loseNATS()
+	behind = c.start(behind.Dir, whole)
+	c.awaitRefusal(errDiverged, ahead, behind)
+	earlier := []Report{ahead.report(), behind.report()}
+	c.recoverFrom(ahead, false)
+	c.await(ahead.Ready)
+	for _, reports := range [][]Report{{ahead.report(), earlier[1]}, earlier} {
+		if recovery, err := c.recoverShard(c.ctx(), 0, reports, true); recovery != nil || err != nil {
+			t.Errorf("the reports %+v give %+v, %v", reports, recovery, err)
+		}
+	}
+	c.expect(behind, 1)
+}
+
 func TestAReplicaBeforeAGapCopiesAPeer(t *testing.T) {
 	t.Parallel()
 	for _, gap := range []uint64{2, 3} {

@@ -42,24 +42,39 @@ func (c *Cluster) Recover(ctx context.Context, acceptLoss bool) (recoveries []Re
 	}
 	for shard := range reports[0].Shards {
 		replicas := slices.DeleteFunc(slices.Clone(reports), func(r Report) bool { return r.Shard != shard })
-		from, needed := mostAdvanced(replicas)
-		if len(replicas) == 0 {
-			err = errors.Join(err, fmt.Errorf("shard %d has no replica that answers", shard))
+		if recovery, failed := c.recoverShard(ctx, shard, replicas, acceptLoss); failed != nil {
+			err = errors.Join(err, fmt.Errorf("shard %d: %w", shard, failed))
+		} else if recovery != nil {
+			recoveries = append(recoveries, *recovery)
 		}
-		if !needed {
-			if _, failed := c.readLog(ctx, shard); failed != nil { // so the replicas may not know yet what is wrong
-				err = errors.Join(err, fmt.Errorf("the log of shard %d: %w; try again in a moment", shard, failed))
-			}
-			continue
-		}
-		recovery := Recovery{}
-		if failed := c.control(ctx, from.Node, "recover", recoveryRequest{from.Position, acceptLoss}, &recovery); failed != nil {
-			err = errors.Join(err, fmt.Errorf("shard %d, from %s: %w", shard, from.Address, failed))
-			continue
-		}
-		recoveries = append(recoveries, recovery)
 	}
 	return recoveries, err
+}
+
+// recoverShard returns nil if the shard needs no recovery.
+func (c *Cluster) recoverShard(ctx context.Context, shard int, replicas []Report, acceptLoss bool) (*Recovery, error) {
+	if len(replicas) == 0 {
+		return nil, errors.New("no replica answers")
+	}
+	log, logErr := c.readLog(ctx, shard)
+	for i, r := range replicas {
+		if logErr == nil && r.Diverged && r.Position.Log != log.Name { // it may not have noticed a recovery that has just ended
+			cause := log.Origin.relate(r.Position)
+			replicas[i].Diverged, replicas[i].Stuck = errors.Is(cause, errDiverged), errors.Is(cause, errStuck)
+		}
+	}
+	from, needed := mostAdvanced(replicas)
+	switch {
+	case !needed && logErr != nil: // the replicas may not know yet what is wrong
+		return nil, fmt.Errorf("reading the log: %w; try again in a moment", logErr)
+	case !needed:
+		return nil, nil
+	}
+	recovery := new(Recovery)
+	if err := c.control(ctx, from.Node, "recover", recoveryRequest{from.Position, acceptLoss}, recovery); err != nil {
+		return nil, fmt.Errorf("continuing from %s: %w", from.Address, err)
+	}
+	return recovery, nil
 }
 
 // mostAdvanced returns the replica that a shard should continue from, if the shard needs a recovery. A

@@ -33,7 +33,7 @@ type Report struct {
 
 func (c *Cluster) reportSubject() string { return c.subject("report") }
 
-func (n *Node) sendReport(request *nats.Msg) {
+func (n *Node) report() Report {
 	r := Report{Node: n.bus.Node, Address: n.Address, Shard: n.Shard.Number, Shards: n.Shard.Count, Ready: true, Copying: n.copies.Load() > 0}
 	if err := n.Ready(); err != nil {
 		r.Ready, r.Cause, r.Diverged, r.Stuck = false, err.Error(), errors.Is(err, errDiverged), errors.Is(err, errStuck)
@@ -42,8 +42,12 @@ func (n *Node) sendReport(request *nats.Msg) {
 	store := e.Info().Store
 	done()
 	r.Position, r.Documents = store.Position, store.Documents
-	answer, _ := json.Marshal(r) // it has only numbers and strings
-	_ = request.Respond(answer)  // a survey takes the answers that arrive
+	return r
+}
+
+func (n *Node) sendReport(request *nats.Msg) {
+	answer, _ := json.Marshal(n.report()) // it has only numbers and strings
+	_ = request.Respond(answer)           // a survey takes the answers that arrive
 }
 
 // survey returns the reports of the nodes that answer.
