@@ -25,7 +25,7 @@ type Cluster struct {
 	Name string
 	// CredentialsFile has a NATS user's JWT and seed.
 	CredentialsFile string
-	// CAFile has the certificates to trust, and CertificateFile and KeyFile the client's own.
+	// CAFile has the certificates to trust. CertificateFile and KeyFile have the client's certificate and key.
 	CAFile, CertificateFile, KeyFile string
 }
 
@@ -46,7 +46,7 @@ func (c Cluster) natsOptions() []nats.Option {
 // Replica says which part of a cluster a server is.
 type Replica struct {
 	Cluster
-	// Shard is one of Shards, counting from 0.
+	// Shard is the number of the server's shard, counting from 0. Shards is how many the cluster has.
 	Shard, Shards int
 	// LogCopies is the number of NATS servers that keep a new log: 3 by default, or 1 on a lone server.
 	LogCopies int

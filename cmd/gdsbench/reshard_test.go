@@ -53,7 +53,7 @@ func TestAReplicasStoreIsChangedOrSplitAloneOnlyOnceItIsDetached(t *testing.T) {
 	start(t, 20)
 	gdsbench(t, "reshard s --shards 2 --out two")
 	enrol(t, "two/0", "main 0/2 word 17")
-	enrol(t, "two/1", "main 1/2 word") // as the previous release named logs
+	enrol(t, "two/1", "main 1/2 word") // as releases before 0.3.0 named logs
 	gdsbench(t, "reshard two/0 two/1 --shards 3 --out three")
 	fails(t, "reshard two/0 --shards 3 --out part", "shard 1/2 of the cluster main is missing")
 	fails(t, "reshard two/0 two/1 two/1 --shards 3 --out twice", "are both shard 1/2")

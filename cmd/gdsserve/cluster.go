@@ -21,6 +21,11 @@ import (
 // natsVariable keeps a password out of the command line, which every user can read.
 const natsVariable = "GDSEMBED_NATS"
 
+func withNATSVariable(c server.Cluster) server.Cluster {
+	c.NATS = cmp.Or(c.NATS, os.Getenv(natsVariable))
+	return c
+}
+
 func clusterFlags(cmd *cobra.Command, c *server.Cluster) {
 	f := cmd.Flags()
 	f.StringVar(&c.NATS, "nats", "", "the URLs of a cluster's NATS servers, separated by commas; also read from "+natsVariable)
@@ -35,7 +40,7 @@ func clusterFlags(cmd *cobra.Command, c *server.Cluster) {
 func replicaFlags(cmd *cobra.Command, r *server.Replica) {
 	clusterFlags(cmd, &r.Cluster)
 	f := cmd.Flags()
-	f.Func("shard", "the shard that this is a replica of: `I/N`, counting from 0", func(text string) error {
+	f.Func("shard", "this node's shard: `I/N`, counting from 0", func(text string) error {
 		own, err := shard.Parse(text)
 		r.Shard, r.Shards = own.Number, own.Count
 		return err
@@ -56,7 +61,7 @@ func (s *settings) open(ctx context.Context, store string) (*server.Server, erro
 	}
 	machine, _ := os.Hostname() // only a label
 	_, port, _ := net.SplitHostPort(s.address)
-	r.NATS, r.Address = cmp.Or(r.NATS, os.Getenv(natsVariable)), net.JoinHostPort(machine, port)
+	r.Cluster, r.Address = withNATSVariable(r.Cluster), net.JoinHostPort(machine, port)
 	return server.Join(ctx, store, s.Options, r)
 }
 
@@ -66,8 +71,7 @@ func statusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "status --nats URL --cluster NAME", Short: "Show a cluster's shards, replicas and lag; fail if a shard has no ready replica, or its replicas differ", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			cluster.NATS = cmp.Or(cluster.NATS, os.Getenv(natsVariable))
-			status, err := cluster.Status(cmd.Context())
+			status, err := withNATSVariable(cluster).Status(cmd.Context())
 			if err != nil {
 				return err
 			}
@@ -80,6 +84,7 @@ func statusCommand() *cobra.Command {
 		},
 	}
 	clusterFlags(cmd, &cluster)
+	cobra.CheckErr(cmd.MarkFlagRequired("cluster"))
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print it as JSON")
 	return cmd
 }
@@ -107,7 +112,7 @@ func checkShards(status server.Status) error {
 			return fmt.Errorf("shard %d has no ready replica", number)
 		}
 		if s.Differs {
-			return fmt.Errorf("the replicas of shard %d have applied the same writes, but their documents differ; remove the wrong store, and its node copies a peer", number)
+			return fmt.Errorf("the replicas of shard %d have applied the same writes, but their documents differ; stop the node that is wrong, remove its store, and start it again", number)
 		}
 	}
 	return nil
@@ -119,8 +124,7 @@ func recoverCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "recover --nats URL --cluster NAME", Short: "After NATS has lost or damaged a log, continue each such shard from its most advanced replica", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			cluster.NATS = cmp.Or(cluster.NATS, os.Getenv(natsVariable))
-			recoveries, err := cluster.Recover(cmd.Context(), acceptLoss)
+			recoveries, err := withNATSVariable(cluster).Recover(cmd.Context(), acceptLoss)
 			for _, r := range recoveries {
 				fmt.Fprintf(cmd.OutOrStdout(), "shard %d continues from %s, with %d later entries of the old log; %d entries were lost\n", r.Shard, r.From, r.Carried, r.Lost)
 			}
@@ -131,6 +135,7 @@ func recoverCommand() *cobra.Command {
 		},
 	}
 	clusterFlags(cmd, &cluster)
+	cobra.CheckErr(cmd.MarkFlagRequired("cluster"))
 	cmd.Flags().BoolVar(&acceptLoss, "accept-loss", false, "go on even if some writes are neither in a running replica nor in the log")
 	return cmd
 }

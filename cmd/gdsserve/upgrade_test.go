@@ -76,7 +76,7 @@ func TestUpgrade(t *testing.T) {
 		n.program = os.Args[0]
 	}
 	c.nodes[2].start(t)
-	c.awaitRefusal(c.nodes[2], "previous release")
+	c.awaitRefusal(c.nodes[2], "release before 0.3.0")
 	c.kill(c.nodes[0])()
 	c.nodes[1].start(t)
 	c.nodes[3].start(t)

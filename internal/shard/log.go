@@ -12,7 +12,7 @@ type Log struct {
 	Shard   Shard
 	// Word is random. It tells the log from any other log of the same cluster and shard.
 	Word string
-	// Born is when the log was created, in Unix milliseconds. The previous release did not record it.
+	// Born is when the log was created, in Unix milliseconds. Releases before 0.3.0 did not record it.
 	Born int64
 }
 

@@ -18,7 +18,7 @@ const Most = 1024
 // The text of a numeric id is its decimal.
 func Of(id string, count int) int { return int(crc32.ChecksumIEEE([]byte(id)) % uint32(count)) }
 
-// Shard is one of Count, numbered from 0.
+// Shard is one shard of a cluster that has Count shards. Numbers start at 0.
 type Shard struct{ Number, Count int }
 
 // Parse reads "I/N".

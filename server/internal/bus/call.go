@@ -25,7 +25,7 @@ const (
 	leastPause, mostPause = 20 * time.Millisecond, 500 * time.Millisecond
 	// silence is how long a call goes on without a sign from any replica. It outlasts a change of NATS server.
 	silence = 4 * time.Second
-	// absence is how long replicas may all be unsubscribed, as while they reconnect, before calls fail at once.
+	// Calls fail at once when no replica has been subscribed for longer than absence. A reconnection takes less.
 	absence = time.Second
 )
 
@@ -109,7 +109,7 @@ func (a *attempt) giveUp() error {
 	return nil
 }
 
-// hear takes in a reply, and reports whether it settles the call.
+// hear handles a reply, and reports whether it settles the call.
 func (r *Replicas) hear(ctx context.Context, a *attempt, reply *nats.Msg) (answer []byte, settled bool, err error) {
 	if nobodyListens(reply) {
 		r.absentSince.CompareAndSwap(nil, new(time.Now()))

@@ -13,14 +13,16 @@ const (
 	methodHeader  = "Method"
 	timeoutHeader = "Timeout"
 	nodeHeader    = "Node"
+	stateHeader   = "State"
 	// A body that is too large for one message is offered as a stream instead.
 	streamHeader, sizeHeader = "Stream", "Size"
 
 	// hangUp, in place of a method, tells the replicas that the caller no longer waits for an answer.
 	hangUp = "hang up"
 
-	working = "working" // a state: the node has the call, and has not finished
-	failed  = "failed"  // a state: the data is a failure.Relayed in JSON
+	// The values of stateHeader for a reply.
+	working = "working" // the node has the call, and has not finished
+	failed  = "failed"  // the data is a failure.Relayed in JSON
 )
 
 // attach gives a message its body. If the body has to be streamed, ended is closed when the stream ends.

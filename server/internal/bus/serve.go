@@ -50,7 +50,7 @@ func (r *Replica) Switch(on bool) error {
 	return errors.Join(oneErr, allErr)
 }
 
-// Wait returns once the calls in progress have been answered. Switch it off first.
+// Wait returns once the calls in progress have been answered. Switch the replica off first.
 func (r *Replica) Wait() { r.running.Wait() }
 
 func (r *Replica) take(call *nats.Msg, repeated bool) {

@@ -13,10 +13,10 @@ import (
 // A stream is pulled a piece at a time, by the piece's number. So a lost message is only asked for again,
 // and the reader sets the pace.
 const (
-	stateHeader = "State"
-	notYet      = "not yet" // the source is slow, and the reader is to ask again
-	lastPiece   = "last"
-	broken      = "broken" // the data is the cause
+	// The values of stateHeader for a piece.
+	notYet    = "not yet" // the source is slow, and the reader is to ask again
+	lastPiece = "last"
+	broken    = "broken" // the data is the cause
 
 	pieceWait = time.Second
 	// streamPatience is how long either side waits for a sign of the other.
@@ -67,7 +67,7 @@ func (b *Bus) servePieces(ctx context.Context, requests, pieces <-chan *nats.Msg
 			return
 		}
 		wanted, err := strconv.Atoi(string(request.Data))
-		if err != nil { // the reader's farewell
+		if err != nil { // an empty request means that the reader has finished
 			return
 		}
 		if wanted == number+1 {

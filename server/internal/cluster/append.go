@@ -13,7 +13,6 @@ import (
 	"github.com/gdsembed/gdsembed/index"
 	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/invalid"
-	"github.com/gdsembed/gdsembed/server/internal/failure"
 	"github.com/gdsembed/gdsembed/server/internal/wire"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -22,7 +21,7 @@ import (
 
 // Apply writes to the shard in three steps:
 //
-//  1. A ready replica confirms that the log has the history which the replica has applied.
+//  1. A ready replica confirms that the log still has the entries that the replica has applied.
 //  2. This node appends the mutation to the log, with the deadline of ctx.
 //  3. A replica applies the entry, and reports the outcome.
 //
@@ -50,37 +49,16 @@ func (s *shardClient) Apply(ctx context.Context, m *base.Mutation) (*base.Receip
 			return nil, invalid.Errorf("%s", result.Refusal)
 		}
 		if !result.Late {
-			if result.Receipt.Token = token; len(result.Receipt.Deleted)+len(result.Receipt.Updated) == 0 {
-				result.Receipt.Deleted, result.Receipt.Updated = make([]bool, m.Deletes.Len()), make([]bool, m.Updates.Len())
+			receipt := &result.Receipt
+			receipt.Token = token
+			if len(receipt.Deleted)+len(receipt.Updated) == 0 { // a replica that has restarted has forgotten them
+				receipt.Deleted, receipt.Updated = make([]bool, m.Deletes.Len()), make([]bool, m.Updates.Len())
 			}
-			return &result.Receipt, nil
+			return receipt, nil
 		}
-		// An earlier attempt has used up the id to no effect. All later attempts derive the same next id.
+		// The late entry has used up the id. Every attempt that finds that entry derives the same next id.
 		id += fmt.Sprint("+", stored.Sequence)
 	}
-}
-
-// hasMade reports whether the shard has lately made a mutation that has a key.
-func (s *shardClient) hasMade(ctx context.Context, m *base.Mutation) (bool, error) {
-	_, id, err := wire.MarshalWrite(m)
-	if err != nil || id == "" {
-		return false, err
-	}
-	latest, err := s.sync(ctx)
-	if err != nil {
-		return false, err
-	}
-	made, err := madeCall.ask(ctx, s, &outcomeRequest{Token: latest.Token, ID: id})
-	return err == nil && *made, err
-}
-
-var madeCall = call[outcomeRequest, bool]{
-	"made", jsonCodec[outcomeRequest](refuseUnknown), jsonCodec[bool](ignoreUnknown), func(r *outcomeRequest) string { return r.Token },
-	func(_ context.Context, n *Node, _ base.Collection, r *outcomeRequest) (*bool, error) {
-		n.stateMu.Lock()
-		defer n.stateMu.Unlock()
-		return new(slices.ContainsFunc(n.outcomes, func(o outcome) bool { return !o.Late && strings.HasPrefix(o.id, r.ID) })), nil
-	},
 }
 
 type prepareRequest struct {
@@ -94,8 +72,7 @@ type preparedLog struct {
 	Window time.Duration
 }
 
-var prepareCall = call[prepareRequest, preparedLog]{
-	"prepare", jsonCodec[prepareRequest](refuseUnknown), jsonCodec[preparedLog](ignoreUnknown), func(*prepareRequest) string { return "" },
+var prepareCall = jsonCall("prepare", func(*prepareRequest) string { return "" },
 	func(ctx context.Context, n *Node, _ base.Collection, r *prepareRequest) (_ *preparedLog, refusal error) {
 		// A put that the replicas have no room for would hold up the deletes behind it in the log.
 		if space, _ := index.DiskSpace(n.Dir); space.Full && r.Puts {
@@ -115,8 +92,7 @@ var prepareCall = call[prepareRequest, preparedLog]{
 			return nil, unavailable(refusal)
 		}
 		return &preparedLog{log.Name, log.now, log.window}, nil
-	},
-}
+	})
 
 func (s *shardClient) appendEntry(ctx context.Context, log *preparedLog, id string, data []byte) (*jetstream.PubAck, error) {
 	deadline, _ := ctx.Deadline()
@@ -155,52 +131,6 @@ func (s *shardClient) publish(ctx context.Context, id string, header nats.Header
 		return err
 	})
 	return stored, cmp.Or(full, err)
-}
-
-// outcome is what became of an entry.
-type outcome struct {
-	Late    bool
-	Receipt base.Receipt
-	// Refusal says why the entry had no effect although it was in time.
-	Refusal string `json:",omitzero"`
-
-	id       string
-	sequence uint64
-	time     time.Time
-}
-
-type outcomeRequest struct {
-	Token    string
-	Sequence uint64
-	ID       string
-	// Repeated means that an earlier attempt has logged the entry, perhaps before the replica started.
-	Repeated bool
-}
-
-var outcomeCall = call[outcomeRequest, outcome]{
-	"outcome", jsonCodec[outcomeRequest](refuseUnknown), jsonCodec[outcome](ignoreUnknown), func(r *outcomeRequest) string { return r.Token },
-	func(ctx context.Context, n *Node, _ base.Collection, r *outcomeRequest) (*outcome, error) {
-		found, known := n.outcomeAt(r.Sequence)
-		if !known && r.Repeated {
-			log, err := n.logAt(ctx, n.applied())
-			if err != nil {
-				return nil, err
-			}
-			message, err := log.get(ctx, r.Sequence)
-			if err != nil {
-				return nil, err
-			}
-			found = outcomeOf(message)
-		}
-		if found.id != r.ID {
-			return nil, fmt.Errorf("%w: the replica has no record of the write at entry %d", failure.ErrUnavailable, r.Sequence)
-		}
-		return &found, nil
-	},
-}
-
-func outcomeOf(message *jetstream.RawStreamMsg) outcome {
-	return outcome{Late: isLate(message), id: message.Header.Get(jetstream.MsgIDHeader), sequence: message.Sequence, time: message.Time}
 }
 
 // sync appends an empty entry, which comes after every write that has been acknowledged. Asking for the

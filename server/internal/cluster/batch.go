@@ -10,7 +10,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 )
 
-// batchBytes is the size of the entries at which a batch is committed.
+// A batch is committed once its entries have batchBytes.
 const batchBytes = 32 << 20
 
 // batch applies the entries of a log to the node's store, with as few commits as it can.
@@ -19,7 +19,7 @@ type batch struct {
 	decoder decoder
 	// stored is the store's position, and next is the position that the next commit records.
 	stored, next index.Position
-	// committed is called after each commit.
+	// committed, unless it is nil, is called after each commit.
 	committed func(index.Position, []outcome)
 
 	mutations []*base.Mutation
@@ -28,8 +28,8 @@ type batch struct {
 	bytes     int
 }
 
-func (n *Node) newBatch(log *shardLog, at index.Position, committed func(index.Position, []outcome)) *batch {
-	return &batch{node: n, decoder: decoder{log: log, schema: n.definition.schema()}, stored: at, next: at, committed: committed}
+func (n *Node) newBatch(log *shardLog, at index.Position) *batch {
+	return &batch{node: n, decoder: decoder{log: log, schema: n.definition.schema()}, stored: at, next: at}
 }
 
 // add takes the log's next message, after which the store will be at the given sequence number. It first
@@ -75,7 +75,7 @@ func (b *batch) commit(ctx context.Context) error {
 		return w.SetPosition(b.next)
 	})
 	if refused >= 0 {
-		// The changes make a document's metadata too large. Every replica finds that, and passes over the entry.
+		// The changes make a document's metadata too large. Every replica finds the same, and skips the entry.
 		b.mutations[refused], b.outcomes[refused].Refusal = new(base.Mutation), err.Error()
 		return b.commit(ctx)
 	}
@@ -84,7 +84,9 @@ func (b *batch) commit(ctx context.Context) error {
 	} else if err != nil {
 		return fmt.Errorf("applying the log: %w", err)
 	}
-	b.committed(b.next, b.outcomes)
+	if b.committed != nil {
+		b.committed(b.next, b.outcomes)
+	}
 	b.stored, b.mutations, b.outcomes, b.footprint, b.bytes = b.next, nil, nil, base.Footprint{}, 0
 	return nil
 }

@@ -13,8 +13,8 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-// call is one kind of question that a router asks a shard. A replica refuses a call whose name or whose
-// request it does not wholly know. So a release may add fields to a request, but must rename a call whose
+// call is one kind of question that a router asks a shard. A replica refuses a call that has an unknown name,
+// or an unknown field in its request. So a release may add fields to a request, but must rename a call whose
 // meaning changes.
 type call[Request, Answer any] struct {
 	name    string
@@ -25,38 +25,17 @@ type call[Request, Answer any] struct {
 	serve func(ctx context.Context, n *Node, store base.Collection, request *Request) (*Answer, error)
 }
 
-var (
-	searchCall = queryCall("search", protoCodec[base.Request](new(pb.SearchRequest)))
-	rerankCall = queryCall("rerank", protoCodec[base.Request](new(pb.RerankRequest)))
-	getCall    = call[base.Lookup, base.Vectors]{
-		"get", protoCodec[base.Lookup](new(pb.GetRequest)), vectorsCodec, func(l *base.Lookup) string { return l.After },
-		func(ctx context.Context, _ *Node, store base.Collection, l *base.Lookup) (*base.Vectors, error) {
-			documents, err := store.Get(ctx, l)
-			return &documents, err
-		},
-	}
-	describeCall = call[string, base.Description]{
-		"describe", jsonCodec[string](refuseUnknown), jsonCodec[base.Description](ignoreUnknown), func(after *string) string { return *after },
-		func(ctx context.Context, _ *Node, store base.Collection, _ *string) (*base.Description, error) {
-			return store.Describe(ctx)
-		},
-	}
+// answerers has every call, by its name.
+var answerers = map[string]func(context.Context, *Node, []byte) ([]byte, error){
+	searchCall.name: searchCall.answerPeer, rerankCall.name: rerankCall.answerPeer,
+	getCall.name: getCall.answerPeer, describeCall.name: describeCall.answerPeer,
+	metadataCall.name: metadataCall.answerPeer, listCall.name: listCall.answerPeer,
+	prepareCall.name: prepareCall.answerPeer, outcomeCall.name: outcomeCall.answerPeer, madeCall.name: madeCall.answerPeer,
+}
 
-	answerers = map[string]func(context.Context, *Node, []byte) ([]byte, error){
-		searchCall.name: searchCall.answerPeer, rerankCall.name: rerankCall.answerPeer,
-		getCall.name: getCall.answerPeer, describeCall.name: describeCall.answerPeer,
-		metadataCall.name: metadataCall.answerPeer, listCall.name: listCall.answerPeer,
-		prepareCall.name: prepareCall.answerPeer, outcomeCall.name: outcomeCall.answerPeer, madeCall.name: madeCall.answerPeer,
-	}
-)
-
-func queryCall(name string, request codec[base.Request]) call[base.Request, base.Result] {
-	return call[base.Request, base.Result]{
-		name, request, protoCodec[base.Result](new(pb.Hits)), func(r *base.Request) string { return r.After },
-		func(ctx context.Context, _ *Node, store base.Collection, r *base.Request) (*base.Result, error) {
-			return store.Query(ctx, r)
-		},
-	}
+// jsonCall returns a call whose request and answer travel as JSON.
+func jsonCall[Request, Answer any](name string, after func(*Request) string, serve func(context.Context, *Node, base.Collection, *Request) (*Answer, error)) call[Request, Answer] {
+	return call[Request, Answer]{name, jsonCodec[Request](unmarshalKnown), jsonCodec[Answer](json.Unmarshal), after, serve}
 }
 
 // ask returns a shard's answer. The node's own replica answers if it can do so at once, which saves a trip.
@@ -103,8 +82,8 @@ func (c call[Request, Answer]) serveFrom(ctx context.Context, n *Node, store bas
 // peerCalls is the node as a bus.Handler.
 type peerCalls struct{ node *Node }
 
-// Admit never refuses the calls of a write. They are tiny, the routers have limited them already, and a
-// client takes "busy" to mean that no shard has logged anything.
+// Admit never refuses the calls of a write, because a client takes "busy" to mean that no shard has logged
+// anything. Those calls are tiny, and the routers have limited them already.
 func (p peerCalls) Admit(ctx context.Context, name string, size int64) (context.Context, func(), error) {
 	if name == prepareCall.name || name == outcomeCall.name {
 		return ctx, func() {}, nil
@@ -115,9 +94,13 @@ func (p peerCalls) Admit(ctx context.Context, name string, size int64) (context.
 func (p peerCalls) Answer(ctx context.Context, name string, body []byte) ([]byte, error) {
 	answer, known := answerers[name]
 	if !known {
-		return nil, fmt.Errorf("the call %.40q is unknown: %w", name, wire.ErrNewer)
+		return nil, errUnknownCall(name)
 	}
 	return answer(ctx, p.node, body)
+}
+
+func errUnknownCall(name string) error {
+	return fmt.Errorf("the call %.40q is unknown: %w", name, wire.ErrNewer)
 }
 
 // codec turns a request or an answer into bytes, and back.
@@ -146,21 +129,22 @@ var vectorsCodec = codec[base.Vectors]{
 	},
 }
 
-// What a jsonCodec does with a field that it does not know.
-const refuseUnknown, ignoreUnknown = true, false
-
-func jsonCodec[Value any](strict bool) codec[Value] {
+func jsonCodec[Value any](unmarshal func([]byte, any) error) codec[Value] {
 	return codec[Value]{
 		func(value *Value) ([]byte, error) { return json.Marshal(value) },
 		func(data []byte, _ base.Shape) (*Value, error) {
-			value, decoder := new(Value), json.NewDecoder(bytes.NewReader(data))
-			if strict {
-				decoder.DisallowUnknownFields()
-			}
-			if err := decoder.Decode(value); err != nil {
-				return nil, fmt.Errorf("%w: %w", err, wire.ErrNewer)
-			}
-			return value, nil
+			value := new(Value)
+			return value, unmarshal(data, value)
 		},
 	}
+}
+
+// unmarshalKnown is json.Unmarshal for a request, which must have no unknown field.
+func unmarshalKnown(data []byte, request any) error {
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(request); err != nil {
+		return fmt.Errorf("%w: %w", err, wire.ErrNewer)
+	}
+	return nil
 }

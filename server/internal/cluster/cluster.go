@@ -46,7 +46,7 @@ func Connect(urls, name string, log *slog.Logger, options ...nats.Option) (_ *Cl
 }
 
 // Await is Connect for a node, which may have been started a moment before NATS. It waits for a server to
-// listen. A server that refuses it, as for a wrong password, is an error at once.
+// listen. If a server refuses the node, such as for a wrong password, Await fails at once.
 func Await(ctx context.Context, urls, name string, log *slog.Logger, options ...nats.Option) (*Cluster, error) {
 	ctx, cancel := context.WithTimeout(ctx, joinPatience)
 	defer cancel()
@@ -65,8 +65,8 @@ func Await(ctx context.Context, urls, name string, log *slog.Logger, options ...
 }
 
 func isUnreachable(err error) bool {
-	failed, isNetworks := errors.AsType[*net.OpError](err)
-	return errors.Is(err, nats.ErrNoServers) || isNetworks && failed.Op == "dial"
+	failed, isNetworkError := errors.AsType[*net.OpError](err)
+	return errors.Is(err, nats.ErrNoServers) || isNetworkError && failed.Op == "dial"
 }
 
 // Close disconnects.
@@ -79,8 +79,7 @@ func (c *Cluster) subject(format string, args ...any) string {
 // natsPatience is how long one request to NATS may take. A server that has just died never answers.
 const natsPatience = 2 * time.Second
 
-// retry tries until it succeeds or ctx ends. The first tries are short, since a server that has just died
-// never answers.
+// retry calls try until it succeeds or ctx ends. Each call gets a little more time than the last.
 func retry(ctx context.Context, try func(context.Context) error) error {
 	const pause = 50 * time.Millisecond
 	for patience := time.Second; ; patience = min(patience+patience/8, 4*time.Second) {
@@ -104,11 +103,11 @@ func sleep(ctx context.Context, duration time.Duration) error {
 	return ctx.Err()
 }
 
-// syncWarnings says where an acknowledged write could be lost to a power cut. Only NATS's system account
-// may ask the servers for their settings, unless it exports that request.
+// syncWarnings names the NATS servers that could lose an acknowledged write in a power cut. The servers reveal
+// their settings only if NATS's system account exports the request, as it does in deploy/nats.conf.
 func (c *Cluster) syncWarnings() (warnings []string) {
 	const advice = "set sync_interval: always, or a power cut can lose acknowledged writes"
-	answers, _ := c.bus.Survey("$SYS.REQ.SERVER.PING.JSZ", surveyTime) // a failure gives none
+	answers, _ := c.bus.Survey("$SYS.REQ.SERVER.PING.JSZ", surveyTime) // a failure gives no answers
 	if len(answers) == 0 {
 		return []string{"NATS does not say whether it syncs each write, as it would with deploy/nats.conf: " + advice}
 	}

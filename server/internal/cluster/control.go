@@ -3,12 +3,9 @@ package cluster
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 	"time"
 
-	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/server/internal/bus"
-	"github.com/gdsembed/gdsembed/server/internal/wire"
 )
 
 // controlPatience bounds an operator's call. The bus notices much sooner if the node has died.
@@ -16,7 +13,7 @@ const controlPatience = 24 * time.Hour
 
 func (c *Cluster) controlSubject(node string) string { return c.subject("node.%s", node) }
 
-// control makes an operator's call of one node, whether or not the node is ready.
+// control sends an operator's call to one node, whether or not the node is ready.
 func (c *Cluster) control(ctx context.Context, node, method string, request, answer any) error {
 	ctx, cancel := context.WithTimeout(ctx, controlPatience)
 	defer cancel()
@@ -46,12 +43,12 @@ func (c controlCalls) Answer(ctx context.Context, method string, body []byte) (_
 	case "digest":
 		answer, err = c.node.digests.of(ctx, c.node.Dir)
 	case "recover":
-		var request *recoveryRequest
-		if request, err = jsonCodec[recoveryRequest](refuseUnknown).unmarshal(body, base.Shape{}); err == nil {
+		request := new(recoveryRequest)
+		if err = unmarshalKnown(body, request); err == nil {
 			answer, err = c.node.recoverWhileStopped(ctx, request)
 		}
 	default:
-		err = fmt.Errorf("the call %.40q is unknown: %w", method, wire.ErrNewer)
+		err = errUnknownCall(method)
 	}
 	if err != nil {
 		return nil, err

@@ -112,7 +112,7 @@ func (n *Node) replaceStore() {
 
 var errNoPeer = errors.New("the shard has no ready replica; its first replica needs a store of its own")
 
-// copyFromPeer replaces the store, if there is one, by the store of a ready peer that is past a position.
+// copyFromPeer copies the store of a ready peer that is past a position. The copy replaces the node's own store.
 func (n *Node) copyFromPeer(ctx context.Context, past index.Position) error {
 	replicas, err := n.survey()
 	if err != nil {

@@ -12,10 +12,10 @@ import (
 	"github.com/gdsembed/gdsembed/internal/metadata"
 )
 
-// digest sums up a store's ids, the checksums of their records, and their metadata. It does not depend on the order of the
-// records or on how they are divided into segments. visit sees each id, and may fail.
+// digest sums up a store's ids, the checksums of their records, and their metadata. It does not depend on the
+// order of the records or on how they are divided into segments. visit sees each id, and may fail.
 //
-// Logs record the digest of the store that they began with, so the digest of a store must never change.
+// Logs record the digest of the store that they began with, so this function must never give another result.
 func digest(ctx context.Context, store *index.Store, visit func(id string) error) (sum uint64, err error) {
 	hasMetadata := store.Info().MetadataBytes > 0
 	for id, err := range store.IDs() {

@@ -28,7 +28,7 @@ const (
 	mutationChange = "mutation"
 )
 
-// changes has the message for each value of changeHeader. The previous release logged its requests as they
+// changes has the message for each value of changeHeader. Releases before 0.3.0 logged their requests as they
 // came, and gave them no version.
 var changes = map[string]proto.Message{mutationChange: new(pb.Mutation), "put": new(pb.PutRequest), "delete": new(pb.DeleteRequest)}
 
@@ -39,7 +39,7 @@ func isLate(message *jetstream.RawStreamMsg) bool {
 	return err == nil && message.Time.UnixNano() > deadline
 }
 
-// partsBytes bounds the parts that a decoder keeps for entries yet to come. It reads other parts again.
+// partsBytes limits the parts that a decoder keeps for entries yet to come. It reads a dropped part from the log again.
 const partsBytes = 128 << 20
 
 // decoder turns the messages of a log into mutations.

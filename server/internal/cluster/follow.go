@@ -28,14 +28,15 @@ func (n *Node) follow() {
 			n.log.Warn("following the log", "cause", err)
 		}
 		n.update(func() {
-			if !errors.Is(err, errInterrupted) || n.unready == nil && time.Since(n.caughtUp) > stallLimit && n.head > n.position.Sequence {
+			isStalled := n.unready == nil && time.Since(n.caughtUp) > stallLimit && n.head > n.position.Sequence
+			if isStalled || !errors.Is(err, errInterrupted) {
 				n.unready = err
 			}
 		})
 		switch {
 		case errors.Is(err, errStuck):
 			n.replaceStore()
-		case errors.Is(err, errDiverged) && errors.Is(previous, errDiverged): // once may be a deposed leader's old state
+		case errors.Is(err, errDiverged) && errors.Is(previous, errDiverged): // a single time may come from a deposed leader's old state
 			_ = n.bus.Publish(n.disputeSubject(), nil) // it is repeated in a moment
 		}
 		previous = err
@@ -53,7 +54,8 @@ type follower struct {
 	shardLog *shardLog
 	batch    *batch
 	goal     uint64 // the node is ready once it has applied this entry
-	// The follower ends when the node's count of either changes. After a reconnection, NATS may have another history.
+	// The node's counts when the follower began. The follower ends if either changes, because the store or
+	// NATS may then have another history.
 	setbacks, reconnects uint64
 }
 
@@ -72,7 +74,8 @@ func (n *Node) followFromStore() (err error) {
 	} else if err != nil {
 		return err
 	}
-	f.goal, f.batch = f.shardLog.LastSeq, n.newBatch(f.shardLog, position, f.announce)
+	f.goal, f.batch = f.shardLog.LastSeq, n.newBatch(f.shardLog, position)
+	f.batch.committed = f.announce
 	n.update(func() { n.head = f.goal })
 	messages, stop, err := f.consume(ctx, position.Sequence+1)
 	if err != nil {
@@ -94,14 +97,14 @@ func (n *Node) followFromStore() (err error) {
 			if expected > f.batch.next.Sequence && len(messages) == 0 { // a consumer dies in silence with its server
 				return f.explainMissing(ctx)
 			}
-			expected, err = f.look(ctx)
+			expected, err = f.checkAgreement(ctx)
 		}
 	}
 	return err
 }
 
-// look checks that the store and the log still agree, and returns the log's length.
-func (f *follower) look(ctx context.Context) (head uint64, err error) {
+// checkAgreement checks that the store and the log still agree, and returns the log's length.
+func (f *follower) checkAgreement(ctx context.Context) (head uint64, err error) {
 	if err := f.checkStore(f.setbacks); err != nil {
 		return 0, err
 	}
@@ -161,7 +164,7 @@ func (f *follower) consume(ctx context.Context, first uint64) (_ <-chan jetstrea
 	return messages, consuming.Stop, nil
 }
 
-// apply commits a message and the messages that wait behind it, up to the first that cannot be applied.
+// apply commits a message and the messages that wait behind it. It stops before a message that it cannot apply.
 func (f *follower) apply(ctx context.Context, first jetstream.Msg, more <-chan jetstream.Msg) error {
 	err := f.receive(ctx, first)
 	for err == nil && len(more) > 0 {

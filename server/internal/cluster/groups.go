@@ -44,7 +44,8 @@ func bestGroups(request *base.Request, hits []hit) (groups [][]hit) {
 
 // oneQuery returns the request for one query of a batch.
 func oneQuery(request base.Request, query int, vectors base.Vectors) *base.Request {
-	if request.Queries, request.Where = vectors, request.Where.For(query); request.IsRerank() {
+	request.Queries, request.Where = vectors, request.Where.For(query)
+	if request.IsRerank() {
 		request.Candidates = request.Candidates[query : query+1]
 	}
 	return &request

@@ -59,7 +59,7 @@ func (c *Cluster) Join(ctx context.Context, config Config) (_ *Node, err error) 
 	return n, n.enrol(ctx, store)
 }
 
-// enrol refuses a store that is not the shard's, and marks any other as a replica. A store that has never
+// enrol refuses a store that is not the shard's, and otherwise marks the store as a replica. A store that has never
 // followed a log gets its first position.
 func (n *Node) enrol(ctx context.Context, store *index.Store) (err error) {
 	info := store.Info()
@@ -67,9 +67,9 @@ func (n *Node) enrol(ctx context.Context, store *index.Store) (err error) {
 		return fmt.Errorf("%s was created empty, and a cluster needs the vectors' widths from the start; use gdsembed.create with a width", n.Dir)
 	}
 	n.definition = definition{n.Shard.Count, info.Shape, info.Named, info.Model}
-	position, base := info.Position, ""
+	position, baseDigest := info.Position, ""
 	if position.Log == "" {
-		base, err = n.checkDocuments(ctx, store)
+		baseDigest, err = n.checkDocuments(ctx, store)
 	} else {
 		err = n.checkLogName(position.Log)
 	}
@@ -82,13 +82,14 @@ func (n *Node) enrol(ctx context.Context, store *index.Store) (err error) {
 		return err
 	}
 	if position.Log == "" {
-		log, err := n.ensureLog(ctx, logMetadata{Name: n.newLogName(""), Base: base})
+		log, err := n.ensureLog(ctx, logMetadata{Name: n.newLogName(""), Base: baseDigest})
 		if err != nil {
 			return err
 		}
-		if position.Log = log.Name; log.Base != base {
+		if log.Base != baseDigest {
 			return invalid.Errorf("%s has other documents than shard %v began with; remove it, and the node copies a peer's store", n.Dir, n.Shard)
 		}
+		position.Log = log.Name
 	}
 	w, err := index.BeginWith(ctx, n.Dir, index.BeginOptions{Wait: joinPatience})
 	if err != nil {
@@ -118,8 +119,12 @@ func (n *Node) checkLogName(name string) error {
 	if name == "" {
 		return invalid.Errorf("%s has been detached or replaced, and follows no log; restart the node", n.Dir)
 	}
-	if log, ok := shard.ParseLog(name); !ok || log.Cluster != n.name || log.Shard != n.Shard {
-		return invalid.Errorf("%s belongs to the cluster and shard %q, not to %s %v; gdsbench detach takes a store out of its cluster", n.Dir, name, n.name, n.Shard)
+	switch log, ok := shard.ParseLog(name); {
+	case !ok:
+		return invalid.Errorf("%s follows the log %q, which does not belong to a cluster", n.Dir, name)
+	case log.Cluster != n.name || log.Shard != n.Shard:
+		return invalid.Errorf("%s belongs to the cluster %s as shard %v, and this node is shard %v of %s; gdsbench detach takes a store out of its cluster",
+			n.Dir, log.Cluster, log.Shard, n.Shard, n.name)
 	}
 	return nil
 }
@@ -148,7 +153,7 @@ func (d definition) String() string {
 
 func (d definition) schema() base.Schema { return base.Schema{Shape: d.Shape, Named: d.StringIDs} }
 
-// The definition is the metadata of a stream without messages, since only one node can create a stream.
+// definitionStream has no messages, and keeps the definition as its metadata. If nodes race to create it, only one wins.
 func (c *Cluster) definitionStream() string { return "gdsembed_" + c.name }
 
 // ensureDefinition makes the node's definition the cluster's, or fails if the cluster has another.

@@ -29,7 +29,7 @@ type shardLog struct {
 	jetstream.StreamState
 	stream jetstream.Stream
 	now    time.Time     // by NATS's clock
-	window time.Duration // how long the log remembers a key, and so the least time that it keeps an entry
+	window time.Duration // how long the log remembers a key; no entry is trimmed sooner
 }
 
 func (c *Cluster) logStream(shard int) string  { return fmt.Sprintf("gdsembed_%s_%d", c.name, shard) }
@@ -65,7 +65,7 @@ func (l *shardLog) get(ctx context.Context, sequence uint64, options ...jetstrea
 
 // The reasons why a replica cannot follow its log.
 var (
-	// errInterrupted is a hitch in NATS, which leaves the replica as good as it was.
+	// errInterrupted is a passing failure of NATS. The replica can go on afterwards.
 	errInterrupted = errors.New("reading the log was interrupted")
 	// errStuck means that the replica lacks writes which it cannot get from the log.
 	errStuck = errors.New("the replica must copy a peer that is further on; if there is none, run gdsserve recover")
@@ -84,7 +84,7 @@ func interrupted(err error) error { return fmt.Errorf("%w: %w", errInterrupted, 
 // also has the history before it, because entries are only ever added at the end.
 func (n *Node) logAt(ctx context.Context, p index.Position) (*shardLog, error) {
 	log, err := n.readLog(ctx, n.Shard.Number)
-	hasTime := p.Sequence > 0 && p.Time != 0 // the previous release recorded no timestamps
+	hasTime := p.Sequence > 0 && p.Time != 0 // releases before 0.3.0 recorded no timestamps
 	switch {
 	case errors.Is(err, jetstream.ErrStreamNotFound):
 		return nil, fmt.Errorf("%w: the log is gone", errDiverged)
@@ -112,7 +112,7 @@ func (l *shardLog) checkEntry(ctx context.Context, p index.Position) error {
 	case err != nil:
 		return err
 	case p.Time == 0 && message.Header.Get(versionHeader) != "":
-		return fmt.Errorf("%w: the previous release has applied entries that it cannot read", errStuck)
+		return fmt.Errorf("%w: a release before 0.3.0 has skipped entries that it cannot read", errStuck)
 	case p.Time != 0 && !hasTimeOf(p, message.Time):
 		return errOtherEntry(p)
 	}
@@ -138,7 +138,7 @@ func (c *Cluster) readMetadata(ctx context.Context, name string, metadata any) (
 
 const metadataKey = "gdsembed"
 
-// ensureStream creates a stream with the given metadata. If the stream exists, it returns the stream's own.
+// ensureStream creates a stream with the given metadata. If the stream exists, it returns that stream's metadata.
 func ensureStream[Metadata any](ctx context.Context, n *Node, name, subject string, wanted Metadata) (metadata Metadata, err error) {
 	text, err := json.Marshal(wanted)
 	if err != nil {

@@ -52,11 +52,11 @@ type Node struct {
 	head     uint64         // the log's length when it was last seen
 	advanced chan struct{}  // closed and replaced when the position changes
 	outcomes []outcome      // of the latest entries, in order
-	setbacks uint64         // how often the store was found at another position than the follower left it at
+	setbacks uint64         // how often the store was not where the follower had left it
 	caughtUp time.Time      // when the follower last had nothing to apply, or applied something
 	disputed time.Time      // when a peer last said that it has writes which the log lacks
 	unready  error          // from the follower
-	oldNode  error          // set while a node of the previous release runs
+	oldNode  error          // set while a node from before 0.3.0 runs
 	draining bool
 
 	life       context.Context
@@ -64,7 +64,7 @@ type Node struct {
 	background sync.WaitGroup
 }
 
-// disputeLasts is how long a replica stays unready after a peer's dispute. The peer repeats it more often.
+// disputeLasts is how long a replica stays unready after a peer's dispute. The peer repeats its dispute within that time.
 const disputeLasts = 2 * time.Second
 
 var (
@@ -105,19 +105,19 @@ func (n *Node) Start(host Host) (*Router, error) {
 func (c *Cluster) callSubject(shard int) string { return c.subject("shard.%d", shard) }
 func (n *Node) disputeSubject() string          { return n.subject("dispute.%d", n.Shard.Number) }
 
-// watch looks for nodes of the previous release, and notices changes in the host's health.
+// watch looks for nodes from before 0.3.0, and notices changes in the host's health.
 func (n *Node) watch() {
 	old, err := n.oldNodes()
 	n.update(func() {
 		if len(old) > 0 {
-			n.oldNode = fmt.Errorf("the node at %s runs the previous release, which cannot share a cluster with this one; stop it", old[0])
+			n.oldNode = fmt.Errorf("the node at %s runs a release before 0.3.0, which cannot share a cluster with later releases; stop it", old[0])
 		} else if err == nil {
 			n.oldNode = nil
 		}
 	})
 }
 
-// update changes the state, and then takes calls or not to suit it.
+// update changes the state, and then starts or stops taking calls to match the new state.
 func (n *Node) update(change func()) {
 	n.stateMu.Lock()
 	defer n.stateMu.Unlock()
@@ -134,10 +134,11 @@ func (n *Node) update(change func()) {
 
 // refusal returns why the replica must not answer, or nil. The caller holds stateMu.
 func (n *Node) refusal() error {
-	if err := cmp.Or(n.oldNode, n.unready, n.host.Health()); err != nil || time.Since(n.disputed) > disputeLasts {
-		return err
+	err := cmp.Or(n.oldNode, n.unready, n.host.Health())
+	if err == nil && time.Since(n.disputed) <= disputeLasts {
+		return errDisputed
 	}
-	return errDisputed
+	return err
 }
 
 // Ready fails while the node should get no requests.

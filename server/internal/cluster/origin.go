@@ -10,12 +10,13 @@ import (
 // origin says which store a recovery has started a log from.
 type origin struct {
 	Position index.Position `json:"position"`
-	// The store lacks any writes that were logged between these two times.
+	// The origin's store lacks any writes that were logged between these two times.
 	GapFrom int64 `json:"gap_from"`
 	GapTo   int64 `json:"gap_to"`
 }
 
-// relate returns what must happen to a store whose position is in another log. The origin may be nil.
+// relate judges a store whose position is in another log. It returns errNewLog for the origin's own position,
+// errStuck if the origin has all of the store's writes, and otherwise errDiverged. The origin may be nil.
 func (o *origin) relate(p index.Position) error {
 	switch {
 	case o != nil && p == o.Position:
@@ -23,12 +24,12 @@ func (o *origin) relate(p index.Position) error {
 	case o != nil && p.Time <= o.Position.Time && (p.Time <= o.GapFrom || p.Time >= o.GapTo):
 		return fmt.Errorf("%w: a recovery has replaced the store's log", errStuck)
 	}
-	return fmt.Errorf("%w: NATS has another log than the store follows", errDiverged)
+	return fmt.Errorf("%w: NATS has a different log from the store's", errDiverged)
 }
 
 // moveToLog puts a store at the start of a log that has the store as its origin.
 func (n *Node) moveToLog(ctx context.Context, log *shardLog, from index.Position) error {
-	b := n.newBatch(log, from, func(index.Position, []outcome) {})
+	b := n.newBatch(log, from)
 	b.next = index.Position{Log: log.Name, Time: from.Time, Replica: true}
 	return b.commit(ctx)
 }

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
-	"time"
 
 	"github.com/gdsembed/gdsembed/index"
 )
@@ -27,7 +25,7 @@ func (n *Node) stored() index.Position {
 
 // hasApplied reports whether a read with the given token would not have to wait.
 func (n *Node) hasApplied(token string) bool {
-	covered, _ := covers(n.applied(), token) // the replica that then answers reports a bad token
+	covered, _ := covers(n.applied(), token) // a bad token is reported by the replica that is asked instead
 	return covered
 }
 
@@ -54,9 +52,9 @@ func (n *Node) read(ctx context.Context, token string, answer func() error) erro
 	}
 }
 
-// checkStore fails if the store is behind the applied position, or has been so since the node counted the
-// given setbacks. The node is then not ready until the follower has caught up again.
-func (n *Node) checkStore(setbacks uint64) (err error) {
+// checkStore fails if the store is behind the applied position, or if the node's count of setbacks is no longer
+// the given count. The node is then not ready until the follower has caught up again.
+func (n *Node) checkStore(setbacks uint64) error {
 	applied := n.applied() // first, since a commit reaches the store before it is counted as applied
 	stored := n.stored()
 	isBehind := stored != applied && (stored.Log != applied.Log || stored.Sequence <= applied.Sequence)
@@ -78,7 +76,7 @@ func (n *Node) setBack() {
 	n.unready, n.outcomes = errStoreMoved, nil
 }
 
-// restartAt makes the store's own position the applied one, and returns the count of setbacks.
+// restartAt sets the applied position to the store's position, and returns the count of setbacks.
 func (n *Node) restartAt(stored index.Position) (setbacks uint64) {
 	n.update(func() {
 		if stored != n.position {
@@ -87,23 +85,4 @@ func (n *Node) restartAt(stored index.Position) (setbacks uint64) {
 		n.position, setbacks = stored, n.setbacks
 	})
 	return setbacks
-}
-
-// remember keeps the outcomes of new entries for the length of a window. The caller holds stateMu.
-func (n *Node) remember(outcomes []outcome, window time.Duration) {
-	n.outcomes = append(n.outcomes, outcomes...)
-	for len(outcomes) > 0 && outcomes[0].time.Sub(n.outcomes[0].time) > window {
-		n.outcomes = n.outcomes[1:]
-	}
-}
-
-// outcomeAt returns the outcome of an entry that this node has applied lately.
-func (n *Node) outcomeAt(sequence uint64) (_ outcome, known bool) {
-	n.stateMu.Lock()
-	defer n.stateMu.Unlock()
-	i, known := slices.BinarySearchFunc(n.outcomes, sequence, func(o outcome, sequence uint64) int { return cmp.Compare(o.sequence, sequence) })
-	if !known {
-		return outcome{}, false
-	}
-	return n.outcomes[i], true
 }

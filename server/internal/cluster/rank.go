@@ -21,7 +21,7 @@ type hit struct {
 type ranking struct {
 	*Router
 	result base.Result
-	// first is the position, in the whole request, of the first query that the shards are now asked.
+	// first is the number of the query that the current round begins with.
 	first int
 }
 
@@ -67,11 +67,12 @@ func (r *Router) Query(ctx context.Context, given *base.Request) (*base.Result, 
 }
 
 // cutAtDepth leaves a re-rank with only the candidates to score, and returns each query's other
-// candidates. A depth counts only the candidates that exist and match the filter. A re-rank of depth 1
-// finds out which candidates count.
+// candidates. A depth counts only the candidates that exist and match the filter. A first round with depth 1
+// finds those candidates.
 func (k *ranking) cutAtDepth(ctx context.Context, request *base.Request) (unscored [][]hit, err error) {
 	depth := request.Depth
-	if request.Depth = 0; depth == 0 {
+	request.Depth = 0
+	if depth == 0 {
 		return make([][]hit, request.Queries.Len()), nil
 	}
 	probe := *request
@@ -207,7 +208,8 @@ func withUnscored(hits, unscored []hit) []hit {
 // add appends one query's hits to the result.
 func (k *ranking) add(hits []hit, withMetadata bool) {
 	for _, h := range hits {
-		if k.result.Add(h.key, h.score, h.scored); withMetadata {
+		k.result.Add(h.key, h.score, h.scored)
+		if withMetadata {
 			k.result.Metadata = append(k.result.Metadata, h.metadata)
 		}
 	}

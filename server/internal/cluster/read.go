@@ -4,10 +4,14 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"fmt"
+	"strconv"
+	"strings"
 
 	"github.com/gdsembed/gdsembed/gds"
 	"github.com/gdsembed/gdsembed/index"
 	"github.com/gdsembed/gdsembed/internal/base"
+	"github.com/gdsembed/gdsembed/internal/invalid"
 )
 
 // Get returns documents from their shards, in the order of the keys.
@@ -38,13 +42,61 @@ func (r *Router) Get(ctx context.Context, lookup *base.Lookup) (whole base.Vecto
 	return whole, nil
 }
 
+// GetMetadata returns documents' metadata from their shards, in the order of the keys.
+func (r *Router) GetMetadata(ctx context.Context, lookup *base.MetadataLookup) ([]base.Metadata, error) {
+	s := r.spread(lookup.Keys)
+	parts, _, err := scatter(ctx, r, r.concerned(s), false, func(ctx context.Context, shard *shardClient) ([]base.Metadata, error) {
+		part := *lookup
+		part.Keys = s.keys[shard.number]
+		return shard.GetMetadata(ctx, &part)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return gather(s, func(shard int) []base.Metadata { return parts[shard] }), nil
+}
+
+// List goes through the shards in turn. A page comes from one shard, and the other shards only count their
+// matches. A cursor is a shard's number, a colon, and that shard's own cursor.
+func (r *Router) List(ctx context.Context, listing *base.Listing) (*base.Page, error) {
+	number, cursor, found := strings.Cut(cmp.Or(listing.Cursor, "0:"), ":")
+	current, err := strconv.Atoi(number)
+	if !found || err != nil || current < 0 || current >= len(r.shards) {
+		return nil, invalid.Errorf("the cursor %.40q does not come from a page of this cluster", listing.Cursor)
+	}
+	pages, _, err := scatter(ctx, r, r.shards, false, func(ctx context.Context, s *shardClient) (*base.Page, error) {
+		part := *listing
+		part.Cursor = cursor
+		if s.number != current {
+			part.Cursor, part.CountOnly = "", true
+		}
+		return s.List(ctx, &part)
+	})
+	if err != nil {
+		return nil, err
+	}
+	page := *pages[current]
+	page.Total = 0
+	if page.Next != "" {
+		page.Next = fmt.Sprint(current, ":", page.Next)
+	}
+	for shard, part := range pages {
+		page.Total += part.Total
+		if page.Next == "" && shard > current && part.Total > 0 && !listing.CountOnly {
+			page.Next = fmt.Sprint(shard, ":")
+		}
+	}
+	return &page, nil
+}
+
 // diskInfo is the Info of a server's Description.
 type diskInfo struct {
 	gds.Info
 	Disk index.Space `json:"disk"`
 }
 
-// Describe describes this node, with the counts and sizes of the whole cluster, and the fullest disk that it hears of.
+// Describe describes this node, but with the counts and sizes of the whole cluster. The disk's figures come
+// from the fullest disk among the replicas that answer.
 func (r *Router) Describe(ctx context.Context) (*base.Description, error) {
 	return r.DescribeAfter(ctx, "")
 }

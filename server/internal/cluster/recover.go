@@ -16,7 +16,7 @@ import (
 
 // A recovery gives a shard a new log after NATS has lost or damaged the old one. The most advanced replica
 // first applies whatever the old log has gained since that replica's position. It then replaces the log by
-// an empty one whose origin is its store. Each other replica moves to the new log if it is at the same
+// an empty log whose origin is its store. Each other replica moves to the new log if it is at the same
 // position, and otherwise copies a peer.
 
 // Recovery says what a recovery did for one shard.
@@ -33,7 +33,7 @@ type recoveryRequest struct {
 	AcceptLoss bool
 }
 
-// Recover gives a new log to each shard that cannot go on with its own. Unless acceptLoss is set, it refuses
+// Recover gives a new log to each shard that cannot go on with its log. Unless acceptLoss is set, it refuses
 // a shard if writes may be missing from the result.
 func (c *Cluster) Recover(ctx context.Context, acceptLoss bool) (recoveries []Recovery, err error) {
 	reports, err := c.survey()
@@ -170,12 +170,12 @@ func (n *Node) carryOver(ctx context.Context, old *shardLog, start *origin, reco
 		recovery.Lost++ // the old log started from writes that the store lacks
 	}
 	if err == nil && recovery.Lost > 0 && !acceptLoss {
-		err = invalid.Errorf("the replica lacks at least %d entries that the log cannot supply; start any replica that has them, or give them up with --accept-loss", recovery.Lost)
+		err = invalid.Errorf("neither the replica nor the log has %d or more of the entries; start any replica that has them, or give them up with --accept-loss", recovery.Lost)
 	}
 	if err != nil {
 		return err
 	}
-	b := n.newBatch(old, p, func(index.Position, []outcome) {})
+	b := n.newBatch(old, p)
 	_, err = old.walk(ctx, first, func(message *jetstream.RawStreamMsg) error {
 		if err := b.add(ctx, message, p.Sequence); err != nil {
 			return err
@@ -198,7 +198,7 @@ func (l *shardLog) next(ctx context.Context, sequence uint64) (*jetstream.RawStr
 	return message, err
 }
 
-// firstAfter returns the sequence number from which the log's entries are later than a time in Unix nanoseconds.
+// firstAfter returns the sequence number of the first entry that is later than a time in Unix nanoseconds.
 func (l *shardLog) firstAfter(ctx context.Context, nanoseconds int64) (first uint64, err error) {
 	older := sort.Search(int(l.LastSeq), func(i int) bool {
 		message, nextErr := l.next(ctx, uint64(i)+1)

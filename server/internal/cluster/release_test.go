@@ -47,7 +47,7 @@ func releaseStore(t *testing.T, name string) string {
 	return dir
 }
 
-func TestALogOfThePreviousReleaseReplays(t *testing.T) {
+func TestALogOfAnOldReleaseReplays(t *testing.T) {
 	c := newCluster(t, "")
 	c.restoreReleaseLog()
 	want := vectors(1, 1)
@@ -63,13 +63,13 @@ func TestALogOfThePreviousReleaseReplays(t *testing.T) {
 	}
 }
 
-func TestNoNodeServesBesideANodeOfThePreviousRelease(t *testing.T) {
+func TestNoNodeServesBesideANodeOfAnOldRelease(t *testing.T) {
 	c := newCluster(t, "")
 	old, err := c.bus.Subscribe("gdsembed.test.status", func(m *nats.Msg) { _ = m.Respond([]byte(`{"Address": "old:8080"}`)) })
 	dt.Check(t, errors.Join(err, c.bus.Flush()))
 	n := c.start(makeStore(t, whole, 1, index.WriteOptions{}), whole)
 	c.await(func() error {
-		if _, err := n.router.Apply(c.ctx(), remove(9)); !strings.Contains(fmt.Sprint(err), "old:8080 runs the previous release") || n.Ready() == nil {
+		if _, err := n.router.Apply(c.ctx(), remove(9)); !strings.Contains(fmt.Sprint(err), "old:8080 runs a release before 0.3.0") || n.Ready() == nil {
 			return fmt.Errorf("a delete gives: %w", err)
 		}
 		return nil
@@ -78,8 +78,8 @@ func TestNoNodeServesBesideANodeOfThePreviousRelease(t *testing.T) {
 	c.expect(n, 0)
 }
 
-// The previous release would apply a late entry, and skip any entry of today's kind.
-func TestAStoreThatThePreviousReleaseTookPastANewEntryIsReplaced(t *testing.T) {
+// A release before 0.3.0 would apply a late entry, and skip any entry of today's kind.
+func TestAStoreThatAnOldReleaseTookPastANewEntryIsReplaced(t *testing.T) {
 	c := newCluster(t, "")
 	n := c.addEmpty()
 	c.write(n, put(1))

@@ -79,8 +79,8 @@ func gather[Value any](s spread, valuesOf func(shard int) []Value) []Value {
 	return values
 }
 
-// concerned returns the shards that have a key of any of the lists. If no shard has, it returns the node's
-// own shard, which then gives the empty answer.
+// concerned returns the shards that have a key of any of the lists. If the lists are empty, it returns the
+// node's own shard, which then gives the empty answer.
 func (r *Router) concerned(lists ...spread) (shards []*shardClient) {
 	for _, s := range r.shards {
 		if slices.ContainsFunc(lists, func(list spread) bool { return list.keys[s.number].Len() > 0 }) {

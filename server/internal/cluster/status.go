@@ -61,7 +61,7 @@ func (c *Cluster) survey() ([]Report, error) {
 	return reports, err
 }
 
-// oldNodes returns the addresses of the nodes that run the previous release. Those nodes ignore deadlines,
+// oldNodes returns the addresses of the nodes that run a release before 0.3.0. Those nodes ignore deadlines,
 // skip entries that they cannot read and drop unknown fields. Only they answer on the subject "status".
 func (c *Cluster) oldNodes() (addresses []string, err error) {
 	answers, err := c.bus.Survey(c.subject("status"), surveyTime)
@@ -106,7 +106,7 @@ func (c *Cluster) Status(ctx context.Context) (Status, error) {
 	status := Status{Warnings: append([]string{}, c.syncWarnings()...)}
 	old, _ := c.oldNodes() // the survey below reports a failure
 	for _, address := range old {
-		status.Warnings = append(status.Warnings, fmt.Sprintf("the node at %s runs the previous release", address))
+		status.Warnings = append(status.Warnings, fmt.Sprintf("the node at %s runs a release before 0.3.0", address))
 	}
 	reports, surveyErr := c.survey()
 	switch {

@@ -14,7 +14,7 @@ import (
 // A token names some writes. It is a list of "LOG:SEQUENCE", separated by commas, where LOG is a log's
 // number. A client may shorten a list by keeping only the greatest SEQUENCE for each LOG.
 
-// logNumber joins a log's time of birth and its shard. For a log of the previous release it is just the shard.
+// logNumber joins a log's time of birth and its shard. For a log from before 0.3.0, it is just the shard.
 func logNumber(name string) uint64 {
 	log, _ := shard.ParseLog(name) // a node follows only a log whose name it has parsed
 	return uint64(log.Born)*shard.Most + uint64(log.Shard.Number)

@@ -27,8 +27,8 @@ func (n *Node) trimOnce() error {
 	if err := sleep(n.life, max(n.KeepLog, before.window)); err != nil {
 		return err
 	}
-	// A large write that had parts in the log before the wait has its entry there now, or is too late.
-	// So once the replicas have applied the log as it is now, none of them needs those parts.
+	// If a large write had parts in the log before the wait, its entry is now in the log, or will be late.
+	// So once the replicas have applied the log as it is now, no replica needs those parts.
 	after, err := n.logAt(n.life, n.applied())
 	if err != nil || after.Name != before.Name || after.FirstSeq >= before.LastSeq {
 		return err
@@ -46,7 +46,7 @@ func (n *Node) trimOnce() error {
 	return after.stream.Purge(ctx, jetstream.WithPurgeSequence(before.LastSeq))
 }
 
-// allHaveApplied reports whether every replica that answers is done with the entries that a log had. It is
+// allHaveApplied reports whether every replica that answers has applied a log up to its LastSeq. It is
 // also true if the node has moved on to another log.
 func (n *Node) allHaveApplied(log *shardLog) bool {
 	own := n.applied()

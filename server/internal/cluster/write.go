@@ -39,7 +39,7 @@ func (r *Router) Apply(ctx context.Context, given *base.Mutation) (*base.Receipt
 		if !errors.Is(refusal, base.ErrNotFound) {
 			return nil, refusal
 		}
-		// The documents may be gone because this is a repeat. It then goes on, and gets the first receipts.
+		// The documents may be gone because this is a repeat. A repeat goes on, and gets the first attempt's receipts.
 		made, _, err := scatter(ctx, r, shards, false, func(ctx context.Context, s *shardClient) (bool, error) { return s.hasMade(ctx, partOf(s)) })
 		if !slices.Contains(made, true) {
 			return nil, cmp.Or(err, refusal)
