@@ -22,7 +22,7 @@ var (
 	chaosFaults = flag.String("faults", "", "a regular expression that chooses the faults of TestChaos")
 )
 
-// chaosShards has two replicas each, which follow each other in testCluster.nodes.
+// Each of the chaosShards has two replicas. In testCluster.nodes, shard 0 has the first two nodes.
 const chaosShards = 2
 
 // TestChaos harms a cluster in each way that we know of, while clients write and read.
@@ -54,7 +54,7 @@ func TestChaos(t *testing.T) {
 			}
 			t.Logf("%s: %s, after %d writes", time.Now().Format(time.StampMilli), name, h.acknowledged.Load())
 			mend := harm()
-			time.Sleep(2500*time.Millisecond + rand.N(5*time.Second)) // past the deadline of every earlier write
+			time.Sleep(writeDeadline + time.Second/2 + rand.N(5*time.Second)) // past the deadline of every earlier write
 			mend()
 			_ = h.readLatest(firstIDs(documents)...) // the cluster need not be well yet
 			time.Sleep(rand.N(2 * time.Second))

@@ -9,7 +9,6 @@ import (
 	"runtime"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -173,8 +172,7 @@ func BenchmarkTheLeaderIsKilled(b *testing.B) {
 	var pauses []float64
 	for range 2 * rounds {
 		dt.Check(b, put())
-		number, err := strconv.Atoi(strings.TrimPrefix(c.log(0).CachedInfo().Cluster.Leader, "nats"))
-		dt.Check(b, err)
+		number := c.leaderOf(0)
 		start := time.Now()
 		c.servers[number].kill()
 		eventually(b, put)

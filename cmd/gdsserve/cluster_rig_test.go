@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -84,11 +84,13 @@ func newLink(tb testing.TB, to string) *link {
 	return l
 }
 
+var logAppend = regexp.MustCompile(`HPUB gdsembed\.[^.]+\.log\.`)
+
 func (l *link) forward(to, from net.Conn) {
 	defer to.Close()
 	for buffer := make([]byte, 64<<10); ; {
 		n, err := from.Read(buffer)
-		if l.cutAtWrite.Load() && bytes.Contains(buffer[:n], []byte("HPUB gdsembed.test.log.")) {
+		if l.cutAtWrite.Load() && logAppend.Match(buffer[:n]) {
 			l.cut.Store(true)
 		}
 		for l.cut.Load() {
@@ -134,6 +136,7 @@ type node struct {
 	atomic.Pointer[process]
 	program, dir string
 	arguments    []string
+	natsURLs     []string // for each NATS server
 	links        []*link
 }
 
@@ -188,7 +191,7 @@ func newCluster(tb testing.TB, servers int, cuttable bool) *testCluster {
 		if servers > 1 {
 			s.arguments = append(s.arguments, "--cluster_name=test", "--cluster=nats://"+routes[i], "--routes="+strings.Join(peers, ","))
 		}
-		if cuttable { // or they would learn of ways around the links
+		if cuttable { // or the servers would learn of ways around the links
 			s.arguments = append(s.arguments, "--no_advertise", "--cluster_advertise="+freeAddress())
 		}
 		s.start(tb)
@@ -203,7 +206,7 @@ func natsURL(address string) string {
 	return "nats://gdsembed:" + url.PathEscape(natsPassword) + "@" + address
 }
 
-// connect returns the way to an address, and gives both ends its link, if it has one.
+// connect returns the address to dial. In a cuttable cluster that is a new link, which is added to near and far.
 func (c *testCluster) connect(address string, near, far *[]*link) string {
 	if !c.cuttable {
 		return address
@@ -219,19 +222,14 @@ func (c *testCluster) arguments(dir string, own shard.Shard, flags ...string) []
 
 // add starts a node. With no dir, it has no store of its own.
 func (c *testCluster) add(dir string, own shard.Shard, flags ...string) *node {
-	return c.addWithServers(dir, own, c.servers, flags...)
-}
-
-func (c *testCluster) addWithServers(dir string, own shard.Shard, servers []*natsServer, flags ...string) *node {
 	if dir == "" {
 		dir = filepath.Join(c.tb.TempDir(), "store")
 	}
 	n := &node{program: c.program, dir: dir}
-	var urls []string
-	for _, s := range servers {
-		urls = append(urls, natsURL(c.connect(s.address, &n.links, &s.links)))
+	for _, s := range c.servers {
+		n.natsURLs = append(n.natsURLs, natsURL(c.connect(s.address, &n.links, &s.links)))
 	}
-	n.arguments = append(c.arguments(dir, own, flags...), "--nats="+strings.Join(urls, ","))
+	n.arguments = append(c.arguments(dir, own, flags...), "--nats="+strings.Join(n.natsURLs, ","))
 	n.start(c.tb)
 	c.nodes = append(c.nodes, n)
 	return n
@@ -256,7 +254,7 @@ func (c *testCluster) awaitCaughtUp() {
 	eventually(c.tb, func() error { return c.checkCaughtUp(&first) })
 }
 
-// checkCaughtUp compares the nodes with the logs' lengths in first, which it sets if that is empty.
+// checkCaughtUp fails unless the nodes have reached the logs' lengths in first. If first is empty, it gets the current status.
 func (c *testCluster) checkCaughtUp(first *server.Status) error {
 	ctx, cancel := context.WithTimeout(c.tb.Context(), 5*time.Second)
 	defer cancel()
@@ -331,7 +329,7 @@ func (c *testCluster) jetStream() jetstream.JetStream {
 	return c.js
 }
 
-// log returns a shard's log, once that has a leader.
+// log waits until a shard's log has a leader, and returns the log.
 func (c *testCluster) log(shard int) (stream jetstream.Stream) {
 	eventually(c.tb, func() (err error) {
 		stream, err = c.jetStream().Stream(c.tb.Context(), fmt.Sprintf("gdsembed_%s_%d", c.Name, shard))
@@ -343,6 +341,15 @@ func (c *testCluster) log(shard int) (stream jetstream.Stream) {
 	return stream
 }
 
+// leaderOf returns the number of the NATS server that leads a shard's log.
+func (c *testCluster) leaderOf(shard int) int {
+	number, err := strconv.Atoi(strings.TrimPrefix(c.log(shard).CachedInfo().Cluster.Leader, "nats"))
+	dt.Check(c.tb, err)
+	return number
+}
+
+func (c *testCluster) subject(end string) string { return "gdsembed." + c.Name + "." + end }
+
 func eventually(tb testing.TB, check func() error) {
 	tb.Helper()
 	err := check()
@@ -352,7 +359,7 @@ func eventually(tb testing.TB, check func() error) {
 	dt.Check(tb, err)
 }
 
-// refusal returns what a gdsserve says that does not start.
+// refusal runs a gdsserve that must fail to start, and returns what it prints.
 func refusal(tb testing.TB, arguments ...string) string {
 	ctx, cancel := context.WithTimeout(tb.Context(), time.Minute)
 	defer cancel()

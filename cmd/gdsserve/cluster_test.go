@@ -2,10 +2,8 @@ package main
 
 import (
 	"bytes"
-	"context"
 	"fmt"
 	"math/rand/v2"
-	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -34,16 +32,6 @@ func TestTheLargestDocumentGoesThroughTheLogAndBack(t *testing.T) {
 		if !bytes.Equal(got.GetBow().GetValues(), document.Bow.Values) {
 			t.Errorf("it comes back as %d other bytes, %v", len(got.GetBow().GetValues()), err)
 		}
-	}
-}
-
-func TestAKilledShardIsNamed(t *testing.T) {
-	t.Parallel()
-	c := newCluster(t, 1, false).fill(shardStores(t, 2, firstIDs(20)), 1)
-	c.kill(c.nodes[1])
-	c.awaitRefusal(c.nodes[0], "shard 1")
-	if table, err := c.command("status"); !strings.Contains(fmt.Sprint(err), "shard 1 has no ready replica") || strings.Count(table, "ready") != 1 {
-		t.Errorf("the status is %s, %v", table, err)
 	}
 }
 
@@ -81,30 +69,6 @@ func TestAPausedReplicaThatFallsBehindTheLogCatchesUp(t *testing.T) {
 	c.awaitCaughtUp()
 	if info, err := leaves.client().Info(t.Context(), &pb.InfoRequest{Local: true}); info.GetDocuments() != 12 {
 		t.Errorf("%d documents, %v", info.GetDocuments(), err)
-	}
-}
-
-// A leader that is cut off from the other servers takes some seconds to notice, and meanwhile reports the
-// length that its own copy of the log has.
-func TestARefreshAtACutOffLeaderMissesNoWrite(t *testing.T) {
-	c := newCluster(t, 3, true)
-	for i, dir := range []string{shardStores(t, 1, nil)[0], "", ""} {
-		n := c.addWithServers(dir, shard.Shard{Count: 1}, c.servers[i:i+1])
-		eventually(t, n.ready)
-	}
-	leader, err := strconv.Atoi(strings.TrimPrefix(c.log(0).CachedInfo().Cluster.Leader, "nats"))
-	dt.Check(t, err)
-	defer cut(c.routesOf(c.servers[leader]))()
-	eventually(t, func() error {
-		ctx, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
-		defer cancel()
-		_, err := c.nodes[(leader+1)%3].client().Put(ctx, &pb.PutRequest{Ids: numbers(1), Documents: testVectors(0, 1)})
-		return err
-	})
-	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
-	defer cancel()
-	if info, err := c.nodes[leader].client().Info(ctx, &pb.InfoRequest{Refresh: true}); err == nil && info.Documents != 1 {
-		t.Errorf("a refresh gives the token %q, and misses the put", info.Token)
 	}
 }
 

@@ -2,9 +2,11 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -14,12 +16,17 @@ import (
 	"github.com/anishathalye/porcupine"
 	"github.com/gdsembed/gdsembed/index"
 	dt "github.com/gdsembed/gdsembed/internal/devicetest"
+	"github.com/gdsembed/gdsembed/internal/shard"
 	"github.com/gdsembed/gdsembed/internal/view"
 	"github.com/gdsembed/gdsembed/server/pb"
 )
 
-// absent is the version of a document that is not there.
-const absent = -1
+const (
+	// absent is the version of a document that is not there.
+	absent = -1
+	// writeDeadline is how long after its first attempt a write may be made.
+	writeDeadline = 2 * time.Second
+)
 
 // rank orders the writes of one shard: by the number of their log, and then by their sequence number.
 type rank [2]uint64
@@ -36,7 +43,7 @@ type operation struct {
 	id      int64
 	isWrite bool
 	version int64 // that was written or read
-	// rank is an acknowledged write's own, and for a read the rank of its token.
+	// rank comes from the token that a write returned, or that a read was given.
 	rank rank
 	// unknown marks a write that was not acknowledged. It may have been made, but only before its deadline.
 	unknown bool
@@ -90,10 +97,10 @@ func (h *history) record(op operation, called, returned time.Time) {
 }
 
 // write puts or deletes a document, and returns the token if that was acknowledged. Half of the writes are
-// repeated at other nodes, with their key, until their deadline.
+// repeated at other nodes, with their key, until their deadline. A quarter have a filter that matches the document.
 func (h *history) write(id int64) (token string) {
 	called := time.Now()
-	op, key, deadline := operation{id: id, isWrite: true, version: absent, unknown: true}, fmt.Sprint(rand.Uint64()), called.Add(2*time.Second)
+	op, key, deadline := operation{id: id, isWrite: true, version: absent, unknown: true}, fmt.Sprint(rand.Uint64()), called.Add(writeDeadline)
 	if rand.N(3) > 0 {
 		op.version = h.lastVersion.Add(1)
 		values, err := index.Halves(nil, testTokens(id, op.version))
@@ -103,17 +110,25 @@ func (h *history) write(id int64) (token string) {
 		h.mu.Unlock()
 	}
 	seconds, repeats := float64(deadline.UnixMicro())/1e6, rand.N(2) == 0
+	put := &pb.PutRequest{
+		Ids: numbers(id), Documents: testVectors(op.version, id), Metadata: []string{fmt.Sprintf(`{"id": %d, "version": %d}`, id, op.version)},
+		IdempotencyKey: key, Deadline: seconds,
+	}
+	deletion := &pb.DeleteRequest{Ids: numbers(id), SkipMissing: true, IdempotencyKey: key, Deadline: seconds}
+	if filter := fmt.Sprintf(`{"id": %d}`, id); rand.N(4) == 0 {
+		put.Replace, deletion.Where, deletion.Ids = filter, filter, nil
+	}
 	for first := true; op.unknown && (first || repeats) && time.Now().Before(deadline); first = false {
 		// The node learns only the deadline, and not when this attempt is abandoned.
 		ctx, abandon := context.WithCancel(h.t.Context())
 		timer := time.AfterFunc(rand.N(time.Second), abandon)
 		if op.version == absent {
-			answer, err := h.anyNode().Delete(ctx, &pb.DeleteRequest{Ids: numbers(id), SkipMissing: true, IdempotencyKey: key, Deadline: seconds})
+			answer, err := h.anyNode().Delete(ctx, deletion)
 			if token, op.unknown = answer.GetToken(), err != nil; first && err == nil {
-				op.found = &answer.Present[0]
+				op.found = new(answer.Count > 0 || slices.Contains(answer.Present, true))
 			}
 		} else {
-			answer, err := h.anyNode().Put(ctx, &pb.PutRequest{Ids: numbers(id), Documents: testVectors(op.version, id), IdempotencyKey: key, Deadline: seconds})
+			answer, err := h.anyNode().Put(ctx, put)
 			token, op.unknown = answer.GetToken(), err != nil
 		}
 		timer.Stop()
@@ -125,29 +140,51 @@ func (h *history) write(id int64) (token string) {
 		time.Sleep(time.Until(deadline) / 4) // many open writes would make the check slow
 		return ""
 	}
+	parts := strings.Split(token, ",") // a write with a filter goes to every shard
+	token = parts[shard.Of(fmt.Sprint(id), len(parts))]
 	op.rank = rankOf(token)
 	h.record(op, called, time.Now().Add(-20*time.Millisecond))
 	h.acknowledged.Add(1)
 	return token
 }
 
-// read records what a read with a token sees. The read may be of any moment since the token's write, which
-// began at the given time.
+// read records what a read with a token sees. It may see the document as it was at any time after since, which
+// is when the token's write began.
 func (h *history) read(id int64, token string, least rank, since time.Time) (answered bool) {
 	ctx, cancel := context.WithTimeout(h.t.Context(), time.Second)
 	defer cancel()
-	got, err := h.anyNode().Get(ctx, &pb.GetRequest{Ids: numbers(id), After: token})
-	if err != nil && connect.CodeOf(err) != connect.CodeNotFound {
-		return false
+	readVersion := h.versionOfVectors
+	if rand.N(2) == 0 {
+		readVersion = h.versionOfMetadata
 	}
-	h.mu.Lock()
-	version, known := h.versions[string(got.GetBow().GetValues())]
-	h.mu.Unlock()
-	if !known {
-		h.t.Errorf("document %d has vectors that nobody has put", id)
+	version, err := readVersion(ctx, id, token)
+	if connect.CodeOf(err) == connect.CodeNotFound {
+		version = absent
+	} else if err != nil {
+		return false
 	}
 	h.record(operation{id: id, version: version, rank: least}, since, time.Now())
 	return true
+}
+
+func (h *history) versionOfVectors(ctx context.Context, id int64, token string) (int64, error) {
+	got, err := h.anyNode().Get(ctx, &pb.GetRequest{Ids: numbers(id), After: token})
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	version, known := h.versions[string(got.GetBow().GetValues())]
+	if !known {
+		h.t.Errorf("document %d has vectors that nobody has put", id)
+	}
+	return version, err
+}
+
+func (h *history) versionOfMetadata(ctx context.Context, id int64, token string) (int64, error) {
+	got, err := h.anyNode().GetMetadata(ctx, &pb.GetMetadataRequest{Ids: numbers(id), After: token})
+	var object struct{ ID, Version int64 }
+	if err == nil && (json.Unmarshal([]byte(got.Metadata[0]), &object) != nil || object.ID != id) {
+		h.t.Errorf("document %d has the metadata %s", id, got.Metadata[0])
+	}
+	return object.Version, err
 }
 
 // readLatest reads documents after a refresh, so it must see every write that has ended.
