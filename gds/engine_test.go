@@ -16,8 +16,8 @@ import (
 
 	"github.com/gdsembed/gdsembed/device"
 	"github.com/gdsembed/gdsembed/gds/internal/fetch"
-	"github.com/gdsembed/gdsembed/gds/internal/workers"
 	"github.com/gdsembed/gdsembed/index"
+	"github.com/gdsembed/gdsembed/internal/cpus"
 	dt "github.com/gdsembed/gdsembed/internal/devicetest"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
@@ -76,7 +76,7 @@ func TestWorkerPlacement(t *testing.T) {
 	var tasks atomic.Int64
 	delegated := c.open(t, Options{Device: "cpu", Workers: 1 << 20, Executor: func(task func()) { tasks.Add(1); task() }})
 	dt.Check(t, errors.Join(c.rerank(t, pinned, q, span(0, 300)), c.rerank(t, delegated, q, span(0, 300))))
-	if info := delegated.Info(); tasks.Load() == 0 || info.Placement != PlacementAdvisory || info.Workers != workers.Available() {
+	if info := delegated.Info(); tasks.Load() == 0 || info.Placement != PlacementAdvisory || info.Workers != cpus.Available() {
 		t.Errorf("%d tasks: %+v", tasks.Load(), info)
 	}
 	c.mustRead(t, c.open(t, Options{Device: "cpu", Executor: func(func()) {}}), []int64{1}) // an executor that drops its tasks

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/gdsembed/gdsembed/device"
-	"github.com/gdsembed/gdsembed/gds/internal/workers"
 	"github.com/gdsembed/gdsembed/internal/base"
+	"github.com/gdsembed/gdsembed/internal/cpus"
 	"github.com/gdsembed/gdsembed/internal/directio"
 	"github.com/gdsembed/gdsembed/internal/invalid"
 )
@@ -134,7 +134,7 @@ func (o Options) withDefaults() (Options, error) {
 }
 
 func (o Options) workerCount(gpu bool) int {
-	limit := workers.Available()
+	limit := cpus.Available()
 	if len(o.CPUs) > 0 {
 		limit = min(limit, len(o.CPUs))
 	}

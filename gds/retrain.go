@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/gdsembed/gdsembed/gds/internal/workers"
+	"github.com/gdsembed/gdsembed/internal/cpus"
 )
 
 const (
@@ -47,7 +47,7 @@ func (e *Engine) retrain(ctx context.Context) {
 		}
 		e.options.Logger.Info("building the sketch, which is due", "store", e.dir)
 		// Half of the processors are left to searches.
-		err := e.BuildSketch(ctx, SketchOptions{IfDue: true, Workers: max(workers.Available()/2, 1)})
+		err := e.BuildSketch(ctx, SketchOptions{IfDue: true, Workers: cpus.Half()})
 		e.runtime.retrainingTurn.Release(1)
 		switch pause = retrainingDelay; {
 		case err == nil || ctx.Err() != nil:

@@ -19,6 +19,7 @@ import (
 	"github.com/KimMachineGun/automemlimit/memlimit"
 	"github.com/gdsembed/gdsembed/gds"
 	"github.com/gdsembed/gdsembed/index"
+	"github.com/gdsembed/gdsembed/internal/cpus"
 	"github.com/gdsembed/gdsembed/internal/invalid"
 	"github.com/gdsembed/gdsembed/internal/store/manifest"
 	"github.com/gdsembed/gdsembed/server/internal/failure"
@@ -74,7 +75,7 @@ func openRoot(dir string, options Options, descriptors int) (*Server, error) {
 	// Open collections get half of the descriptors, commits a quarter, and connections the rest.
 	r := &root{server: s, known: map[string]*collection{}, mostDescriptors: descriptors / 2}
 	r.commitTurns = semaphore.NewWeighted(int64(max(descriptors/4/commitDescriptors, 1)))
-	r.sketchTurns = semaphore.NewWeighted(int64(halfOfProcessors()))
+	r.sketchTurns = semaphore.NewWeighted(int64(cpus.Half()))
 	memory, _ := memlimit.ApplyFallback(memlimit.FromCgroup, memlimit.FromSystem)() // 0 if it is unknown
 	r.centroidMemory = centroidShare * float64(cmp.Or(memory, math.MaxInt64))
 	if r.dir, err = filepath.Abs(dir); err != nil {

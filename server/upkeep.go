@@ -3,18 +3,16 @@ package server
 import (
 	"context"
 	"errors"
-	"runtime"
 	"time"
 
 	"github.com/gdsembed/gdsembed/gds"
 	"github.com/gdsembed/gdsembed/index"
+	"github.com/gdsembed/gdsembed/internal/cpus"
 	"github.com/gdsembed/gdsembed/internal/sketch"
 )
 
 // retrainingPause follows a failed retraining, whose cause is likely to last.
 const retrainingPause = time.Minute
-
-func halfOfProcessors() int { return max(runtime.GOMAXPROCS(0)/2, 1) }
 
 // attention says whether a collection may need a compaction or a retraining.
 type attention int
@@ -89,7 +87,7 @@ func (s *Server) retrainIfDue(ctx context.Context, store *servedStore, u *upkeep
 	}
 	err := s.inUpkeepTurn(ctx, func() error {
 		store.options.Logger.Info("building the sketch, which is due")
-		return e.BuildSketch(ctx, gds.SketchOptions{IfDue: true, Workers: halfOfProcessors()})
+		return e.BuildSketch(ctx, gds.SketchOptions{IfDue: true, Workers: cpus.Half()})
 	})
 	if err == nil || ctx.Err() != nil || errors.Is(err, index.ErrLocked) {
 		return true

@@ -5,10 +5,10 @@ import (
 	"context"
 	"errors"
 	"iter"
-	"runtime"
 	"slices"
 	"sync"
 
+	"github.com/gdsembed/gdsembed/internal/cpus"
 	"github.com/x448/float16"
 	"golang.org/x/sync/semaphore"
 )
@@ -38,7 +38,7 @@ type Batches struct {
 	NewMatcher func(*Codebook) (Matcher, error)
 }
 
-func (b Batches) workers() int { return min(cmp.Or(b.Workers, runtime.GOMAXPROCS(0)), maxWorkers) }
+func (b Batches) workers() int { return min(cmp.Or(b.Workers, cpus.Available()), maxWorkers) }
 
 type turnsKey struct{}
 

@@ -12,7 +12,7 @@ import (
 
 	"github.com/gdsembed/gdsembed/cufile"
 	"github.com/gdsembed/gdsembed/device"
-	"github.com/gdsembed/gdsembed/gds/internal/workers"
+	"github.com/gdsembed/gdsembed/internal/cpus"
 	"github.com/gdsembed/gdsembed/internal/directio"
 	"github.com/gdsembed/gdsembed/internal/fault"
 	"github.com/gdsembed/gdsembed/internal/invalid"
@@ -171,7 +171,7 @@ func (t *Transport) allocatePinned() (err error) {
 func suitableQueues(name string, buffered bool) int {
 	switch {
 	case name == Uring && buffered:
-		return min(max(workers.Available()*3/4, 1), 16)
+		return min(max(cpus.Available()*3/4, 1), 16)
 	case name == Pread:
 		return 2
 	}

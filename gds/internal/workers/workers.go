@@ -12,10 +12,6 @@ import (
 	"github.com/gdsembed/gdsembed/internal/invalid"
 )
 
-// Available is the number of CPUs that the process may use. GOMAXPROCS follows the cgroup's
-// quota unless the program sets it, and NumCPU is the affinity mask.
-func Available() int { return min(runtime.GOMAXPROCS(0), runtime.NumCPU()) }
-
 // Config says where pieces run. By default that is on the caller's goroutine and its helpers.
 type Config struct {
 	// CPUs, if set, are the only processors that pieces run on.

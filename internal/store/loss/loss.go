@@ -6,11 +6,11 @@ import (
 	"cmp"
 	"context"
 	"math/rand/v2"
-	"runtime"
 	"slices"
 	"sync/atomic"
 
 	"github.com/gdsembed/gdsembed/internal/codec"
+	"github.com/gdsembed/gdsembed/internal/cpus"
 	"github.com/gdsembed/gdsembed/internal/half"
 	"github.com/gdsembed/gdsembed/internal/maxsim"
 	"github.com/gdsembed/gdsembed/internal/view"
@@ -87,7 +87,7 @@ func (s *Sample) Recall(ctx context.Context, c *codec.Codec) (float64, error) {
 	}
 	var kept atomic.Int64
 	var group errgroup.Group
-	group.SetLimit(runtime.GOMAXPROCS(0))
+	group.SetLimit(cpus.Available())
 	for _, tokens := range s.documents[:queries] {
 		group.Go(func() error {
 			if err := ctx.Err(); err != nil {

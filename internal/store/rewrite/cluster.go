@@ -3,8 +3,8 @@ package rewrite
 import (
 	"context"
 	"math/rand/v2"
-	"runtime"
 
+	"github.com/gdsembed/gdsembed/internal/cpus"
 	"golang.org/x/sync/errgroup"
 )
 
@@ -29,7 +29,7 @@ const (
 // that are close in direction end up close in the slice. The result is deterministic.
 func orderBySimilarity(ctx context.Context, directions []direction) error {
 	var running errgroup.Group
-	running.SetLimit(max(runtime.GOMAXPROCS(0)/2, 1)) // half of the processors are left to searches
+	running.SetLimit(cpus.Half())
 	c := clusterer{running: &running, random: rand.New(rand.NewPCG(1, 1))}
 	running.Go(func() error { return c.order(ctx, directions, &vector{}, &vector{}, 0) })
 	return running.Wait()

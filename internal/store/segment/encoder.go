@@ -3,12 +3,12 @@ package segment
 import (
 	"context"
 	"fmt"
-	"runtime"
 	"slices"
 	"sync"
 
 	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/codec"
+	"github.com/gdsembed/gdsembed/internal/cpus"
 	"github.com/gdsembed/gdsembed/internal/store/loss"
 	"github.com/gdsembed/gdsembed/internal/store/manifest"
 	"github.com/gdsembed/gdsembed/internal/view"
@@ -101,7 +101,7 @@ func (e *Encoder) findCentre() {
 
 // encodeHeld returns the stored tokens of each document that is held.
 func (e *Encoder) encodeHeld() [][]byte {
-	stored, workers := make([][]byte, len(e.held)), min(runtime.GOMAXPROCS(0), len(e.held))
+	stored, workers := make([][]byte, len(e.held)), min(cpus.Available(), len(e.held))
 	var group sync.WaitGroup
 	for worker := range workers {
 		group.Go(func() {
