@@ -11,7 +11,6 @@ import (
 	"github.com/gdsembed/gdsembed/gds"
 	"github.com/gdsembed/gdsembed/index"
 	"github.com/gdsembed/gdsembed/internal/base"
-	"github.com/gdsembed/gdsembed/server/internal/wire"
 )
 
 // swapPause is how long a write waits before it tries again, while stores are being swapped.
@@ -25,7 +24,7 @@ type write struct {
 	ctx      context.Context
 	engine   *servedEngine // the store that the request was checked against
 	mutation *base.Mutation
-	id       string // from wire.MarshalWrite
+	id       string // from writeID
 	apply    change
 	receipt  *base.Receipt // is set before a result of nil
 	result   chan error
@@ -75,10 +74,8 @@ func (c *committer) attempt(ctx context.Context, m *base.Mutation) (_ *base.Rece
 	if err := m.Check(w.engine.Schema()); err != nil { // so that a bad document cannot fail the commit of other writes
 		return nil, err
 	}
-	if m.IdempotencyKey != "" {
-		if _, w.id, err = wire.MarshalWrite(m); err != nil {
-			return nil, err
-		}
+	if w.id, err = writeID(m); err != nil {
+		return nil, err
 	}
 	select {
 	case c.queue <- w:

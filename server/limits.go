@@ -150,14 +150,14 @@ func (c limited) Get(ctx context.Context, lookup *base.Lookup) (base.Vectors, er
 
 func (c limited) Apply(ctx context.Context, m *base.Mutation) (*base.Receipt, error) {
 	bytes := idBytes * (m.Puts.Len() + m.Updates.Len() + m.Deletes.Len())
-	contents := len(m.Documents.CLS.Values) + len(m.Documents.BOW.Values)
+	vectors, metadata := len(m.Documents.CLS.Values)+len(m.Documents.BOW.Values), 0
 	for _, object := range slices.Concat(m.Metadata, m.Changes) {
-		contents += len(object)
+		metadata += len(object)
 	}
 	if c.shards > 0 {
-		bytes += logCopies * contents
+		bytes += logCopies * (vectors + metadata)
 	} else if m.IdempotencyKey != "" {
-		bytes += contents // the write is encoded, to tell it from others with the same key
+		bytes += metadata // writeID copies it
 	}
 	err := cmp.Or(atMost("the number of documents", max(m.Puts.Len(), m.Documents.Len(), m.Updates.Len()), maxDocuments), atMost("the number of ids", m.Deletes.Len(), maxIDs))
 	if err == nil {

@@ -1,11 +1,27 @@
 package server
 
 import (
+	"fmt"
+	"hash/maphash"
 	"time"
 
 	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/server/internal/wire"
 )
+
+var vectorSeed = maphash.MakeSeed()
+
+// writeID returns an id that all repeats of a write share, or "" if the write has no key. The id never leaves the
+// process, so the vectors get a fast hash and are not copied.
+func writeID(m *base.Mutation) (string, error) {
+	if m.IdempotencyKey == "" {
+		return "", nil
+	}
+	rest := *m
+	rest.Documents.CLS.Values, rest.Documents.BOW.Values = nil, nil
+	_, id, err := wire.MarshalWrite(&rest)
+	return fmt.Sprintf("%s %x %x", id, maphash.Bytes(vectorSeed, m.Documents.CLS.Values), maphash.Bytes(vectorSeed, m.Documents.BOW.Values)), err
+}
 
 // receipts remembers the writes that were made with a key, so that a repeat gets the first answer instead of
 // being made again. Only the committer's goroutine uses it.
