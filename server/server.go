@@ -13,6 +13,7 @@ import (
 type Server struct {
 	options Options
 	log     *slog.Logger
+	started time.Time
 
 	// A server has either store or root. A request finds its own store with storeOf.
 	store *servedStore
@@ -34,7 +35,7 @@ type Server struct {
 }
 
 func newServer(options Options, hasCollections bool) (_ *Server, err error) {
-	s := &Server{background: newTasks(), upkeepTurn: semaphore.NewWeighted(1)}
+	s := &Server{started: time.Now(), background: newTasks(), upkeepTurn: semaphore.NewWeighted(1)}
 	s.draining, s.beginDraining = context.WithCancel(context.Background())
 	s.streams, s.endStreams = context.WithCancel(context.Background())
 	if s.options, err = options.withDefaults(); err != nil {

@@ -93,6 +93,10 @@ func (service) Get(ctx context.Context, r *pb.GetRequest) (*pb.Vectors, error) {
 
 func (s service) Info(ctx context.Context, r *pb.InfoRequest) (_ *pb.InfoResponse, err error) {
 	var token string
+	var uptime time.Duration
+	if s.router == nil {
+		uptime = time.Since(s.started)
+	}
 	describe := storeOf(ctx).local.Describe
 	if s.router != nil && !r.Local {
 		describe = func(ctx context.Context) (*base.Description, error) {
@@ -113,7 +117,7 @@ func (s service) Info(ctx context.Context, r *pb.InfoRequest) (_ *pb.InfoRespons
 	}
 	return &pb.InfoResponse{
 		Documents: d.Documents, Generation: d.Generation, ClsWidth: int32(d.Shape.CLS), BowWidth: int32(d.Shape.BOW),
-		StringIds: d.Named, InfoJson: string(d.Info), StatsJson: string(d.Stats), Token: token, Time: unixNow(),
+		StringIds: d.Named, InfoJson: string(d.Info), StatsJson: string(d.Stats), Token: token, Time: unixNow(), Uptime: uptime.Seconds(),
 	}, nil
 }
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import threading
+import time
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from . import _metadata, _results
 from ._base import BaseEngine, Page
 from ._collections import Collections
 from ._documents import Put
-from ._errors import InvalidError
+from ._errors import InvalidError, NotFoundError
 from ._inputs import Array, Ids, Vectors
 from ._metadata import Filter
 from ._native import Path
@@ -72,9 +73,7 @@ class RemoteEngine(BaseEngine):
         allow_partial: bool = False,
         collection: str | None = None,
     ) -> None:
-        from ._client import (
-            Client,
-        )  # here, so that only `connect` imports its libraries
+        from ._client import Client  # here, so that only clients import its libraries
 
         self._client = Client(url, token, timeout, ca_file, collection)
         self._allow_partial, self._written = bool(allow_partial), Written()
@@ -176,12 +175,31 @@ class RemoteEngine(BaseEngine):
         )
         return _array(answer.present, bool)
 
+    # If a server is killed between a delete's commit and its answer, the repeat finds the
+    # documents gone. So each delete first notes what is there, and returns that in this case.
+
     def _delete_where(self, where: Filter) -> int:
-        return int(self._write("Delete", where=where).count)
+        began, before = time.monotonic(), self.count(where)
+        count = int(self._write("Delete", where=where).count)
+        return before if before and not count and self._restarted_since(began) else count
 
     def _delete(self, ids: Ids, skip_missing: bool) -> Array:
-        answer = self._write("Delete", ids=_ids(ids), skip_missing=skip_missing)
-        return _array(answer.present, bool)
+        began, before = time.monotonic(), self._contains(ids)
+        try:
+            answer = self._write("Delete", ids=_ids(ids), skip_missing=skip_missing)
+        except NotFoundError:
+            may_be_repeat = before.all() and self._restarted_since(began)
+            if may_be_repeat and not self._contains(ids).any():
+                return before
+            raise
+        present = _array(answer.present, bool)
+        found_gone = before.any() and not present.any()
+        return before if found_gone and self._restarted_since(began) else present
+
+    def _restarted_since(self, began: float) -> bool:
+        """Say whether a server has forgotten the writes that it made after `began`."""
+        uptime = self._client.call("Info", local=True).uptime
+        return bool(0 < uptime < time.monotonic() - began)
 
 
 class Written:

@@ -34,6 +34,7 @@ class Forward(BaseHTTPRequestHandler):
         fault = faults.pop(0) if faults else None
         answer = self.forward(body) if fault in (None, LOSE_ANSWER) else fault
         if fault in (LOSE_REQUEST, LOSE_ANSWER):
+            self.server.after_loss()
             self.close_connection = True
             return
         status, headers, data = answer
@@ -67,7 +68,7 @@ def proxy(tmp_path, documents, serve):
     with ThreadingHTTPServer(("127.0.0.1", 0), Forward) as server:
         url = serve(store, f"--snapshot-dir={tmp_path}/copies")
         server.upstream, server.faults = url.removeprefix("http://"), {}
-        server.bodies = []
+        server.bodies, server.after_loss = [], lambda: None
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.05]).start()
         yield server
@@ -124,17 +125,32 @@ def test_temporary_failures_are_retried_until_the_timeout(proxy, documents):
             assert 980 < len(proxy.faults["Search"]) < 999
 
 
+@pytest.mark.parametrize("killed", [False, True], ids=["running", "killed"])
 @pytest.mark.parametrize("fault", [LOSE_REQUEST, LOSE_ANSWER])
-def test_a_repeated_delete_gives_the_first_ones_result(proxy, fault):
+def test_a_repeated_delete_gives_the_first_ones_result(
+    tmp_path, proxy, serve, fault, killed
+):
+    def kill_and_restart():
+        server = serve.servers.pop()
+        server.kill()
+        server.communicate()
+        serve(tmp_path / "store", f"--listen={proxy.upstream}")
+
+    if killed:
+        proxy.after_loss = kill_and_restart
     with gdsembed.connect(proxy.url) as remote:
         proxy.faults["Delete"] = [fault]
         assert remote.delete([1, 2, 2]).tolist() == [True, True, True]
         proxy.faults["Delete"] = [fault]
         assert remote.delete([2, 3], skip_missing=True).tolist() == [False, True]
+        for with_unknown in ([3, 4], [3]):
+            proxy.faults["Delete"] = [fault]
+            with pytest.raises(KeyError):
+                remote.delete(with_unknown)
+        remote.update_metadata([5, 6], {"old": True})
         proxy.faults["Delete"] = [fault]
-        with pytest.raises(KeyError):
-            remote.delete([3, 4])
-        assert len(remote) == 57
+        assert remote.delete(where={"old": True}) == 2
+        assert len(remote) == 55
 
 
 def test_a_snapshot_is_not_made_twice(tmp_path, proxy):
@@ -157,7 +173,7 @@ def test_cancelling_a_task_ends_its_retries(proxy, documents):
 
 @pytest.mark.parametrize("direct", [True, False], ids=["direct", "behind a proxy"])
 def test_a_restart_fails_no_call(tmp_path, proxy, serve, documents, direct):
-    finished, rounds, found_gone = threading.Event(), [0] * 4, [0] * 4
+    finished, rounds = threading.Event(), [0] * 4
     kills = 10 if LONG else 1
 
     def work(remote, worker):
@@ -167,10 +183,7 @@ def test_a_restart_fails_no_call(tmp_path, proxy, serve, documents, direct):
             remote.put([id], [document])
             assert_same(remote.read([id]).documents(), [document])
             assert len(remote.search(document)) == 10
-            try:
-                assert remote.delete([id]).tolist() == [True]
-            except KeyError:  # the server was killed between its commit and its answer
-                found_gone[worker] += 1
+            assert remote.delete([id]).tolist() == [True]
             assert not remote.delete([id], skip_missing=True).any()
             rounds[worker] += 1
 
@@ -195,7 +208,6 @@ def test_a_restart_fails_no_call(tmp_path, proxy, serve, documents, direct):
         for worker in workers:
             worker.result()
         assert len(remote) == 60
-        assert max(found_gone) <= kills
 
 
 @pytest.mark.parametrize("clock_error", [-3600, 3600])

@@ -1192,7 +1192,10 @@ type InfoResponse struct {
 	// In a cluster, with refresh, the token of every write so far.
 	Token string `protobuf:"bytes,8,opt,name=token,proto3" json:"token,omitempty"`
 	// The server's clock, in seconds since 1970. A client whose own clock is wrong can take deadlines from it.
-	Time          float64 `protobuf:"fixed64,9,opt,name=time,proto3" json:"time,omitempty"`
+	Time float64 `protobuf:"fixed64,9,opt,name=time,proto3" json:"time,omitempty"`
+	// The seconds since the server started. It has forgotten the idempotency keys of earlier writes.
+	// In a cluster this is 0, because the log remembers the keys.
+	Uptime        float64 `protobuf:"fixed64,10,opt,name=uptime,proto3" json:"uptime,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1286,6 +1289,13 @@ func (x *InfoResponse) GetToken() string {
 func (x *InfoResponse) GetTime() float64 {
 	if x != nil {
 		return x.Time
+	}
+	return 0
+}
+
+func (x *InfoResponse) GetUptime() float64 {
+	if x != nil {
+		return x.Uptime
 	}
 	return 0
 }
@@ -2369,7 +2379,7 @@ const file_gdsembed_proto_rawDesc = "" +
 	"\vInfoRequest\x12\x18\n" +
 	"\arefresh\x18\x01 \x01(\bR\arefresh\x12\x14\n" +
 	"\x05after\x18\x02 \x01(\tR\x05after\x12\x14\n" +
-	"\x05local\x18\x03 \x01(\bR\x05local\"\x8b\x02\n" +
+	"\x05local\x18\x03 \x01(\bR\x05local\"\xa3\x02\n" +
 	"\fInfoResponse\x12\x1c\n" +
 	"\tdocuments\x18\x01 \x01(\x03R\tdocuments\x12\x1e\n" +
 	"\n" +
@@ -2383,7 +2393,9 @@ const file_gdsembed_proto_rawDesc = "" +
 	"\n" +
 	"stats_json\x18\a \x01(\tR\tstatsJson\x12\x14\n" +
 	"\x05token\x18\b \x01(\tR\x05token\x12\x12\n" +
-	"\x04time\x18\t \x01(\x01R\x04time\"\xdf\x01\n" +
+	"\x04time\x18\t \x01(\x01R\x04time\x12\x16\n" +
+	"\x06uptime\x18\n" +
+	" \x01(\x01R\x06uptime\"\xdf\x01\n" +
 	"\n" +
 	"PutRequest\x12\"\n" +
 	"\x03ids\x18\x01 \x01(\v2\x10.gdsembed.v1.IdsR\x03ids\x122\n" +
