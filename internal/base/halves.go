@@ -13,13 +13,17 @@ import (
 
 // FirstNonFinite returns the position of the first NaN or infinity, or -1.
 func FirstNonFinite(values []float16.Float16) int {
-	// Four values at a time: adding one to an exponent of all ones carries into the sign bit.
+	// Four values to a word: adding one to an exponent of all ones carries into the sign bit.
 	const exponents, ones, signs = 0x7c007c007c007c00, 0x0400040004000400, 0x8000800080008000
-	data := view.Bytes(values)
-	for len(data) >= 8 && (binary.LittleEndian.Uint64(data)&exponents+ones)&signs == 0 {
-		data = data[8:]
+	carries := func(word []byte) uint64 { return binary.LittleEndian.Uint64(word)&exponents + ones }
+	data, finite := view.Bytes(values), 0
+	for ; finite+32 <= len(data); finite += 32 {
+		words := (*[32]byte)(data[finite:])
+		if (carries(words[:])|carries(words[8:])|carries(words[16:])|carries(words[24:]))&signs != 0 {
+			break
+		}
 	}
-	for i := len(values) - len(data)/half.Bytes; i < len(values); i++ {
+	for i := finite / half.Bytes; i < len(values); i++ {
 		if !values[i].IsFinite() {
 			return i
 		}
