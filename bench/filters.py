@@ -106,24 +106,21 @@ def open_store(corpus: Corpus, args: argparse.Namespace) -> gdsembed.Engine:
 
 
 def fast_plaid(corpus: Corpus, args: argparse.Namespace) -> dict[str, Search]:
-    import torch
     from fast_plaid import filtering
-    from fast_plaid.search import FastPlaid
 
     folder = Path(args.fastplaid or args.work / "FastPlaid")
     is_built = (folder / "metadata.json").exists()
-    index = FastPlaid(str(folder), device=args.device)
+    index = engines.FastPlaid(folder, args.device)
     if not is_built:
-        index.create([torch.tensor(tokens) for tokens in corpus.documents()])
+        index.build(corpus.folder)
     database = args.work / "FastPlaid-metadata"
     if not (database / "metadata.db").exists():
         filtering.create(str(database), list(corpus.metadata()))
 
-    def search(setting: dict[str, int], query: Any, by: Filter) -> list[Any]:
+    def search(setting: engines.Setting, query: Any, by: Filter) -> list[Any]:
         subset = filtering.where(str(database), by.sql) if by.sql else None
-        batch = torch.from_numpy(query)[None]
-        [hits] = index.search(batch, TOP, show_progress=False, subset=subset, **setting)
-        return [corpus.ids[row] for row, _ in hits]
+        [rows] = index.search(setting | {"subset": subset}, [query], TOP)
+        return [corpus.ids[row] for row in rows]
 
     return {f"FastPlaid, {name}": partial(search, s) for name, s in FAST_PLAID.items()}
 
@@ -299,9 +296,8 @@ def main() -> None:
     args = parser.parse_args()
     args.work.mkdir(parents=True, exist_ok=True)
     corpus = Corpus(args.corpus)
-    open_store(
-        corpus, args
-    ).close()  # so that building does not count as resident memory
+    # The store is opened twice, so that building it does not count as resident memory.
+    open_store(corpus, args).close()
     with open_store(corpus, args) as engine:
         compare_searches(engine, corpus, args)
         resident = resident_metadata() / corpus.size / SHORT_FIELDS
