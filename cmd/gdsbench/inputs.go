@@ -32,7 +32,7 @@ func (in *inputs) declare(cmd *cobra.Command) {
 	f.StringVar(&in.parquet.MaskColumn, "mask-column", "", `a table's column of masks, or none (default: "mask" or "attention_mask")`)
 	f.StringVar(&in.parquet.IDColumn, "id-column", "", `a table's column of ids, or none to count from 0 (default: "id", a pandas index, or the only column of strings)`)
 	f.StringVar(&in.metadata.Path, "metadata", "", "the documents' metadata, as JSON lines, CSV or Parquet; joined on its id column, or else taken in order")
-	f.StringVar(&in.metadata.IDColumn, "metadata-id-column", "", `the column of ids in --metadata, or none to take the rows in order (default: "id", or a name like "docid")`)
+	f.StringVar(&in.metadata.IDColumn, "metadata-id-column", "", `the column of ids in --metadata, or none to take the rows in order (default: "id", a name like "docid", or a column that has the ids)`)
 	f.StringToStringVar(&in.metadata.Types, "metadata-types", nil, "`COLUMN=TYPE`,… for a CSV file of metadata: "+textio.ColumnTypes)
 	f.StringVar(&in.parquet.MetadataColumns, "metadata-columns", "", "the columns `A,B` of a table to keep as metadata, or all")
 	f.StringVar(&in.options.Clusters, "clusters", "", "a cluster number for each document, such as its IVF list")

@@ -1,16 +1,11 @@
 package importer
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"hash/maphash"
 	"iter"
 	"os"
-	"slices"
-	"strings"
-
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/seq"
@@ -18,15 +13,15 @@ import (
 )
 
 // joinedByID gives each document the row that has its id.
-func (s *Source) joinedByID(all rows, path, idColumn string) iter.Seq2[base.Metadata, error] {
+func (s *Source) joinedByID(all rows, path string, ids idColumn) iter.Seq2[base.Metadata, error] {
 	return seq.From(func(visit func(base.Metadata) error) error {
-		j := &join{rows: pull(all), idColumn: idColumn, seed: maphash.MakeSeed(), seen: map[uint64]bool{}, early: map[string]span{}}
+		j := &join{source: s, rows: pull(all), ids: ids, seen: map[uint64]bool{}, early: map[string]span{}}
 		defer j.close()
 		err := seq.Each(s.names(), func(id textio.Field) error {
 			object, err := j.find(id.Text)
 			if errors.Is(err, errChanged) {
-				return fmt.Errorf("%s: no row has the document's id %.80q in the column %.60q, which ends with %.80q, or two documents have that id; %s",
-					path, id.Text, idColumn, j.latest, chooseIDColumn)
+				return fmt.Errorf("%s: no row has the document's id %.80q in the column %.60q, or two documents have that id; the last row has the id %.80q; %s",
+					path, id.Text, ids.name, j.latest, chooseIDColumn)
 			} else if err != nil {
 				return err
 			}
@@ -47,11 +42,11 @@ func (s *Source) joinedByID(all rows, path, idColumn string) iter.Seq2[base.Meta
 
 // join reads rows as their documents come. Rows that come before their documents wait in a temporary file.
 type join struct {
-	rows     *cursor[textio.Row]
-	idColumn string
-	seed     maphash.Seed
-	seen     map[uint64]bool // the hashes of the ids so far
-	latest   string
+	source *Source
+	rows   *cursor[textio.Row]
+	ids    idColumn
+	seen   map[uint64]bool // the hashes of the ids so far
+	latest string          // the id of the row that was read last
 
 	early map[string]span
 	file  *os.File
@@ -66,23 +61,19 @@ func (j *join) next() (id string, object base.Metadata, err error) {
 	if j.rows.err != nil {
 		return "", "", j.rows.err
 	}
-	if i := slices.IndexFunc(row.Cells, func(c textio.Cell) bool { return c.Name == j.idColumn }); i >= 0 {
-		cell := row.Cells[i]
-		if text, err := jsontext.AppendUnquote(nil, cell.JSON); err == nil {
-			id = string(text)
-		} else if cell.JSON.Kind() == '0' {
-			id = string(cell.JSON)
-		}
-		id = cmp.Or(strings.TrimSpace(cell.Text), id)
-	}
-	hash := maphash.String(j.seed, id)
-	if id == "" {
-		return "", "", fmt.Errorf("%v: the row has no id in the column %.60q; %s", row.Place, j.idColumn, chooseIDColumn)
-	} else if j.seen[hash] {
-		return "", "", fmt.Errorf("%v: an earlier row has the id %.80q in the column %.60q too; %s", row.Place, id, j.idColumn, chooseIDColumn)
+	cell, _ := row.Cell(j.ids.name)
+	id = j.source.idIn(cell)
+	hash := maphash.String(hashSeed, id)
+	switch {
+	case cell.JSON.Kind() == '{':
+		return "", "", fmt.Errorf("%v: the id is an object; %s", row.Place, objectForEachRow)
+	case id == "":
+		return "", "", fmt.Errorf("%v: the row has no id in the column %.60q; %s", row.Place, j.ids.name, chooseIDColumn)
+	case j.seen[hash]:
+		return "", "", fmt.Errorf("%v: an earlier row has the id %.80q in the column %.60q too; %s", row.Place, id, j.ids.name, chooseIDColumn)
 	}
 	j.seen[hash], j.latest = true, id
-	object, err = objectOf(row, j.idColumn)
+	object, err = objectOf(row, j.ids)
 	return id, object, err
 }
 

@@ -26,8 +26,8 @@ type Metadata struct {
 	// Path is JSON Lines, a JSON array, CSV, Parquet or Arrow, with a row for each document.
 	Path string
 	// IDColumn names the column that says which document a row is for. It does not become a field. The
-	// default is "id", or else the only column called like "docid". Without such a column, or with [None],
-	// the rows are in the order of the documents.
+	// default is "id", the only column called like "docid", or a column that holds the documents' ids. Without
+	// such a column, or with [None], the rows are in the order of the documents.
 	IDColumn string
 	// Types gives some of a CSV file's columns a type: text, number, decimal-comma, boolean, dmy, mdy or json.
 	Types map[string]string
@@ -39,23 +39,51 @@ func (s *Source) AddMetadata(m Metadata) (err error) {
 	if s.metadata != nil {
 		return errors.New("give either --metadata or --metadata-columns")
 	}
-	all, err := m.open(s.warn)
+	all, err := m.open(s)
 	if err != nil {
 		return err
 	}
-	first := pull(all)
-	row := first.next()
-	if first.stop(); first.err != nil && !errors.Is(first.err, errChanged) {
-		return first.err
+	start := pull(all)
+	first, _ := start.next(), start.next()
+	if start.stop(); start.err != nil && !errors.Is(start.err, errChanged) {
+		return start.err
 	}
-	idColumn, err := m.idColumn(row)
-	if s.metadata = s.inOrder(all, m.Path); idColumn != None {
-		s.metadata = s.joinedByID(all, m.Path, idColumn)
+	if isAlone := start.err != nil; isAlone && s.isByID(first) {
+		s.metadata = s.joinedByID(rowsByID(first), m.Path, idColumn{name: "id"})
+		return nil
+	}
+	ids, err := s.findIDColumn(m, all, first)
+	if ids.name == None {
+		s.metadata = s.inOrder(all, m.Path)
+	} else {
+		s.metadata = s.joinedByID(all, m.Path, ids)
 	}
 	return err
 }
 
-func (m Metadata) open(warn func(error)) (rows, error) {
+// isByID reports whether a file's only row is like {"doc1": {…}, "doc2": {…}}.
+func (s *Source) isByID(row textio.Row) bool {
+	ids := pull(s.names())
+	defer ids.stop()
+	return slices.Contains(row.Names(), ids.next().Text) && hasOnlyObjects(row)
+}
+
+func hasOnlyObjects(row textio.Row) bool {
+	return !slices.ContainsFunc(row.Cells, func(c textio.Cell) bool { return c.JSON.Kind() != '{' })
+}
+
+// rowsByID turns each cell into a row like {"id": "doc1", "metadata": {…}}.
+func rowsByID(whole textio.Row) rows {
+	return func(yield func(textio.Row, error) bool) {
+		for _, cell := range whole.Cells {
+			if !yield(textio.Row{Place: whole.Place, Cells: []textio.Cell{{Name: "id", Text: cell.Name}, {Name: "metadata", JSON: cell.JSON}}}, nil) {
+				return
+			}
+		}
+	}
+}
+
+func (m Metadata) open(s *Source) (rows, error) {
 	for _, format := range []tableFormat{parquetFormat, arrowFormat} {
 		if files, err := format.files(m.Path); err == nil && format.hasMagic(files.paths[0]) {
 			t, err := format.openAll(files)
@@ -65,49 +93,27 @@ func (m Metadata) open(warn func(error)) (rows, error) {
 			if len(m.Types) > 0 {
 				return nil, fmt.Errorf("the columns of %s have their types already", m.Path)
 			}
-			return t.rows(t.names(func(c *table.Column) bool { return !isUnnamedIndex(c) || c.Name == m.IDColumn }))
+			return t.rows(t.names(func(c *table.Column) bool { return !isUnnamedIndex(c) || holdsIDs(c) }))
 		}
 	}
 	if info, err := os.Stat(m.Path); err != nil || !info.Mode().IsRegular() { // a pipe could not be read twice
 		return nil, cmp.Or(err, errNotAFile(m.Path))
 	}
-	return textio.Rows(m.Path, m.Types, warn)
+	return textio.Rows(m.Path, textio.RowOptions{Types: m.Types, Expected: s.length, Warn: s.warn})
 }
 
-func isUnnamedIndex(c *table.Column) bool { return strings.HasPrefix(c.Name, "__index_level_") }
+// unnamedIndex starts the name of each column in which pandas keeps an index without a name.
+const unnamedIndex = "__index_level_"
 
-// idColumn chooses the column of ids by the first row, or returns None.
-func (m Metadata) idColumn(first textio.Row) (string, error) {
-	var possible []string
-	for _, cell := range first.Cells {
-		switch {
-		case m.IDColumn == "" && strings.EqualFold(cell.Name, "id"):
-			return cell.Name, nil
-		case textio.IsIDHeading(cell.Name):
-			possible = append(possible, cell.Name)
-		case cell.Name == "" && cell.Text != "" && cell.Text != "0" && cell.Text != "1": // a pandas index that is no row number
-			possible = append(possible, "")
-		}
-	}
-	if len(possible) > 1 {
-		possible = slices.DeleteFunc(possible, func(name string) bool { return name == "" })
-	}
-	switch {
-	case m.IDColumn != "" || len(possible) == 0:
-		return cmp.Or(m.IDColumn, None), nil
-	case len(possible) > 1:
-		return "", fmt.Errorf("%s: any of %.60q could hold the ids; %s", m.Path, possible, chooseIDColumn)
-	}
-	return possible[0], nil
-}
+func isUnnamedIndex(c *table.Column) bool { return strings.HasPrefix(c.Name, unnamedIndex) }
 
-const chooseIDColumn = "--metadata-id-column names the column of ids, or with none takes the rows in order"
-
-// objectOf makes a row into an object. It leaves out the ids, and the unnamed column of row numbers that
-// pandas and R write. Beside an id, a lone object called "metadata" is taken for the metadata itself.
-func objectOf(row textio.Row, idColumn string) (base.Metadata, error) {
+// objectOf makes a row into an object. It leaves out the column of ids, and the row numbers that pandas and R
+// write. Beside an id, a lone object called "metadata" is taken for the metadata itself.
+func objectOf(row textio.Row, ids idColumn) (base.Metadata, error) {
+	id, hasID := row.Cell(ids.name)
+	hasID = hasID && ids.name != None && !ids.isField
 	cells := slices.DeleteFunc(row.Cells, func(c textio.Cell) bool {
-		return c.Name == idColumn && idColumn != None || c.Name == "" && c.Text != ""
+		return hasID && c.Name == id.Name || c.IsIndex && c.JSON.Kind() == '0'
 	})
 	text := []byte("{")
 	for i, cell := range cells {
@@ -117,7 +123,7 @@ func objectOf(row textio.Row, idColumn string) (base.Metadata, error) {
 		text, _ = jsontext.AppendQuote(text, cell.Name) // it replaces what is not UTF-8
 		text = append(append(text, ':'), cell.JSON...)
 	}
-	if text = append(text, '}'); idColumn != None && len(cells) == 1 && cells[0].Name == "metadata" && cells[0].JSON.Kind() == '{' {
+	if text = append(text, '}'); hasID && len(cells) == 1 && cells[0].Name == "metadata" && cells[0].JSON.Kind() == '{' {
 		text = cells[0].JSON
 	}
 	compact, err := base.Metadata(text).AppendCompact(nil)
@@ -127,22 +133,40 @@ func objectOf(row textio.Row, idColumn string) (base.Metadata, error) {
 	return base.Metadata(compact), nil
 }
 
+const objectForEachRow = `JSON needs an object for each row, as pandas writes it with to_json(orient="records")`
+
 // inOrder gives the first document the first row, and so on.
 func (s *Source) inOrder(all rows, path string) iter.Seq2[base.Metadata, error] {
 	return seq.From(func(visit func(base.Metadata) error) error {
 		var count int64
+		var advice string
 		err := seq.Each(all, func(row textio.Row) error {
-			object, err := objectOf(row, None)
+			if count == 0 {
+				advice = adviceOnCount(row)
+			}
+			object, err := objectOf(row, idColumn{name: None})
 			if count++; err != nil || count > s.length {
 				return err
 			}
 			return visit(object)
 		})
 		if err == nil && count != s.length {
-			return fmt.Errorf(`%s has %d rows; expected %d, one for each document, or a column "id"; a CSV file also needs a header`, path, count, s.length)
+			return fmt.Errorf(`%s has %d rows; expected %d, one for each document, or a column "id"%s`, path, count, s.length, advice)
 		}
 		return err
 	})
+}
+
+// adviceOnCount says what may be wrong with a file that starts with a row, if it has too many rows or too few.
+func adviceOnCount(first textio.Row) string {
+	switch {
+	case first.Place.Unit == "line":
+		names := first.Names()
+		return fmt.Sprintf("; the header gave the columns %.30q, the first row is line %d, and empty rows do not count", names[:min(len(names), 8)], first.Place.Number)
+	case hasOnlyObjects(first):
+		return "; " + objectForEachRow
+	}
+	return ""
 }
 
 // names yields the documents' ids.
@@ -201,20 +225,21 @@ func (t tables) rows(names []string) (rows, error) {
 }
 
 func eachTableRow(f *table.File, names []string, visit func(textio.Row) error) error {
-	columns := map[string]*cursor[jsontext.Value]{}
-	for _, name := range names {
+	columns := make([]*cursor[jsontext.Value], len(names))
+	for i, name := range names {
 		if c := find(f, name); c != nil {
-			columns[name] = pull(c.Values())
-			defer columns[name].stop()
+			columns[i] = pull(c.Values())
+			defer columns[i].stop()
 		} else if f.Rows > 0 {
 			return withColumns(f, "no column is called %q", name)
 		}
 	}
 	for n := range f.Rows {
-		row := textio.Row{Place: rowOf(f.Path, n)}
-		for _, name := range names {
-			if row.Cells = append(row.Cells, textio.Cell{Name: name, JSON: columns[name].next()}); columns[name].err != nil {
-				return columns[name].err
+		row := textio.Row{Place: rowOf(f.Path, n), Cells: make([]textio.Cell, len(names))}
+		for i, name := range names {
+			row.Cells[i] = textio.Cell{Name: name, JSON: columns[i].next(), IsIndex: strings.HasPrefix(name, unnamedIndex)}
+			if columns[i].err != nil {
+				return columns[i].err
 			}
 		}
 		if err := visit(row); err != nil {

@@ -1,7 +1,8 @@
 package textio
 
 import (
-	"bytes"
+	"bufio"
+	"cmp"
 	"encoding/csv"
 	"errors"
 	"fmt"
@@ -15,18 +16,11 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// A file's layout is detected from this much of its start.
-const (
-	sampleBytes   = 4 << 20
-	sampleRecords = 64
-)
-
 // csvFile is the layout of a table whose cells may hold any text. Unlike a list of ids, it has no comments.
 type csvFile struct {
 	path      string
 	separator rune
-	// looseQuotes allows a quote inside a cell that is not quoted, as in 5" disk.
-	looseQuotes bool
+	quoting   quoting
 	// bareCR says that lines end in CR alone, as Excel for the Mac can save them.
 	bareCR bool
 	// padded says that spaces surround the cells, as they do in the header.
@@ -35,28 +29,31 @@ type csvFile struct {
 	header []string
 }
 
+// quoting says what a quote means in a file.
+type quoting int
+
+const (
+	strictQuotes quoting = iota
+	looseQuotes          // a cell that is not quoted may hold a quote, as in 5" disk
+	noQuotes             // every quote is text, as in most tab-separated corpora
+)
+
 // csvRows reads the file once to choose each column's type, and returns an iterator that reads it again.
-func csvRows(path string, types map[string]string, warn func(error)) (iter.Seq2[Row, error], error) {
-	f := &csvFile{path: path}
-	if err := f.findLayout(); err != nil {
+func csvRows(path string, options RowOptions) (iter.Seq2[Row, error], error) {
+	f, err := findCSVLayout(path, options.Expected)
+	if err != nil {
 		return nil, err
 	}
-	columns, err := f.chooseTypes(types)
-	if errors.Is(err, csv.ErrBareQuote) {
-		f.looseQuotes = true
-		columns, err = f.chooseTypes(types)
-	}
-	for i, c := range columns {
-		if c.numbers > 2*c.others && c.others > 0 {
-			warn(fmt.Errorf("%v: %.40q keeps the column %.60q as text, so no filter will compare it as numbers; mend the cell, or give --metadata-types COLUMN=text", c.firstOther.Place, c.firstOther.Text, f.header[i]))
-		}
+	columns, err := f.findQuoting(options.Types)
+	for i := 0; i < len(columns) && err == nil; i++ {
+		err = columns[i].settle(f.separator, options.Warn)
 	}
 	return seq.From(func(visit func(Row) error) error {
 		return f.eachRecord(func(cells []string, at Place) error {
-			row := Row{Place: at}
+			row := Row{Place: at, Cells: make([]Cell, 0, len(cells))}
 			for i, text := range cells {
 				if value := columns[i].read(text); value != nil {
-					row.Cells = append(row.Cells, Cell{f.header[i], value, text})
+					row.Cells = append(row.Cells, Cell{Name: f.header[i], JSON: value, Text: text, IsIndex: f.header[i] == unnamedColumn+"0"})
 				}
 			}
 			return visit(row)
@@ -64,8 +61,26 @@ func csvRows(path string, types map[string]string, warn func(error)) (iter.Seq2[
 	}), err
 }
 
-// read visits the records that are not empty.
-func (f *csvFile) read(text io.Reader, visit func(cells []string, at Place) error) error {
+// findQuoting surveys the columns with the first kind of quoting that can read the whole file.
+func (f *csvFile) findQuoting(types map[string]string) ([]typedColumn, error) {
+	survey := func(q quoting) ([]typedColumn, error) {
+		f.quoting = q
+		return f.surveyColumns(types)
+	}
+	columns, err := survey(strictQuotes)
+	if _, badQuote := errors.AsType[*csv.ParseError](err); badQuote && f.separator == '\t' {
+		if columns, err := survey(noQuotes); err == nil {
+			return columns, nil
+		}
+	}
+	if errors.Is(err, csv.ErrBareQuote) {
+		return survey(looseQuotes)
+	}
+	return columns, err
+}
+
+// splitter returns a function that reads the next record of a text, and gives the line on which it starts.
+func (f *csvFile) splitter(text io.Reader) func() (cells []string, line int, err error) {
 	if f.bareCR {
 		text = transform.NewReader(text, runes.Map(func(r rune) rune {
 			if r == '\r' {
@@ -74,16 +89,35 @@ func (f *csvFile) read(text io.Reader, visit func(cells []string, at Place) erro
 			return r
 		}))
 	}
+	if f.quoting == noQuotes {
+		lines, line := bufio.NewScanner(text), 0
+		lines.Buffer(nil, maxLine)
+		return func() ([]string, int, error) {
+			if line++; !lines.Scan() {
+				return nil, line, cmp.Or(lines.Err(), io.EOF)
+			}
+			return strings.Split(lines.Text(), string(f.separator)), line, nil
+		}
+	}
 	r := csv.NewReader(text)
-	r.Comma, r.FieldsPerRecord, r.LazyQuotes, r.TrimLeadingSpace = f.separator, -1, f.looseQuotes, f.padded && f.separator != '\t'
-	for {
-		cells, err := r.Read()
+	r.Comma, r.FieldsPerRecord, r.LazyQuotes, r.TrimLeadingSpace = f.separator, -1, f.quoting == looseQuotes, f.padded && f.separator != '\t'
+	return func() (cells []string, line int, err error) {
+		if cells, err = r.Read(); err == nil {
+			line, _ = r.FieldPos(0)
+		}
+		return cells, line, err
+	}
+}
+
+// read visits the records that are not empty.
+func (f *csvFile) read(text io.Reader, visit func(cells []string, at Place) error) error {
+	for next := f.splitter(text); ; {
+		cells, line, err := next()
 		if errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
 			return fmt.Errorf("%s: not readable as CSV in UTF-8: %w", f.path, err)
 		}
-		line, _ := r.FieldPos(0)
 		isEmpty := !slices.ContainsFunc(cells, func(cell string) bool { return strings.TrimSpace(cell) != "" })
 		if isEmpty || line == 1 && separatorHint.MatchString(strings.Join(cells, string(f.separator))) {
 			continue
@@ -105,76 +139,11 @@ func (f *csvFile) eachRecord(visit func(cells []string, at Place) error) error {
 			for i := 0; i < len(cells) && f.padded; i++ {
 				cells[i] = strings.TrimSpace(cells[i])
 			}
-			if cells = trimEmpty(cells); len(cells) > len(f.header) {
+			isShort := f.quoting == noQuotes && len(cells) < len(f.header) // so a quoted cell runs over several lines after all
+			if cells = trimEmpty(cells); isShort || len(cells) > len(f.header) {
 				return fmt.Errorf("%v: it has %d cells, and the header has %d; put quotes round a cell that has %q in it", at, len(cells), len(f.header), f.separator)
 			}
 			return visit(cells, at)
 		})
 	})
-}
-
-// findLayout takes the separator that cuts the most records into the same number of cells.
-func (f *csvFile) findLayout() error {
-	var sample []byte
-	err := scan(f.path, func(r io.Reader) (err error) {
-		if sample, err = io.ReadAll(io.LimitReader(r, sampleBytes)); err != nil {
-			return fmt.Errorf("%s, line %d: not readable as text; save it as UTF-8: %w", f.path, 1+bytes.Count(sample, []byte("\n")), err)
-		}
-		return nil
-	})
-	if err != nil {
-		return err
-	}
-	bareCR := !bytes.Contains(sample, []byte("\n"))
-	best := -1
-	for _, separator := range []rune{',', '\t', ';', '|'} {
-		trial := csvFile{path: f.path, separator: separator, looseQuotes: true, bareCR: bareCR}
-		if fitting := trial.findHeader(sample); fitting > best {
-			*f, best = trial, fitting
-		}
-	}
-	f.looseQuotes = false
-	f.padded = len(f.header) > 1 && (strings.HasPrefix(f.header[1], " ") || strings.HasSuffix(f.header[0], " "))
-	for i := range f.header {
-		if f.header[i], _ = unquote(strings.TrimSpace(f.header[i])); slices.Contains(f.header[:i], f.header[i]) {
-			return fmt.Errorf("%s: two columns of the header are called %.60q", f.path, f.header[i])
-		}
-	}
-	return nil
-}
-
-// findHeader returns the number of records that have the usual number of cells, or 0 for a single column.
-// The header is the first of them that names the ids, or else the first that is no narrower than the others.
-func (f *csvFile) findHeader(sample []byte) (fitting int) {
-	var records [][]string
-	counts, usual := map[int]int{}, 1
-	_ = f.read(bytes.NewReader(sample), func(cells []string, _ Place) error { // the sample may end anywhere
-		if counts[len(cells)]++; len(cells) > 1 && (usual == 1 || counts[len(cells)] > counts[usual]) {
-			usual = len(cells)
-		}
-		if records = append(records, cells); len(records) == sampleRecords {
-			return io.EOF
-		}
-		return nil
-	})
-	if len(records) == 0 {
-		return 0
-	}
-	top := records[:min(len(records), mostTitleLines+1)]
-	widest := 0
-	for i, cells := range top {
-		width := len(trimEmpty(cells))
-		namesIDs := width > 1 && slices.ContainsFunc(cells, func(cell string) bool { return IsIDHeading(strings.TrimSpace(cell)) })
-		if namesIDs || len(cells) == usual && width > widest {
-			f.titles, widest = i, width
-		}
-		if namesIDs {
-			break
-		}
-	}
-	if f.header = trimEmpty(records[f.titles]); len(f.header) == 1 || 2*counts[usual] < len(records)-f.titles {
-		f.titles, f.header = 0, trimEmpty(records[0])
-		return min(len(f.header)-1, 1)
-	}
-	return counts[usual]
 }

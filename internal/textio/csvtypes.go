@@ -1,82 +1,18 @@
 package textio
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
-	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
 )
 
 // A CSV file has only text. A column gets another type if every cell has that type and nothing is lost.
 
-// cellType turns a cell into JSON, or into "" if the cell is not of the type.
-type cellType struct {
-	name    string
-	convert func(cell string) string
-}
-
-var cellTypes = []cellType{
-	{"number", numberWith(".", ",")},
-	{"decimal-comma", numberWith(",", ".' \u00a0\u202f")},
-	{"boolean", func(cell string) string {
-		return map[string]string{"true": "true", "false": "false"}[strings.ToLower(cell)]
-	}},
-	{"dmy", dateIn("2/1/2006", "2.1.2006", "2-1-2006", "2006-1-2", "2006/1/2", "2 Jan 2006", "2-Jan-2006", "2 January 2006", "Jan 2, 2006", "January 2, 2006")},
-	{"mdy", dateIn("1/2/2006", "1-2-2006", "2006-1-2")},
-	{"json", func(cell string) string {
-		if strings.ContainsAny(cell[:1], "[{") && jsontext.Value(cell).IsValid() {
-			return cell
-		}
-		return ""
-	}},
-}
-
-const textType = "text"
-
-// ColumnTypes lists the types that a column of a CSV file may be given.
-const ColumnTypes = "text, number, decimal-comma, boolean, dmy, mdy or json"
-
-// numberWith reads numbers that have the given mark for decimals, and any of the marks for thousands. It refuses a leading
-// zero, as in 00123, and more digits than 64 bits hold.
-func numberWith(point, thousands string) func(string) string {
-	p, t := regexp.QuoteMeta(point), "["+thousands+"]"
-	mark := regexp.MustCompile(t)
-	form := regexp.MustCompile(`^-?(0|[1-9]\d*|[1-9]\d{0,2}(` + t + `\d{3})+)(` + p + `\d+)?([eE](-\d\d+|\+\d\d+))?$`)
-	return func(cell string) string {
-		if !form.MatchString(cell) {
-			return ""
-		}
-		number := strings.ReplaceAll(mark.ReplaceAllString(cell, ""), point, ".")
-		value, err := strconv.ParseFloat(number, 64)
-		if _, decimals, _ := strings.Cut(number, "."); !strings.ContainsAny(number, ".eE") {
-			_, err = strconv.ParseInt(number, 10, 64)
-		} else if !strings.ContainsAny(number, "eE") && strconv.FormatFloat(value, 'f', len(decimals), 64) != number &&
-			strconv.FormatFloat(value, 'f', -1, 64) != strings.TrimRight(number, "0") {
-			return ""
-		}
-		if err != nil {
-			return ""
-		}
-		return number
-	}
-}
-
-func dateIn(layouts ...string) func(string) string {
-	return func(cell string) string {
-		for _, layout := range layouts {
-			if date, err := time.Parse(layout, cell); err == nil {
-				return date.Format(`"2006-01-02"`)
-			}
-		}
-		return ""
-	}
-}
-
-var missingValues = []string{"", "NA", "N/A", "#N/A", "NaN", "NULL", "None", "<NA>", `\N`}
+var missingValues = []string{"", "NA", "N/A", "#N/A", "NaN", "NaT", "NULL", "None", "<NA>", `\N`}
 
 // isMissing reports whether R, pandas, SQL or a spreadsheet writes the text for a missing value. In a column
 // of text, such a cell is kept.
@@ -86,39 +22,44 @@ func isMissing(cell string) bool {
 
 // typedColumn narrows down a column's type, cell by cell.
 type typedColumn struct {
+	name   string
 	types  []cellType // that fit every cell so far; none for text
 	given  bool       // the user has chosen the type
 	filled bool
-	// doubt is the first cell that two of the types read differently.
-	doubt Field
-	// places is the number of decimal places of the latest number that has some.
-	places int
-	// With both of these, the zero tells two cells apart, as it does in the versions 1.1 and 1.10.
-	unevenPlaces, trailingZero bool
 
-	// A few other cells among numbers, such as #DIV/0! or a total, earn a warning.
-	numbers, others int
-	firstOther      Field
+	// Each of these is the first cell of its kind.
+	twoReadings, withComma, shortYear, trailingZero Field
+
+	places       int // the number of decimal places of the latest number that has some
+	unevenPlaces bool
+
+	// A few stray cells among numbers or dates, such as #DIV/0! or "unknown", earn a warning.
+	values, strays int
+	firstStray     Field
 }
 
-var likeANumber = regexp.MustCompile(`^[-+]?\d[\d.,' \x{a0}\x{202f}]*([eE][-+]?\d+)?$`)
+var (
+	likeAValue = regexp.MustCompile(`^([-+−]?\.?\d[\d.,'’ \x{a0}\x{202f}]*([eE][-+]?\d+)?|\d\d?[-/]\d\d?[-/]\d{4})$`)
+	fullYear   = regexp.MustCompile(`^[^:]*\d{4}`)
+)
 
-func (c *typedColumn) count(cell Field) {
+func (c *typedColumn) countStray(cell Field) {
 	const plainlyText = 100
 	switch {
-	case c.given || c.others > plainlyText+c.numbers || isMissing(cell.Text):
-	case likeANumber.MatchString(cell.Text):
-		c.numbers++
+	case c.given || c.strays > plainlyText+c.values:
+	case likeAValue.MatchString(cell.Text):
+		c.values++
 	default:
-		if c.others++; c.others == 1 {
-			c.firstOther = cell
-		}
+		c.strays, c.firstStray = c.strays+1, cmp.Or(c.firstStray, cell)
 	}
 }
 
+// note drops the types that a cell does not fit.
 func (c *typedColumn) note(cell Field) error {
-	cell.Text = strings.TrimSpace(cell.Text)
-	if c.count(cell); len(c.types) == 0 || isMissing(cell.Text) {
+	if cell.Text = strings.TrimSpace(cell.Text); isMissing(cell.Text) {
+		return nil
+	}
+	if c.countStray(cell); len(c.types) == 0 {
 		return nil
 	}
 	var value string
@@ -126,29 +67,81 @@ func (c *typedColumn) note(cell Field) error {
 	c.filled = true
 	c.types = slices.DeleteFunc(c.types, func(t cellType) bool {
 		converted := t.convert(cell.Text)
-		if value == "" {
-			value = converted
-		} else if converted != "" && converted != value && c.doubt.Text == "" {
-			c.doubt = cell
+		if value = cmp.Or(value, converted); converted != "" && converted != value {
+			c.twoReadings = cmp.Or(c.twoReadings, cell)
 		}
 		return converted == ""
 	})
 	if c.given && value == "" {
 		return fmt.Errorf("%v: %.40q cannot be kept exactly as the type %s", cell.Place, cell.Text, name)
 	}
+	c.noteSpelling(cell, value)
+	return nil
+}
+
+// noteSpelling records what may make a column's type doubtful. value is the cell as JSON.
+func (c *typedColumn) noteSpelling(cell Field, value string) {
+	if strings.Contains(cell.Text, ",") {
+		c.withComma = cmp.Or(c.withComma, cell)
+	}
+	if isDate := strings.HasPrefix(value, `"`); isDate && !fullYear.MatchString(cell.Text) {
+		c.shortYear = cmp.Or(c.shortYear, cell)
+	}
 	if _, decimals, _ := strings.Cut(value, "."); isNumber(decimals) {
-		c.unevenPlaces = c.unevenPlaces || c.places > 0 && c.places != len(decimals)
-		c.places, c.trailingZero = len(decimals), c.trailingZero || len(decimals) > 1 && strings.HasSuffix(decimals, "0")
+		c.unevenPlaces, c.places = c.unevenPlaces || c.places > 0 && c.places != len(decimals), len(decimals)
+		if len(decimals) > 1 && strings.HasSuffix(decimals, "0") {
+			c.trailingZero = cmp.Or(c.trailingZero, cell)
+		}
+	}
+}
+
+// settle chooses among the types that fit the whole column. It refuses a column that could be read in two ways.
+func (c *typedColumn) settle(separator rune, warn func(error)) error {
+	if c.given {
+		return nil
+	}
+	// Semicolons go with decimal commas. Other files need a cell that shows them, and in a file of commas
+	// 1,234 is a thousand.
+	if separator != ';' && c.withComma.Text == "" || separator == ',' && len(c.types) > 1 {
+		c.types = slices.DeleteFunc(c.types, func(t cellType) bool { return t.name == decimalComma })
+	}
+	switch {
+	case !c.filled:
+		c.types = nil
+	case len(c.types) == 0 && c.strays > 0 && c.values >= 2*c.strays && !IsIDHeading(c.name):
+		warn(c.keptAsText(c.firstStray))
+	case len(c.types) == 0:
+	case c.unevenPlaces && c.trailingZero.Text != "": // the zero may tell two cells apart, as in the versions 1.1 and 1.10
+		c.types = nil
+		warn(c.keptAsText(c.trailingZero))
+	case len(c.types) > 1 && c.twoReadings.Text != "":
+		return c.refuse(c.twoReadings, "can be read in two ways")
+	case c.shortYear.Text != "":
+		return c.refuse(c.shortYear, "may be a date with a year of two digits")
+	case separator == ',' && c.types[0].name == decimalComma:
+		return c.refuse(c.withComma, "may be a number with a decimal comma")
 	}
 	return nil
+}
+
+func (c *typedColumn) keptAsText(cell Field) error {
+	return fmt.Errorf("%v: %.40q keeps the column %.60q as text, so no filter will compare it as numbers or dates; mend the cell, or give --metadata-types COLUMN=TYPE",
+		cell.Place, cell.Text, c.name)
+}
+
+func (c *typedColumn) refuse(cell Field, doubt string) error {
+	var choices []string
+	for _, t := range c.types {
+		choices = append(choices, "="+t.name)
+	}
+	return fmt.Errorf("%v: %.40q in the column %.60q %s; give --metadata-types COLUMN%s or =text", cell.Place, cell.Text, c.name, doubt, strings.Join(choices, ", "))
 }
 
 // read returns a cell as JSON, or nil if it is missing.
 func (c *typedColumn) read(cell string) jsontext.Value {
 	switch trimmed := strings.TrimSpace(cell); {
 	case len(c.types) == 0 && cell != "":
-		quoted, _ := jsontext.AppendQuote(nil, cell) // the text is valid UTF-8
-		return quoted
+		return quote(cell)
 	case isMissing(trimmed):
 		return nil
 	default:
@@ -156,40 +149,33 @@ func (c *typedColumn) read(cell string) jsontext.Value {
 	}
 }
 
-// newColumns starts each column with the type that the user gave, or with every type that the separator allows.
+// newColumns starts each column with the type that the user gave, or else with every type.
 func (f *csvFile) newColumns(given map[string]string) ([]typedColumn, error) {
 	columns := make([]typedColumn, len(f.header))
-	for i := range columns {
-		columns[i].types = slices.DeleteFunc(slices.Clone(cellTypes), func(t cellType) bool { return t.name == "decimal-comma" && f.separator != ';' })
+	for i, name := range f.header {
+		columns[i] = typedColumn{name: name, types: slices.Clone(cellTypes)}
 	}
 	for name, kind := range given {
-		i, types := slices.Index(f.header, name), slices.DeleteFunc(slices.Clone(cellTypes), func(t cellType) bool { return t.name != kind })
+		i := indexOfName(f.header, name, func(heading string) string { return heading })
+		types := slices.DeleteFunc(slices.Clone(cellTypes), func(t cellType) bool { return t.name != kind })
 		if i < 0 || len(types) == 0 && kind != textType {
-			return nil, fmt.Errorf("%s: cannot give the column %.60q the type %.20q; the columns are %.60q, and the types %s", f.path, name, kind, f.header, ColumnTypes)
+			return nil, fmt.Errorf("%s: cannot give the column %.60q the type %.20q; the columns are %.60q, and the types are %s", f.path, name, kind, f.header, ColumnTypes)
 		}
-		columns[i] = typedColumn{types: types, given: true}
+		columns[i].types, columns[i].given = types, true
 	}
 	return columns, nil
 }
 
-func (f *csvFile) chooseTypes(given map[string]string) ([]typedColumn, error) {
+// surveyColumns reads the whole file, and finds the types that fit each column.
+func (f *csvFile) surveyColumns(given map[string]string) ([]typedColumn, error) {
 	columns, err := f.newColumns(given)
 	if err != nil {
 		return nil, err
 	}
-	err = f.eachRecord(func(cells []string, at Place) (err error) {
+	return columns, f.eachRecord(func(cells []string, at Place) (err error) {
 		for i := 0; i < len(cells) && err == nil; i++ {
 			err = columns[i].note(Field{cells[i], at})
 		}
 		return err
 	})
-	for i, c := range columns {
-		if !c.given && (!c.filled || c.unevenPlaces && c.trailingZero) {
-			columns[i].types = nil
-		} else if len(c.types) > 1 && c.doubt.Text != "" && err == nil {
-			err = fmt.Errorf("%v: %.40q in the column %.60q can be read in two ways; give --metadata-types COLUMN=%s, =%s or =text",
-				c.doubt.Place, c.doubt.Text, f.header[i], c.types[0].name, c.types[1].name)
-		}
-	}
-	return columns, err
 }

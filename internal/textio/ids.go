@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"iter"
 	"regexp"
-	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -50,7 +49,7 @@ func ReadIDs(path string) ([]string, error) {
 		return nil, err
 	case !s.startsLikeSeries() || !isCSV(path):
 		return ids, nil
-	case s.count > 1 && s.numbers == 1, slices.Contains(ids[1:], SeriesHeader):
+	case s.zeroIsNoID():
 		return ids[1:], nil
 	}
 	return nil, fmt.Errorf(`%v: the 0 could be pandas' header or a document's id; if it is a header, change it to "id", and otherwise put the line "id" above it`, s.first.Place)
@@ -62,6 +61,9 @@ func isCSV(path string) bool { return extension(path) == ".csv" || extension(pat
 func (s *survey) startsLikeSeries() bool {
 	return !s.header && s.first.Text == SeriesHeader && s.first.Place.Unit == "line"
 }
+
+// zeroIsNoID reports whether the other ids show that a first line of 0 is a header: they are names, or have a 0 too.
+func (s *survey) zeroIsNoID() bool { return s.count > 1 && s.numbers == 1 || s.zeros > 1 }
 
 // IDs is the streaming form of ReadIDs. It checks the whole file first, and
 // returns an iterator that reads it again.
@@ -76,7 +78,7 @@ func IDs(path string, want int64) (iter.Seq2[Field, error], error) {
 	// The count alone cannot tell a header from one id too many, so the first
 	// line must also look unlike all the others.
 	var skip int64
-	if s.startsLikeSeries() && want > 0 && s.count == want+1 && (isCSV(path) || s.numbers == 1) {
+	if s.startsLikeSeries() && want > 0 && s.count == want+1 && (isCSV(path) || s.zeroIsNoID()) {
 		skip = 1
 	} else if !s.header && !isJSON(path) && s.count > 1 && !hasDigit(s.first.Text) {
 		if s.count == want+1 && s.withDigit == want {
@@ -106,7 +108,7 @@ type survey struct {
 
 	first, mangled, spaced               Field
 	count, numbers, withDigit, manglings int64
-	withSeparator, withSpace             int64
+	withSeparator, withSpace, zeros      int64
 }
 
 func (s *survey) walk(path string, visit func(Field) error) error {
@@ -174,6 +176,9 @@ func errColumns(line Field) error {
 func (s *survey) note(id Field, quoted bool) {
 	if s.count++; s.count == 1 {
 		s.first = id
+	}
+	if id.Text == SeriesHeader {
+		s.zeros++
 	}
 	if hasDigit(id.Text) {
 		s.withDigit++

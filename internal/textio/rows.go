@@ -8,6 +8,8 @@ import (
 	"io"
 	"iter"
 	"regexp"
+	"slices"
+	"strings"
 
 	"github.com/gdsembed/gdsembed/internal/seq"
 	"github.com/go-json-experiment/json/jsontext"
@@ -19,21 +21,67 @@ type Row struct {
 	Place Place
 }
 
+// Names returns the names of the row's cells.
+func (r Row) Names() (names []string) {
+	for _, cell := range r.Cells {
+		names = append(names, cell.Name)
+	}
+	return names
+}
+
+// Cell finds a cell by its name, in any letter case.
+func (r Row) Cell(name string) (_ Cell, found bool) {
+	if i := indexOfName(r.Cells, name, func(c Cell) string { return c.Name }); i >= 0 {
+		return r.Cells[i], true
+	}
+	return Cell{}, false
+}
+
+// indexOfName prefers the item whose name has the same letter case. It returns -1 if no item has the name.
+func indexOfName[T any](items []T, name string, nameOf func(T) string) int {
+	if i := slices.IndexFunc(items, func(item T) bool { return nameOf(item) == name }); i >= 0 {
+		return i
+	}
+	return slices.IndexFunc(items, func(item T) bool { return strings.EqualFold(nameOf(item), name) })
+}
+
 // Cell is a named value of a row.
 type Cell struct {
 	Name string
 	JSON jsontext.Value
 	// Text is the cell as a CSV file spells it. It is empty for other formats.
 	Text string
+	// IsIndex marks the column without a name in which pandas and R write a table's row labels.
+	IsIndex bool
 }
 
-// Rows yields the objects of JSON Lines or of a JSON array, or else the rows of a CSV file. types names a
-// [ColumnTypes] entry for some of a CSV file's columns.
-func Rows(path string, types map[string]string, warn func(error)) (iter.Seq2[Row, error], error) {
-	if !isJSON(path) {
-		return csvRows(path, types, warn)
+// Spelling returns a string or a number as the file spells it, without quotes. It returns "" for other JSON.
+func (c Cell) Spelling() string {
+	switch {
+	case c.Text != "":
+		return strings.TrimSpace(c.Text)
+	case c.JSON.Kind() == '0':
+		return string(c.JSON)
 	}
-	if len(types) > 0 {
+	text, _ := jsontext.AppendUnquote(nil, c.JSON) // it gives nothing for a value that is no string
+	return string(text)
+}
+
+// RowOptions helps to read a CSV file.
+type RowOptions struct {
+	// Types names one of the [ColumnTypes] for some columns.
+	Types map[string]string
+	// Expected is the number of rows that the caller expects. It serves only to tell a title from a header.
+	Expected int64
+	Warn     func(error)
+}
+
+// Rows yields the objects of JSON Lines or of a JSON array, or else the rows of a CSV file.
+func Rows(path string, options RowOptions) (iter.Seq2[Row, error], error) {
+	if !isJSON(path) {
+		return csvRows(path, options)
+	}
+	if len(options.Types) > 0 {
 		return nil, fmt.Errorf("%s is JSON, whose values have their types already", path)
 	}
 	return seq.From(func(visit func(Row) error) error {

@@ -178,7 +178,7 @@ func (c *numberColumn) read(line Field, what string, columns []string, i int) (f
 	if i < 0 {
 		return 0, nil
 	}
-	text := strings.Replace(columns[i], "\u2212", "-", 1) // a typesetter's minus sign
+	text := withPlainMinus(columns[i])
 	switch {
 	case !strings.Contains(text, ","):
 		c.noComma = true

@@ -128,6 +128,7 @@ func TestCountSettlesHeaders(t *testing.T) {
 		"0\na\nb\nc":      "a|b|c",
 		// These keep a wrong count, for the caller to refuse.
 		"id\n7\n3":       "7|3",
+		"0\n7\n0\n9":     "7|0|9",
 		"0\n7\n3\n9":     "0|7|3|9",
 		"a\nb\nc\nd":     "a|b|c|d",
 		"id\nx\n7\n3\n9": "x|7|3|9",
