@@ -231,14 +231,14 @@ class Table:
         number = 0
         for batch in self._reader:
             values = [None if name is None else batch[name] for name in columns]
-            kept = [(name, batch[name].to_pylist()) for name in metadata]
+            objects = _metadata.arrow_rows(batch.select(metadata)) if metadata else []
             for i in range(len(batch)):
                 try:
                     id, tokens, cls, mask = map(
                         _cell, values, (_id, _matrix, _array, _array), [i] * 4
                     )
                     tokens = tokens if mask is None else _masked(tokens, mask)
-                    yield id, tokens, cls, {name: cells[i] for name, cells in kept}
+                    yield id, tokens, cls, objects[i] if metadata else None
                 except InvalidError as error:
                     raise InvalidError(f"row {number + i}: {error}") from None
             number += len(batch)

@@ -24,6 +24,12 @@ Objects = Any
 
 MAX_DEPTH = 64  # stops a value that contains itself; the library states the real limit
 FRAME_ROWS = 4096
+_FRAMES = (
+    ("pandas", "DataFrame"),
+    ("polars", "DataFrame"),
+    ("pyarrow", "Table"),
+    ("pyarrow", "RecordBatch"),
+)
 _AS_THEY_ARE = {str, int, bool, type(None)}
 _FLAT = _AS_THEY_ARE | {float}
 _encoder = partial(
@@ -48,6 +54,8 @@ def plain(value: Any, depth: int = 0) -> Any:
     if is_array(value):
         array = to_numpy(value)
         return plain(list(array) if array.ndim else array[()], depth + 1)
+    if is_frame(value):  # iterating over it would give its columns
+        raise TypeError("a value in metadata cannot be a table: give a list of dicts")
     if isinstance(value, Iterable) and not isinstance(value, str | bytes | bytearray):
         return [plain(item, depth + 1) for item in value]
     return _scalar(value)
@@ -62,7 +70,9 @@ def _name(key: Any) -> str:
 def _scalar(value: Any) -> Any:
     if isinstance(value, np.datetime64):
         is_day = np.datetime_data(value.dtype)[0] in ("Y", "M", "W", "D")
-        value = value.astype("datetime64[D]" if is_day else "datetime64[us]").item()
+        given, value = value, value.astype("M8[D]" if is_day else "M8[us]").item()
+        if isinstance(value, int):
+            raise InvalidError(f"{given} is outside the years 1 to 9999")
     elif isinstance(value, np.generic) and value.dtype.kind in "biufU":
         value = value.item()
     elif hasattr(value, "as_py"):  # an element of an Arrow column
@@ -83,17 +93,18 @@ def _scalar(value: Any) -> Any:
 
 
 def _number(value: Any) -> float | int | None:
+    """Convert a float or a Decimal."""
     if math.isnan(value):
         return None
     if math.isinf(value):
         raise InvalidError(f"metadata is JSON, and cannot hold the number {value}")
-    if isinstance(value, float) or value == type(value)(repr(float(value))) != int(
-        value
-    ):
+    if isinstance(value, float):
         return float(value)
-    if value != int(value):
+    if value == int(value):
+        return int(value)
+    if value != type(value)(repr(float(value))):
         raise InvalidError(f"a float would round {value!r}: give a float or a string")
-    return int(value)
+    return float(value)
 
 
 def _time(value: date | time) -> str:
@@ -141,6 +152,8 @@ def text(value: Any) -> str:
         return quick
     if is_instance(value, "pandas", "Series"):  # a row of a frame
         value = value.to_dict()
+    elif isinstance(value, float) and math.isnan(value):  # a gap in a Series of dicts
+        return ""
     if not isinstance(value, Mapping):
         raise TypeError(
             f"a document's metadata must be a dict, not {type(value).__name__}"
@@ -154,6 +167,7 @@ def _flat_text(fields: dict[Any, Any]) -> str | None:
     for name, value in fields.items():
         if type(name) is not str:
             return None
+        is_ascii = is_ascii and name.isascii()
         for item in value if type(value) is list else (value,):
             if type(item) is str:
                 is_ascii = is_ascii and item.isascii()
@@ -179,11 +193,22 @@ def _rows(given: Objects) -> Iterator[Any]:
             yield from part.to_dict("records") or [{}] * len(part)
     elif is_instance(given, "polars", "DataFrame"):
         yield from given.iter_rows(named=True)
-    elif is_instance(given, "pyarrow", "Table"):
-        for batch in given.to_batches(FRAME_ROWS):
-            yield from batch.to_pylist()
+    elif is_frame(given):
+        for first in range(0, len(given), FRAME_ROWS):
+            yield from arrow_rows(given.slice(first, FRAME_ROWS))
     else:
         yield from in_order(given, "the metadata")
+
+
+def is_frame(value: Any) -> bool:
+    return any(is_instance(value, *kind) for kind in _FRAMES)
+
+
+def arrow_rows(table: Any) -> list[dict[str, Any]]:
+    """Return the rows of an Arrow table or batch, with its maps as dicts."""
+    if any("map<" in str(kind) for kind in table.schema.types):  # needs pyarrow 20
+        return list(table.to_pylist(maps_as_pydicts="strict"))
+    return list(table.to_pylist())
 
 
 def is_by_id(given: Mapping[Any, Any], first_id: Any) -> bool:

@@ -52,9 +52,15 @@ def test_values_become_json(given, want):
 def test_values_that_json_would_change_are_refused():
     cycle = []
     cycle.append(cycle)
-    for value in (np.inf, b"x", {1: 2}, timedelta(1), cycle, Decimal("0." + "1" * 30)):
+    long, late = Decimal("0." + "1" * 30), np.datetime64("12000-01-01")
+    for value in (np.inf, b"x", {1: 2}, timedelta(1), cycle, long, late):
         with pytest.raises((TypeError, InvalidError)):
             _metadata.plain(value)
+
+
+def test_letters_are_not_escaped():
+    assert _metadata.text({"é": 1}) == '{"é":1}'
+    assert _metadata.text({"a": ["é", 0.5]}) == '{"a":["é",0.5]}'
 
 
 def test_reading_and_changing(filled, documents):
@@ -187,6 +193,11 @@ def test_frames_and_tables(tmp_path, documents):
             made.put(["b", "a"], documents[:2], metadata=frame)
         made.put(["c", "d"], documents[:2], metadata=pa.Table.from_pylist(want))
         assert made.metadata(["c", "d"]) == want
+        made.put(["c", "d"], documents[:2], metadata=pd.Series([{"n": 1}, np.nan]))
+        made.put(["a"], documents[:1], metadata=pa.record_batch({"n": [2]}))
+        assert made.metadata(["a", "c", "d"]) == [{"n": 2}, {"n": 1}, want[1]]
+        with pytest.raises(TypeError, match="a table"):
+            made.put(["a"], documents[:1], metadata=[{"rows": frame}])
     frame = frame.rename_axis("id").assign(bow=[d.tolist() for d in documents[:2]])
     with gdsembed.import_arrow(tmp_path / "b", frame, metadata_columns=True) as made:
         assert made.metadata(["a", "b"]) == want
@@ -230,6 +241,7 @@ def test_the_command_line_reads_tables_as_python_does(tmp_path, documents, suffi
         "day": [date(2024, 1, 2), None],
         "price": [Decimal("19.90"), Decimal("0.05")],
         "kind": pa.array(["é", "é"]).dictionary_encode(),
+        "tags": pa.array([[("k", 1)], []], pa.map_(pa.string(), pa.int8())),
         "authors": [[{"name": "n", "main": True}], []],
     }
     table = pa.table(columns | {"bow": [d.tolist() for d in documents[:2]]})
