@@ -181,15 +181,16 @@ gds_status gds_download(gds_call *, const gds_tensor *, void *destination, int64
 
 gds_status gds_create(gds_call *, const char *path, const char *options); // handle
 gds_status gds_write(gds_call *, gds_handle writer, const gds_ids *, const gds_vectors *documents);
-gds_status gds_write_with(gds_call *, gds_handle writer, const gds_ids *, const gds_vectors *documents, const char *options); // see gds_put_with
+gds_status gds_write_with(gds_call *, gds_handle writer, const gds_ids *, const gds_vectors *documents, const char *metadata); // see gds_put_with
 gds_status gds_commit(gds_call *, gds_handle writer);
 // Deletes a store's own files, and then its folder if that is empty.
 gds_status gds_remove(gds_call *, const char *path);
 
 gds_status gds_put(gds_call *, gds_handle engine, const gds_ids *, const gds_vectors *documents);
 gds_status gds_delete(gds_call *, gds_handle engine, const gds_ids *, int32_t skip_missing); // flags
-// gds_put with the options "metadata", a list of an object or null for each document, and "replace", a filter.
-gds_status gds_put_with(gds_call *, gds_handle engine, const gds_ids *, const gds_vectors *documents, const char *options);
+// gds_put with metadata and a filter, either of which may be NULL. metadata has a line for each document: a JSON
+// object, or an empty line to keep what the document has. The same commit deletes the other matches of replace.
+gds_status gds_put_with(gds_call *, gds_handle engine, const gds_ids *, const gds_vectors *documents, const char *metadata, const char *replace);
 // json is {"count": the number of documents that matched the filter}.
 gds_status gds_delete_where(gds_call *, gds_handle engine, const char *filter);
 // flags. The option "changes" is a list of an object for each id, or of one object for all.

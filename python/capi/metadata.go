@@ -4,8 +4,8 @@ package main
 import "C"
 
 import (
+	"github.com/gdsembed/gdsembed/gds"
 	"github.com/gdsembed/gdsembed/internal/base"
-	"github.com/gdsembed/gdsembed/internal/invalid"
 )
 
 //export gds_metadata
@@ -73,12 +73,9 @@ func gds_update_metadata(out *C.gds_call, handle C.gds_handle, given *C.ids_in, 
 //export gds_delete_where
 func gds_delete_where(out *C.gds_call, handle C.gds_handle, where *C.text_in) C.gds_status {
 	return onEngine(out, handle, func(c *call, e *engine) error {
-		var filter *base.Filter
-		if err := parseOptions(where, &filter); err != nil {
+		filter, err := gds.ParseFilter(C.GoString(where))
+		if err != nil {
 			return err
-		}
-		if filter == nil {
-			return invalid.Errorf("the filter is null, and a delete needs a condition")
 		}
 		return c.apply(e, &base.Mutation{DeleteWhere: filter})
 	})

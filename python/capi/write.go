@@ -6,13 +6,13 @@ import "C"
 import (
 	"cmp"
 	"errors"
+	"strings"
 	"sync"
 
 	"github.com/gdsembed/gdsembed/gds"
 	"github.com/gdsembed/gdsembed/index"
 	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/invalid"
-	"github.com/go-json-experiment/json"
 )
 
 // writer is a new store. The lock makes it safe for any thread.
@@ -62,20 +62,15 @@ func gds_create(out *C.gds_call, path, options *C.text_in) C.gds_status {
 	})
 }
 
-// putOf returns the mutation that puts documents. options may be nil.
-func putOf(given *C.ids_in, documents *C.vectors_in, options *C.text_in) (*base.Mutation, error) {
-	var o struct {
-		Metadata []base.Metadata `json:"metadata"`
-		Replace  *base.Filter    `json:"replace"`
-	}
+// putOf returns the mutation that puts documents. metadata is JSON lines, or nil. The store checks each
+// object, so parsing them here would only cost time.
+func putOf(given *C.ids_in, documents *C.vectors_in, metadata *C.text_in) (*base.Mutation, error) {
 	keys, err := keysOf(given)
-	if err == nil && options != nil {
-		// This decoder reads the objects several times as fast as parseOptions does.
-		if err = json.Unmarshal([]byte(C.GoString(options)), &o, json.RejectUnknownMembers(true)); err != nil {
-			err = invalid.Errorf("options: %w", err)
-		}
+	mutation := &base.Mutation{Puts: keys, Documents: vectorsOf(documents)}
+	for line := range strings.Lines(C.GoString(metadata)) {
+		mutation.Metadata = append(mutation.Metadata, base.Metadata(strings.TrimSpace(line)))
 	}
-	return &base.Mutation{Puts: keys, Documents: vectorsOf(documents), Metadata: o.Metadata, DeleteWhere: o.Replace}, err
+	return mutation, err
 }
 
 //export gds_write
@@ -84,9 +79,9 @@ func gds_write(out *C.gds_call, handle C.gds_handle, given *C.ids_in, documents 
 }
 
 //export gds_write_with
-func gds_write_with(out *C.gds_call, handle C.gds_handle, given *C.ids_in, documents *C.vectors_in, options *C.text_in) C.gds_status {
+func gds_write_with(out *C.gds_call, handle C.gds_handle, given *C.ids_in, documents *C.vectors_in, metadata *C.text_in) C.gds_status {
 	return onWriter(out, handle, func(c *call, w *index.Writer) error {
-		mutation, err := putOf(given, documents, options)
+		mutation, err := putOf(given, documents, metadata)
 		if err == nil {
 			_, err = mutation.Write(c.ctx, w)
 		}
@@ -123,13 +118,16 @@ func (c *call) apply(e *engine, mutation *base.Mutation) error {
 
 //export gds_put
 func gds_put(out *C.gds_call, handle C.gds_handle, given *C.ids_in, documents *C.vectors_in) C.gds_status {
-	return gds_put_with(out, handle, given, documents, nil)
+	return gds_put_with(out, handle, given, documents, nil, nil)
 }
 
 //export gds_put_with
-func gds_put_with(out *C.gds_call, handle C.gds_handle, given *C.ids_in, documents *C.vectors_in, options *C.text_in) C.gds_status {
+func gds_put_with(out *C.gds_call, handle C.gds_handle, given *C.ids_in, documents *C.vectors_in, metadata, replace *C.text_in) C.gds_status {
 	return onEngine(out, handle, func(c *call, e *engine) error {
-		mutation, err := putOf(given, documents, options)
+		mutation, err := putOf(given, documents, metadata)
+		if err == nil && replace != nil {
+			mutation.DeleteWhere, err = gds.ParseFilter(C.GoString(replace))
+		}
 		if err != nil {
 			return err
 		}

@@ -116,7 +116,7 @@ SIGNATURES: dict[str, list[Any]] = {
     "gds_write_with": [_handle, _ids, _vectors, _text],
     "gds_commit": [_handle],
     "gds_remove": [_text],
-    "gds_put_with": [_handle, _ids, _vectors, _text],
+    "gds_put_with": [_handle, _ids, _vectors, _text, _text],
     "gds_delete_where": [_handle, _text],
     "gds_update_metadata": [_handle, _ids, _text],
     "gds_delete": [_handle, _ids, _flag],

@@ -61,7 +61,7 @@ def _write(
         for ids, vectors, objects in parts:
             given = _native.ids(ids), _native.vectors(vectors)
             write = partial(
-                call, "gds_write_with", writer, *given, _native.put_options(objects)
+                call, "gds_write_with", writer, *given, _native.lines(objects)
             )
             if writing:
                 writing.result()

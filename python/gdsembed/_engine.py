@@ -264,12 +264,8 @@ class Engine(BaseEngine):
 
     def _put(self, put: Put, replace: Filter | None) -> None:
         given = _native.ids(put.ids), _native.vectors(put.vectors)
-        call(
-            "gds_put_with",
-            self._handle,
-            *given,
-            _native.put_options(put.metadata, replace),
-        )
+        where = None if replace is None else _metadata.to_json(replace).encode()
+        call("gds_put_with", self._handle, *given, _native.lines(put.metadata), where)
 
     def _update(self, ids: Ids, changes: list[str], skip_missing: bool) -> Array:
         objects, skip = _metadata.as_list(changes), _metadata.to_json(skip_missing)

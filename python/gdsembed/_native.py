@@ -15,7 +15,7 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from . import _abi, _metadata
+from . import _abi
 from ._errors import BY_CLASS, Error, InvalidError, StoreWarning, exception
 from ._inputs import Array, Ids, Vectors
 
@@ -167,9 +167,8 @@ def found_ids(state: _abi.Call) -> bytearray | str:
     return found.decode() if state.ids.strings else found
 
 
-def put_options(metadata: list[str], replace: object = None) -> bytes:
-    objects, where = _metadata.as_list(metadata), _metadata.to_json(replace)
-    return f'{{"metadata":{objects},"replace":{where}}}'.encode()
+def lines(texts: list[str]) -> bytes:
+    return "\n".join([*texts, ""]).encode()
 
 
 def flags(state: _abi.Call) -> Array:
