@@ -198,8 +198,8 @@ class BaseEngine(ABC):
     ) -> Array:
         """Set top-level fields in one commit, and return which documents were there.
 
-        `changes` is a dict for each id, or one dict for all. None removes a field. An
-        unknown id raises KeyError and changes nothing, unless `skip_missing` is set.
+        `changes` is one dict for all, or a dict for each id as in `put`. None removes a field.
+        An unknown id raises KeyError and changes nothing, unless `skip_missing` is set.
         """
         if not isinstance(changes, Mapping):
             ids = _inputs.in_order(ids, "the ids")

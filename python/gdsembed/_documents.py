@@ -97,9 +97,40 @@ def with_metadata(
         return _with_mapping(documents, metadata)
     if _is_pandas(metadata) and _is_labelled(metadata.index):
         documents = _embeddings.with_ids(metadata.index, documents)
+    elif _metadata.is_frame(metadata) and (columns := _possible_ids(metadata)):
+        documents = _in_the_order_of(columns, documents)
     return _inputs.paired(
         documents, _metadata.texts(metadata), "documents and metadata"
     )
+
+
+def _possible_ids(frame: Any) -> dict[str, list[str]]:
+    """Return the parts of a frame of metadata that may hold its documents' ids."""
+    names = frame.column_names if hasattr(type(frame), "to_pylist") else frame.columns
+    columns = {
+        f"column {name!r}": [str(id) for id in frame[name]]
+        for name in keys_among(names, ID_KEYS)
+    }
+    # Sorting a frame shuffles its row numbers, which say nothing about the ids.
+    if _is_pandas(frame) and set(frame.index) != set(range(len(frame))):
+        columns["index"] = [str(id) for id in frame.index]
+    return columns
+
+
+def _in_the_order_of(
+    columns: dict[str, list[str]], documents: Iterator[Entry]
+) -> Iterator[Entry]:
+    """Yield the documents, and then fail if a column has their ids in another order."""
+    ids = []
+    for document in documents:
+        ids.append(str(document.id))
+        yield document
+    for name, column in columns.items():
+        if ids not in columns.values() and sorted(column) == sorted(ids):
+            raise InvalidError(
+                f"the metadata's {name} has the documents' ids in another order: sort the"
+                " frame as the documents are, or give its rows as a list of dicts"
+            )
 
 
 def _with_mapping(
@@ -128,7 +159,10 @@ def changes(ids: Ids, given: Objects) -> list[str]:
     if given is None:
         raise TypeError("the changes are None: give a dict, or a dict for each id")
     if isinstance(given, Mapping):
-        return [_metadata.text(given)]
+        only_removes = all(value is None for value in given.values())
+        first = next(_inputs.each_id(ids.given), None)
+        if only_removes or not _metadata.is_by_id(given, first):
+            return [_metadata.text(given)]
     documents = (Entry(None, None, id) for id in _inputs.each_id(ids.given))
     return [text or "{}" for _, text in with_metadata(documents, given)]
 

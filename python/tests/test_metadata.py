@@ -79,6 +79,8 @@ def test_reading_and_changing(filled, documents):
     assert there.tolist() == [True, False]
     want = [{"k": 1}, {"n": 2, "k": 2}, {"n": 3, "k": 3}]
     assert filled.metadata([1, 2, 3], ["n", "k"]) == want
+    filled.update_metadata([2, 3], {"3": {"k": 30}, 2: {"k": 20}})
+    assert filled.metadata([2, 3], ["k", "3"]) == [{"k": 20}, {"k": 30}]
     assert 99 in filled and "99" in filled and 98 not in filled and "x" not in filled
 
 
@@ -203,6 +205,20 @@ def test_frames_and_tables(tmp_path, documents):
         assert made.metadata(["a", "b"]) == want
     with pytest.raises(InvalidError, match="'y'"):
         gdsembed.import_arrow(tmp_path / "c", frame, metadata_columns=["y"])
+
+
+def test_a_frame_in_another_order_is_refused(tmp_path, documents):
+    pd, pa, pl = need("pandas"), need("pyarrow"), need("polars")
+    rows = {"ID": [7, 5], "n": [70, 50]}
+    indexed = pd.DataFrame({"n": rows["n"]}, index=rows["ID"])
+    with gdsembed.open(tmp_path, create=True) as made:
+        for frame in (pd.DataFrame(rows), pl.DataFrame(rows), pa.table(rows), indexed):
+            with pytest.raises(InvalidError, match="another order"):
+                made.put([5, 7], documents[:2], metadata=frame)
+            made.put([7, 5], documents[:2], metadata=frame)
+            assert made.metadata([5, 7], "n") == [{"n": 50}, {"n": 70}]
+        made.put([0, 1], documents[:2], metadata=pd.DataFrame(rows).sort_values("n"))
+        assert made.metadata([0, 1], "n") == [{"n": 50}, {"n": 70}]
 
 
 def test_the_metadata_of_fastplaid(tmp_path):
