@@ -2,7 +2,9 @@ package server
 
 import (
 	"context"
+	"io"
 	"net/http"
+	"strings"
 
 	"github.com/gdsembed/gdsembed/internal/invalid"
 	"github.com/gdsembed/gdsembed/server/pb"
@@ -48,6 +50,18 @@ func (m manager) ListCollections(ctx context.Context, _ *pb.ListCollectionsReque
 		response.Collections = append(response.Collections, &pb.Collection{Name: name})
 	}
 	return response, err
+}
+
+// withoutArguments refuses a request that has a query or fields. Otherwise a client that meant to delete
+// some documents would lose the whole collection.
+func withoutArguments(answer func(*http.Request) (any, error)) http.Handler {
+	return answering(func(r *http.Request) (any, error) {
+		body, err := io.ReadAll(r.Body)
+		if text := strings.Join(strings.Fields(string(body)), ""); err != nil || r.URL.RawQuery != "" || text != "" && text != "{}" {
+			return nil, invalid.Errorf("this route is for whole collections, and takes no body or query; for documents, post to /collections/NAME/put or /collections/NAME/delete")
+		}
+		return answer(r)
+	})
 }
 
 func (m manager) createJSON(r *http.Request) (any, error) {

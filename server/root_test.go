@@ -54,6 +54,10 @@ func TestACollectionsLife(t *testing.T) {
 	r.expect("POST /collections/a/put", putBody("x", 1), 200, "")
 	r.expect("PUT /collections/a", "", 200, `{"created":false}`)
 	r.expect("POST /collections/a/search", topQuery, 200, `"x"`)
+	r.expect("DELETE /collections/a", `{"ids": ["y"]}`, 400, "whole collections")
+	r.expect("DELETE /collections/a?id=y", "", 400, "whole collections")
+	r.expect("PUT /collections/a", putBody("y", 1), 400, "whole collections")
+	r.expect("PUT /collections/a", "{ }\n", 200, `{"created":false}`)
 	r.expect("POST /search", topQuery, 400, "name exactly one")
 	r.expect("POST /collections/a/search", topQuery, 400, "name exactly one", collectionHeader, "b")
 

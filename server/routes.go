@@ -73,7 +73,7 @@ func (s *Server) routes() http.Handler {
 	_, collections := pb.NewCollectionsHandler(m, options...)
 	manage := func(call string, writes bool, pattern string, answer func(*http.Request) (any, error), procedure string) {
 		rt := route{call: call, writes: writes, manages: true, maxBody: smallMessage, refuse: replyError}
-		mux.Handle(pattern, s.admit(rt, answering(answer)))
+		mux.Handle(pattern, s.admit(rt, withoutArguments(answer)))
 		rt.refuse = refuseCall
 		mux.Handle("POST "+procedure, s.admit(rt, collections))
 	}
