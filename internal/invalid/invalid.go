@@ -12,5 +12,9 @@ var Err = errors.New("invalid input")
 
 // Errorf is fmt.Errorf for an error of that class.
 func Errorf(format string, args ...any) error {
-	return fmt.Errorf("%w: %w", Err, fmt.Errorf(format, args...))
+	err := fmt.Errorf(format, args...)
+	if errors.Is(err, Err) { // its message names the class already
+		return err
+	}
+	return fmt.Errorf("%w: %w", Err, err)
 }
