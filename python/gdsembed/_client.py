@@ -39,10 +39,9 @@ _FILE = _MESSAGES["gdsembed.v1.Ids"].DESCRIPTOR.file
 _METHODS = {m.name: m for s in _FILE.services_by_name.values() for m in s.methods}
 
 CONTENT_TYPE = "application/proto"
-WRITES = {"Put", "Delete", "UpdateMetadata", "Snapshot"}
-WRITES |= {"CreateCollection", "DeleteCollection"}
 # A repeat would make another copy of the store, or delete a collection that was made since.
 NOT_REPEATABLE = {"Snapshot", "DeleteCollection"}
+WRITES = {"Put", "Delete", "UpdateMetadata", "CreateCollection", *NOT_REPEATABLE}
 WITHOUT_DEADLINE = {"Compact", "Snapshot"}
 # How long to wait past a call's deadline, so that the server's own error can arrive.
 GRACE_SECONDS = 1
@@ -97,7 +96,7 @@ class Client:
         self._pool_options: dict[str, Any] = {"maxsize": IDLE_CONNECTIONS}
         if parts.scheme == "https":
             tls = ssl.create_default_context(cafile=ca_file)
-            # urllib3 checks the name instead. Its 1.26 cannot have ssl check an IP address.
+            # urllib3 checks the name itself. With ssl's check, urllib3 1.26 refuses IP addresses.
             tls.check_hostname = False
             self._pool_options.update(ssl_context=tls, assert_hostname=parts.hostname)
         self._pool()  # fails now if the URL's port is bad
@@ -161,14 +160,12 @@ class Client:
             return data
         if error_class := response.headers.get("Gdsembed-Error"):
             error = exception(error_class, json.loads(data)["message"])
-            attempts.in_doubt |= (
-                status == 503
-            )  # some of a cluster's shards may have acted
+            # After a 503, some of a cluster's shards may have made the write.
+            attempts.in_doubt |= status == 503
             temporary = status == 503 or error_class == "busy"
         else:
-            text = response.headers.get("Location") or data[:200].decode(
-                errors="replace"
-            )
+            start = data[:200].decode(errors="replace")
+            text = response.headers.get("Location") or start
             cause = f"the answer is not from gdsserve: HTTP {status} {text!r}"
             error = self._no_answer(method, cause, attempts, sent=status >= 500)
             temporary = status in (429, 502, 503, 504)
@@ -205,9 +202,8 @@ class Client:
                 raise TimedOutError(f"{self._name} did not answer in time") from None
             sent = not isinstance(error, urllib3.exceptions.NewConnectionError)
             failure = self._no_answer(method, str(cause), attempts, sent)
-            if tls_failed and not isinstance(
-                cause, ssl.SSLEOFError | ssl.SSLZeroReturnError
-            ):
+            was_closed = isinstance(cause, ssl.SSLEOFError | ssl.SSLZeroReturnError)
+            if tls_failed and not was_closed:
                 raise failure from error
             raise _Temporary(failure) from error
 

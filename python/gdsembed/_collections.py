@@ -8,7 +8,7 @@ from ._native import Path
 class Collections:
     """Creates, lists and deletes the collections of a `gdsserve --root`.
 
-    It takes the same arguments as `gdsembed.connect`, which uses one collection.
+    Its arguments mean what they mean in `gdsembed.connect`.
     """
 
     def __init__(
@@ -25,7 +25,9 @@ class Collections:
 
     def create(self, name: str) -> bool:
         """Make an empty collection. If it exists, leave it as it is and return False."""
-        return bool(self._client.call("CreateCollection", name=_text(name)).created)
+        return bool(
+            self._client.call("CreateCollection", name=checked_name(name)).created
+        )
 
     def list(self) -> list[str]:
         """Return the names of the collections that the token may read, in order."""
@@ -33,10 +35,10 @@ class Collections:
 
     def delete(self, name: str) -> None:
         """Remove a collection and its documents. Raise NotStoreError if there is none."""
-        self._client.call("DeleteCollection", name=_text(name))
+        self._client.call("DeleteCollection", name=checked_name(name))
 
 
-def _text(name: str) -> str:
+def checked_name(name: str) -> str:
     if not isinstance(name, str):
         raise TypeError(f"a collection's name is a str, and not {type(name).__name__}")
     return name

@@ -11,7 +11,7 @@ import numpy as np
 
 from . import _metadata, _results
 from ._base import BaseEngine, Page
-from ._collections import Collections
+from ._collections import Collections, checked_name
 from ._documents import Put
 from ._errors import InvalidError, NotFoundError
 from ._inputs import Array, Ids, Vectors
@@ -48,6 +48,8 @@ def connect(
         allow_partial: in a cluster, rank without the shards that cannot answer instead
             of raising. The hits' `missing_shards` then lists them.
     """
+    if collection is not None:
+        checked_name(collection)
     if create:
         if collection is None:
             raise InvalidError("create needs the name of a collection")
@@ -99,6 +101,11 @@ class RemoteEngine(BaseEngine):
 
     def close(self) -> None:
         self._client.close()
+
+    def _learn_shape(self, info: dict[str, Any]) -> None:
+        super()._learn_shape(info)
+        # The server gives documents without tokens the width of its current store.
+        self._width = 0
 
     def _ask(self, method: str, **fields: Any) -> Any:
         """Make a call that reads, and that sees this object's writes."""
@@ -181,7 +188,9 @@ class RemoteEngine(BaseEngine):
     def _delete_where(self, where: Filter) -> int:
         began, before = time.monotonic(), self.count(where)
         count = int(self._write("Delete", where=where).count)
-        return before if before and not count and self._restarted_since(began) else count
+        return (
+            before if before and not count and self._restarted_since(began) else count
+        )
 
     def _delete(self, ids: Ids, skip_missing: bool) -> Array:
         began, before = time.monotonic(), self._contains(ids)

@@ -32,6 +32,12 @@ def test_collections_outlast_a_restart_and_tokens_keep_them_apart(tmp_path, serv
     with pytest.raises(gdsembed.NotStoreError, match="no such collection: acme"):
         acme.search(documents[0])
     assert gdsembed.Collections(url, token="admin").list() == ["other"]
+    own.create("acme")
+    acme.put([1], random_documents(1, width=4))
+    acme.put([2], [[]])
+    assert acme.lengths([2]).tolist() == [0]
+    with pytest.raises(TypeError, match="name is a str"):
+        gdsembed.connect(url, collection=7, token="admin")
     for name in (None, "", "..", "a/b", "Other", "other\n", "é"):
         with pytest.raises(gdsembed.InvalidError, match="name"):
             gdsembed.connect(url, collection=name, token="admin")
