@@ -5,8 +5,9 @@ from __future__ import annotations
 import inspect
 import re
 import threading
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -26,6 +27,10 @@ ENCODED_TEXTS = 128
 # A large add is split into commits that a server accepts. A commit ends at either limit.
 COMMIT_BYTES, COMMIT_DOCUMENTS = 16 << 20, 16384
 IDS_IN_A_CALL = 4096
+# A server's answer may have 64 MiB of metadata, so this many passages always fit.
+IDS_THAT_FIT = 64
+
+T = TypeVar("T")
 
 # An encoder sets its tokenizer's lengths for each call, so two threads must not use it at once.
 _encoder_locks: WeakValueDictionary[int, threading.Lock] = WeakValueDictionary()
@@ -86,6 +91,23 @@ def _wrong_encoder(model: Any) -> TypeError:
 
 def _parts(items: Sequence[str], length: int) -> Iterator[list[str]]:
     return (list(items[i : i + length]) for i in range(0, len(items), length))
+
+
+def _looked_up(
+    ids: Sequence[str],
+    look_up: Callable[[list[str]], list[T]],
+    step: int = IDS_IN_A_CALL,
+) -> list[T]:
+    """Call `look_up` for parts of `ids`. A part whose answer is too large is split."""
+    found = []
+    for part in _parts(ids, step):
+        try:
+            found += look_up(part)
+        except InvalidError:
+            if len(part) <= IDS_THAT_FIT:
+                raise
+            found += _looked_up(part, look_up, IDS_THAT_FIT)
+    return found
 
 
 def string_ids(ids: IdList) -> list[str]:
@@ -212,13 +234,12 @@ class TextStore:
         ]
 
     def get(self, ids: IdList, where: Filter | None = None) -> list[Passage]:
-        """Return the passages that have one of `ids`, unless that is None, and match."""
+        """Return the passages of `ids` that match `where`. None stands for all ids."""
+        chosen = self._select(ids, where)
+        objects = _looked_up(chosen, partial(self.engine.metadata, skip_missing=True))
         found = [
             self._passage(id, fields)
-            for part in _parts(self._select(ids, where), IDS_IN_A_CALL)
-            for id, fields in zip(
-                part, self.engine.metadata(part, skip_missing=True), strict=True
-            )
+            for id, fields in zip(chosen, objects, strict=True)
             if fields is not None
         ]
         if not where:
@@ -228,7 +249,7 @@ class TextStore:
         return [passage for passage in found if passage.id in matching]
 
     def delete(self, ids: IdList, where: Filter | None = None) -> None:
-        """Delete the passages that have one of `ids`, unless that is None, and match."""
+        """Delete the passages of `ids` that match `where`. None stands for all ids."""
         if ids is None:
             if not where:
                 raise InvalidError("a delete needs ids, or a filter with a condition")
@@ -246,16 +267,20 @@ class TextStore:
     ) -> list[tuple[int, float]]:
         """Return the positions of the best passages, with their MaxSim scores.
 
-        A passage is encoded from `contents` unless the store has its id. An id from another
-        retriever may be the same by chance, so a stored text must be the same too.
+        A passage is encoded from `contents` unless the store has its id and its text. The id
+        alone would not do, because another retriever's id may be the same by chance.
         """
-        stored = {}
-        for ids in _parts([p.id for p in passages if p.id], IDS_IN_A_CALL):
+
+        def score_stored(ids: list[str]) -> list[tuple[tuple[str, Any], float]]:
             hits = self.engine.rerank(
                 query, ids, skip_missing=True, metadata=[_escaped(self._text_field)]
             )
-            for (id, score), fields in zip(hits, hits.metadata or [], strict=True):
-                stored[str(id), fields.get(self._text_field)] = score
+            return [
+                ((str(id), fields.get(self._text_field)), score)
+                for (id, score), fields in zip(hits, hits.metadata or [], strict=True)
+            ]
+
+        stored = dict(_looked_up([p.id for p in passages if p.id], score_stored))
         known = [stored.get((p.id, p.text), stored.get((p.id, None))) for p in passages]
         encoded = self.encoder.documents(
             [text for text, score in zip(contents, known, strict=True) if score is None]

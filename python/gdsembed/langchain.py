@@ -18,7 +18,7 @@ from ._errors import InvalidError
 from ._inputs import Array, IdList, each_id, in_order, paired
 from ._metadata import Filter
 from ._native import Path
-from ._texts import Passage, TextStore, combine, compare, relevance
+from ._texts import Passage, TextStore, all_of, combine, compare, relevance
 
 __all__ = ["Reranker", "Translator", "VectorStore"]
 
@@ -26,11 +26,8 @@ __all__ = ["Reranker", "Translator", "VectorStore"]
 AnyFilter: TypeAlias = Filter | FilterDirective | None
 
 COMPARATORS = {
-    **{
-        name: f"${name}" for name in ("eq", "ne", "gt", "gte", "lt", "lte", "in", "nin")
-    },
-    "contain": "$eq",  # which a list meets if it has the element
-}
+    name: f"${name}" for name in ("eq", "ne", "gt", "gte", "lt", "lte", "in", "nin")
+} | {"contain": "$eq"}  # a list matches $eq if any of its elements does
 
 
 class VectorStore(vectorstores.VectorStore):  # type: ignore[misc]
@@ -166,7 +163,8 @@ class VectorStore(vectorstores.VectorStore):  # type: ignore[misc]
     def _search(
         self, tokens: Array, k: int, filter: AnyFilter = None, **options: Any
     ) -> list[tuple[Document, float]]:
-        found = self._texts.search(tokens, k, self._where(filter), **options)
+        where = all_of(self._where(filter), self._where(options.pop("where", None)))
+        found = self._texts.search(tokens, k, where, **options)
         return [(_document(passage), score) for passage, score in found]
 
     def _where(self, given: AnyFilter) -> Filter | None:

@@ -185,11 +185,22 @@ def test_a_bad_document_stops_the_add_before_any_commit(empty, encoder, monkeypa
     assert (len(empty.engine), encoder.documents) == (0, [])
 
 
-def test_an_add_that_is_larger_than_a_servers_request(empty):
-    texts = [f"word{i} " + "." * 1_000_000 for i in range(45)]
+def test_more_text_than_fits_in_a_servers_request_or_answer(empty, encoder):
+    texts = [f"word{i} " + "." * 1_000_000 for i in range(70)]
     made = empty.add_texts(texts)
-    assert len(empty.engine) == 45
+    assert len(empty.engine) == 70
     assert empty.similarity_search("word44", 1) == [Document(texts[44], id=made[44])]
+    found = empty.get_by_ids(made)
+    assert ids(found) == made
+    encoder.documents.clear()
+    best = Reranker(vector_store=empty, top_n=1).compress_documents(found, "word69")
+    assert (ids(best), len(encoder.documents)) == ([made[69]], 0)
+
+
+def test_the_engines_where_applies_together_with_a_filter(store):
+    found = store.similarity_search("x", filter={"groups": "b"}, where={"text": "x"})
+    assert ids(found) == ["bees"]
+    assert not store.similarity_search("x", filter={"year": 2022}, where={"text": "x"})
 
 
 def test_replace_keeps_every_new_document(store, monkeypatch):
