@@ -115,7 +115,11 @@ func objectOf(row textio.Row, ids idColumn) (base.Metadata, error) {
 	cells := slices.DeleteFunc(row.Cells, func(c textio.Cell) bool {
 		return hasID && c.Name == id.Name || c.IsIndex && c.JSON.Kind() == '0'
 	})
-	text := []byte("{")
+	size := len("{}")
+	for _, cell := range cells {
+		size += len(`"":,`) + len(cell.Name) + len(cell.JSON)
+	}
+	text := append(make([]byte, 0, size), '{')
 	for i, cell := range cells {
 		if i > 0 {
 			text = append(text, ',')

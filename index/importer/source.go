@@ -87,7 +87,7 @@ func (s *Source) Documents() iter.Seq2[index.Document, error] {
 			yield(index.Document{}, blameInput(errors.New("the source is closed")))
 			return
 		}
-		ids, cls, bow, metadata := pull(s.names()), pull(s.cls), pull(s.bow), pull(s.metadata)
+		ids, cls, bow, metadata := pull(s.names()), pull(s.cls), pull(s.bow), pull(readAhead(s.metadata))
 		defer metadata.stop()
 		defer ids.stop()
 		defer cls.stop()

@@ -28,9 +28,7 @@ const ColumnTypes = "text, number, decimal-comma, boolean, dmy, mdy or json"
 var cellTypes = []cellType{
 	{"number", numberWith(".", ",'’")},
 	{decimalComma, numberWith(",", ".' \u00a0\u202f")},
-	{"boolean", func(cell string) string {
-		return map[string]string{"true": "true", "false": "false"}[strings.ToLower(cell)]
-	}},
+	{"boolean", boolean},
 	{"dmy", dateIn("2/1/2006", "2.1.2006", "2. 1. 2006", "2-1-2006", "2/1/06", "02.01.06", "02-01-06")},
 	{"mdy", dateIn("1/2/2006", "1-2-2006", "1/2/06", "01-02-06")},
 	{"json", listOrObject},
@@ -40,13 +38,20 @@ var cellTypes = []cellType{
 // codes that only look like numbers, such as 00123 and 1e5, and more digits than 64 bits hold.
 func numberWith(point, thousands string) func(string) string {
 	p, t := regexp.QuoteMeta(point), "["+thousands+"]"
-	mark := regexp.MustCompile(t)
+	toJSON := []string{point, "."}
+	for _, mark := range thousands {
+		toJSON = append(toJSON, string(mark), "")
+	}
+	replacer := strings.NewReplacer(toJSON...)
 	form := regexp.MustCompile(`^-?((0|[1-9]\d*|[1-9]\d{0,2}(` + t + `\d{3})+)(` + p + `\d+)?|` + p + `\d+)([eE][-+]\d+)?$`)
 	return func(cell string) string {
+		if isNumber(cell) && cell[0] != '0' && fits64Bits(cell) { // the usual case, which needs no pattern
+			return cell
+		}
 		if cell = withPlainMinus(cell); !form.MatchString(cell) {
 			return ""
 		}
-		digits, negative := strings.CutPrefix(strings.ReplaceAll(mark.ReplaceAllString(cell, ""), point, "."), "-")
+		digits, negative := strings.CutPrefix(replacer.Replace(cell), "-")
 		if digits[0] == '.' {
 			digits = "0" + digits
 		}
@@ -65,14 +70,21 @@ func withPlainMinus(number string) string { return strings.Replace(number, "\u22
 
 func fits64Bits(number string) bool {
 	if !strings.ContainsAny(number, ".eE") {
-		_, signedErr := strconv.ParseInt(number, 10, 64)
-		_, unsignedErr := strconv.ParseUint(strings.TrimPrefix(number, "-"), 10, 64)
-		return signedErr == nil || unsignedErr == nil && number[0] != '-'
+		digits, negative := strings.CutPrefix(number, "-")
+		magnitude, err := strconv.ParseUint(digits, 10, 64)
+		return err == nil && (!negative || magnitude <= 1<<63)
 	}
 	value, err := strconv.ParseFloat(number, 64)
 	_, decimals, _ := strings.Cut(number, ".")
 	return err == nil && (strings.ContainsAny(number, "eE") ||
 		strconv.FormatFloat(value, 'f', len(decimals), 64) == number || strconv.FormatFloat(value, 'f', -1, 64) == strings.TrimRight(number, "0"))
+}
+
+func boolean(cell string) string {
+	if lower := strings.ToLower(cell); lower == "true" || lower == "false" {
+		return lower
+	}
+	return ""
 }
 
 // These layouts of a date leave no doubt about which number is the month.

@@ -47,7 +47,7 @@ func (c *typedColumn) countStray(cell Field) {
 	const plainlyText = 100
 	switch {
 	case c.given || c.strays > plainlyText+c.values:
-	case likeAValue.MatchString(cell.Text):
+	case isNumber(cell.Text) || likeAValue.MatchString(cell.Text):
 		c.values++
 	default:
 		c.strays, c.firstStray = c.strays+1, cmp.Or(c.firstStray, cell)

@@ -91,7 +91,7 @@ func Rows(path string, options RowOptions) (iter.Seq2[Row, error], error) {
 
 func eachObject(path string, r io.Reader, visit func(Row) error) error {
 	d := jsontext.NewDecoder(&withoutNaN{lines: bufio.NewReaderSize(r, 1<<16)})
-	for at := (Place{path, "row", 0}); ; {
+	for at, width := (Place{path, "row", 0}), 0; ; {
 		token, err := d.ReadToken()
 		switch kind := token.Kind(); {
 		case errors.Is(err, io.EOF):
@@ -104,18 +104,19 @@ func eachObject(path string, r io.Reader, visit func(Row) error) error {
 			return fmt.Errorf("%v: found %.40s; expected a JSON object", at, token)
 		}
 		row := Row{Place: at}
-		if row.Cells, err = readCells(d); err != nil {
+		if row.Cells, err = readCells(d, width); err != nil {
 			return jsonError(at, err)
 		}
+		at.Number, width = at.Number+1, len(row.Cells)
 		if err := visit(row); err != nil {
 			return err
 		}
-		at.Number++
 	}
 }
 
-// readCells reads the rest of an object.
-func readCells(d *jsontext.Decoder) (cells []Cell, _ error) {
+// readCells reads the rest of an object, which probably has width fields.
+func readCells(d *jsontext.Decoder, width int) ([]Cell, error) {
+	cells := make([]Cell, 0, width)
 	for {
 		token, err := d.ReadToken()
 		if err != nil || token.Kind() == '}' {

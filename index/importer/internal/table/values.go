@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"iter"
 	"math"
-	"strings"
 
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
@@ -20,10 +19,10 @@ func (c *Column) Values() iter.Seq2[jsontext.Value, error] {
 	return seq.From(func(visit func(jsontext.Value) error) error {
 		return c.each(func(piece arrow.Array, i int) error {
 			value, err := valueAt(piece, i)
-			if err != nil {
-				return err
+			text, isJSON := value.(jsontext.Value)
+			if err == nil && !isJSON {
+				text, err = json.Marshal(value, json.Deterministic(true))
 			}
-			text, err := json.Marshal(value, json.Deterministic(true))
 			if err != nil {
 				return err
 			}
@@ -87,7 +86,8 @@ func scalarAt(values arrow.Array, i int) (any, error) {
 	case *array.Null:
 		return nil, nil
 	case interface{ Value(int) string }:
-		return strings.Clone(a.Value(i)), nil
+		quoted, err := jsontext.AppendQuote(nil, a.Value(i))
+		return jsontext.Value(quoted), err
 	}
 	if id := values.DataType().ID(); id == arrow.BOOL || arrow.IsInteger(id) || arrow.IsDecimal(id) {
 		return jsontext.Value(values.ValueStr(i)), nil
