@@ -67,13 +67,13 @@ func (a *access) identify(r *http.Request, writes bool) (g grant, err error) {
 	return g, err
 }
 
-// checkAnyToken returns why a request may not read what is the same for every token, or nil.
+// checkAnyToken allows any valid token. It guards what is the same for all collections, such as the schema.
 func (a *access) checkAnyToken(r *http.Request) error {
 	_, err := a.identify(r, false)
 	return err
 }
 
-// checkUnlimited returns why a request may not read about the whole server, or nil.
+// checkUnlimited allows only a token that may read every collection. It guards the figures about the whole server.
 func (a *access) checkUnlimited(r *http.Request) error {
 	g, err := a.identify(r, false)
 	return cmp.Or(err, g.allow(wholeServer, false))

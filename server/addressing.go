@@ -11,7 +11,7 @@ import (
 // collectionHeader names a request's collection, for gRPC clients that cannot put it in the path.
 const collectionHeader = "Gdsembed-Collection"
 
-// managing is the name that calls to create, list and delete collections count for in admission.
+// managing takes the place of a collection's name in admission, for the calls that create, list and delete collections.
 const managing = "*"
 
 // authorize fills in a ticket's grant and collection, or returns why the request is refused. It does not look at the disk.

@@ -10,17 +10,17 @@ import (
 )
 
 const (
-	// writesEach times MaxRequests is how many writes may wait for a commit.
+	// The number of writes that may wait for a commit is writesEach times MaxRequests.
 	writesEach = 4
 	// A quarter of the memory is kept for requests that need at most smallRequest bytes, so that large
 	// requests cannot keep ordinary queries out.
 	smallRequest = 2 << 20
 )
 
-// pool is a limited amount of places or of bytes.
+// pool is a limited amount of bytes, or of places for requests in progress.
 //
-// A collection may hold at most fairShare times what is still free. One busy collection so leaves a quarter to
-// the others, two leave a seventh, and so on. A collection's only request is always served if it fits.
+// A collection may hold at most fairShare times the amount that is still free. So one busy collection leaves a quarter
+// to the others, two leave a seventh, and so on. A collection's only request is always served if it fits.
 type pool struct {
 	limit int64
 
@@ -31,7 +31,7 @@ type pool struct {
 
 const fairShare = 3
 
-// hasRoom reports whether a request that holds own may take amount more. It is called under mu.
+// hasRoom reports whether a request may take a further amount, given its own amount so far. It is called under mu.
 func (p *pool) hasRoom(collection string, own, amount int64) bool {
 	free, held := p.limit-p.taken-amount, p.byCollection[collection]
 	return free >= 0 && (collection == wholeServer || held == own || held+amount <= fairShare*free)
@@ -103,8 +103,8 @@ func (a *admission) memoryHeld() int64 {
 type ticket struct {
 	admission  *admission
 	grant      grant
-	collection string       // the name that its places and memory count for
-	store      *servedStore // that the request is for
+	collection string       // the collection whose share its place and memory come from
+	store      *servedStore // the store that the request is for
 	leaveStore func()       // nil unless it holds a collection open
 	place      *pool        // nil while it has none
 	memory     *pool        // the pool that bytes were taken from
@@ -119,7 +119,7 @@ type ticketKey struct{}
 
 func ticketOf(ctx context.Context) *ticket { return ctx.Value(ticketKey{}).(*ticket) }
 
-// reserve sets more memory aside. A request counts as no larger than its share of the pool, so that even the largest
+// reserve sets more memory aside. It never reserves more than one request may hold, so even the largest
 // request can be served when it is alone.
 func (t *ticket) reserve(bytes int64) error {
 	small, other := &t.admission.smallMemory, &t.admission.otherMemory

@@ -4,9 +4,8 @@ import (
 	"bytes"
 	"fmt"
 
-	"github.com/gdsembed/gdsembed/server/internal/failure"
-
 	"connectrpc.com/connect"
+	"github.com/gdsembed/gdsembed/server/internal/failure"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"

@@ -18,56 +18,46 @@ import (
 	"golang.org/x/sync/semaphore"
 )
 
-const (
-	// idleAfter is how long an unused collection stays open. It outlasts wire.KeyWindow, since the receipts go then too.
-	idleAfter = 5 * time.Minute
-	// mostDescriptors caps the process's limit. Each segment also maps several files, and Linux allows 65,530 mappings.
-	mostDescriptors = 1 << 15
-	// These are about the descriptors of a commit in progress, and of a store that has not been opened yet.
-	commitDescriptors, newStoreDescriptors = 16, 8
-	// centroidShare is the share of the process's memory that the centroids of open collections may take.
-	centroidShare = 0.2
-	// closingPatience is how long a request waits for another collection to close, whose disk may be stuck.
-	closingPatience = 50 * time.Millisecond
-)
-
-// The ways to hold a collection's gate.
+// These are the weights with which to hold a collection's gate: together with others, or alone.
 const shared, alone = 1, math.MaxInt32
 
-// collection is what the server knows of a name that was used lately. Its store opens and closes as needed.
+// collection is the server's state for a name that has been used lately. Its store is opened when a request
+// needs it, and closing.go closes it again.
 type collection struct {
 	name string
 	// gate is shared by the users of the store. Whoever closes or deletes the store holds it alone.
 	gate *semaphore.Weighted
 	// opening is taken under the gate, to create, open or refresh the store.
 	opening  *semaphore.Weighted
-	manifest fs.FileInfo // as it was before the store was last opened or refreshed
+	manifest fs.FileInfo // the manifest file, as it was just before the store was last opened or refreshed
 
-	// These two outlast the open store.
+	// These two are kept while the store is closed.
 	made   receipts
 	upkeep upkeep
 
 	// root.mu guards the rest.
 	store       *servedStore // nil while it is closed
-	descriptors int          // that are counted for it
-	users       int          // that hold the gate or wait for it
+	descriptors int          // what it takes from the root's budget
+	users       int          // the goroutines that hold the gate or wait for it
 	lastUsed    time.Time    // zero if its store was never open
 	attention   attention
-	deleters    int
+	deleters    int             // the deletions that hold the gate or wait for it
 	longWork    context.Context // ends when a deletion begins
 	endLongWork context.CancelFunc
 }
 
-// enter takes a collection's gate, until leave. The collection need not exist.
+// enter holds a collection's gate until leave is called. The collection need not exist. To enter alone, as a
+// deletion does, also interrupts the collection's long work.
 func (r *root) enter(ctx context.Context, name string, weight int64) (_ *collection, leave func(), _ error) {
 	r.mu.Lock()
 	c := r.known[name]
 	if c == nil {
 		c = &collection{name: name, gate: semaphore.NewWeighted(alone), opening: semaphore.NewWeighted(1)}
 		c.longWork, c.endLongWork = context.WithCancel(context.Background())
-		c.upkeep.compaction.server, r.known[name] = r.server, c
+		r.known[name] = c
 	}
-	if c.users++; weight == alone {
+	c.users++
+	if weight == alone {
 		c.deleters++
 		c.endLongWork()
 	}
@@ -94,7 +84,7 @@ func (r *root) enter(ctx context.Context, name string, weight int64) (_ *collect
 	return c, leave, nil
 }
 
-// lease is the use of a collection's open store. Call end afterwards.
+// lease keeps a collection's store open until end is called.
 type lease struct {
 	*collection
 	store *servedStore
@@ -105,7 +95,7 @@ type lease struct {
 
 var errDeleting = fmt.Errorf("%w: the collection is being deleted", failure.ErrUnavailable)
 
-// lease opens a collection if it is closed.
+// lease returns a lease on a collection's store, which it opens if necessary.
 func (r *root) lease(ctx context.Context, name string, long bool) (lease, error) {
 	c, leave, err := r.enter(ctx, name, shared)
 	if err != nil {
@@ -130,8 +120,8 @@ func (r *root) lease(ctx context.Context, name string, long bool) (lease, error)
 	return l, nil
 }
 
-// latest returns the store that has a collection's path now. That costs two system calls if nothing has changed,
-// so no task has to watch thousands of paths.
+// latest returns the store that is at a collection's path now. If nothing has changed, that costs two system calls.
+// So each request can check for itself, and no task has to watch thousands of paths.
 func (r *root) latest(ctx context.Context, c *collection) (*servedStore, error) {
 	if err := c.opening.Acquire(ctx, 1); err != nil {
 		return nil, err
@@ -151,12 +141,11 @@ func (r *root) latest(ctx context.Context, c *collection) (*servedStore, error) 
 	if err != nil {
 		return nil, r.explain(c.name, err)
 	}
-	e := store.use()
-	info := e.Info()
-	e.done()
+	info := store.info()
 	r.mu.Lock()
 	c.manifest, c.store, c.lastUsed = now, store, time.Now()
-	if r.count(c, max(descriptorsOf(info), r.memoryAsDescriptors(info))); info.Store.SketchDue {
+	r.count(c, max(descriptorsOf(info), r.memoryAsDescriptors(info)))
+	if info.Store.SketchDue {
 		c.attention = workIsLikely
 	}
 	r.mu.Unlock()
@@ -166,31 +155,6 @@ func (r *root) latest(ctx context.Context, c *collection) (*servedStore, error) 
 		}
 	}
 	return store, nil
-}
-
-// descriptorsOf counts an engine's files: its manifest, and each data file for the store and for the transport.
-func descriptorsOf(info gds.Info) int {
-	if info.Direct {
-		return 1 + 2*info.Store.Segments
-	}
-	return 1 + (1+info.Queues)*info.Store.Segments
-}
-
-// memoryAsDescriptors expresses the memory of an engine's centroids in descriptors, so that one budget bounds both.
-func (r *root) memoryAsDescriptors(info gds.Info) int {
-	bytes := info.Store.Sketch.Centroids * info.Store.Shape.BOW
-	return min(int(float64(bytes)/r.centroidMemory*float64(r.mostDescriptors)), r.mostDescriptors/2)
-}
-
-// count is called under mu.
-func (r *root) count(c *collection, descriptors int) {
-	r.descriptors, c.descriptors = r.descriptors+descriptors-c.descriptors, descriptors
-}
-
-func (r *root) isShortOf(descriptors int) bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.descriptors+descriptors > r.mostDescriptors
 }
 
 func (r *root) openStore(ctx context.Context, c *collection) (*servedStore, error) {
@@ -227,76 +191,7 @@ func (r *root) openStore(ctx context.Context, c *collection) (*servedStore, erro
 	}
 }
 
-// closeOldest closes the collection that has been unused for the longest, and reports whether there was any.
-func (r *root) closeOldest() bool {
-	r.mu.Lock()
-	var oldest *collection
-	for _, c := range r.known {
-		if c.users == 0 && c.store != nil && (oldest == nil || c.lastUsed.Before(oldest.lastUsed)) {
-			oldest = c
-		}
-	}
-	if oldest == nil {
-		r.mu.Unlock()
-		return false
-	}
-	closed := r.beginClosing(oldest)
-	r.mu.Unlock()
-	select {
-	case <-closed:
-	case <-time.After(closingPatience):
-	}
-	return true
-}
-
-// closeIdle closes the collections that have been unused for a time, and forgets those that are closed already.
-func (r *root) closeIdle(unusedFor time.Duration) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for name, c := range r.known {
-		switch {
-		case c.users > 0 || time.Since(c.lastUsed) < unusedFor:
-		case c.store != nil:
-			r.beginClosing(c)
-		case c.attention != workIsLikely:
-			delete(r.known, name)
-		}
-	}
-}
-
-// beginClosing is called under mu, for a collection without users.
-func (r *root) beginClosing(c *collection) (closed chan struct{}) {
-	closed = make(chan struct{})
-	c.users++
-	c.gate.TryAcquire(alone) // it is free, since it has no users
-	r.count(c, 0)
-	r.closing.Go(func() {
-		r.closeStore(c)
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		c.gate.Release(alone)
-		c.users--
-		close(closed)
-	})
-	return closed
-}
-
-// closeStore is called with the collection's gate held alone.
-func (r *root) closeStore(c *collection) {
-	r.mu.Lock()
-	store := c.store
-	c.store = nil
-	r.count(c, 0)
-	r.mu.Unlock()
-	if store == nil {
-		return
-	}
-	if err := store.close(); err != nil {
-		store.options.Logger.Warn("closing the collection", "cause", err)
-	}
-}
-
-// openStores returns the open stores by name. They may close at any time, after which they can still be described.
+// openStores returns the open stores by name. A store may close at any time, but can still be described then.
 func (r *root) openStores() map[string]*servedStore {
 	r.mu.Lock()
 	defer r.mu.Unlock()

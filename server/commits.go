@@ -120,7 +120,8 @@ func (c *committer) answerRepeat(w *write) (answered bool) {
 }
 
 // nextGroup takes the writes that can share a commit. A commit cannot change a document twice, so a later
-// write to the same document is left. The writes that are left come first next time, so none starves.
+// write to the same document is left for later.
+// The writes that are left come first in the next group, so none starves.
 func nextGroup(waiting []*write) (group, left []*write) {
 	var earlier base.Footprint
 	for _, w := range waiting {

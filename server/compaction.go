@@ -21,9 +21,8 @@ const (
 	noRoomPause = 10 * time.Second
 )
 
-// compactionPolicy compacts the store when that is due. One goroutine uses it.
+// compactionPolicy is what compactIfDue remembers about a store between its looks. One goroutine uses it.
 type compactionPolicy struct {
-	server    *Server
 	looked    index.Info // the commit that was last looked at
 	wasFull   bool
 	notBefore time.Time
@@ -31,15 +30,11 @@ type compactionPolicy struct {
 	lasting int64
 }
 
-func (p *compactionPolicy) compactIfDue(ctx context.Context, store *servedStore) {
-	s := p.server
+func (s *Server) compactIfDue(ctx context.Context, store *servedStore, p *compactionPolicy) {
 	if s.options.ReadOnly || s.options.ManualCompaction {
 		return
 	}
-	e := store.use()
-	info := e.Info().Store
-	e.done()
-	full := store.disk().Full
+	info, full := store.info().Store, store.disk().Full
 	if info == p.looked && full == p.wasFull || time.Now().Before(p.notBefore) {
 		return
 	}
@@ -60,7 +55,7 @@ func (p *compactionPolicy) compactIfDue(ctx context.Context, store *servedStore)
 	}
 	switch err := s.compact(ctx, store, index.OrderGiven); {
 	case err == nil && adopted:
-		p.lasting, _, _ = deadEntries(store.dir) // with 0, it only compacts once more
+		p.lasting, _, _ = deadEntries(store.dir) // an error gives 0, which costs only one more compaction
 	case errors.Is(err, index.ErrLocked):
 		p.looked.Generation = 0
 	case errors.Is(err, index.ErrDiskFull):

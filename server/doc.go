@@ -13,5 +13,5 @@
 // requests, follow.go watches the store's path and probes the store, and compaction.go reclaims space.
 //
 // With collections, addressing.go finds each request's store, so the steps above know nothing of them. root.go
-// has the folder, collection.go opens and closes its stores, and upkeep.go compacts and retrains them in turn.
+// has the folder, collection.go opens its stores, closing.go closes them, and upkeep.go compacts and retrains them in turn.
 package server

@@ -3,9 +3,8 @@ package server
 import (
 	"net/http"
 
-	"github.com/gdsembed/gdsembed/server/internal/failure"
-
 	"connectrpc.com/connect"
+	"github.com/gdsembed/gdsembed/server/internal/failure"
 )
 
 // classHeader names an error's class, which is finer than its code. Every error of a call has it, so a

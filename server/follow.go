@@ -60,6 +60,13 @@ func (f *followedStore) use() *servedEngine {
 	return f.current
 }
 
+// info describes the current engine.
+func (f *followedStore) info() gds.Info {
+	e := f.use()
+	defer e.done()
+	return e.Info()
+}
+
 // refresh moves on to the latest commit, or to another store that has taken the path. Requests in
 // progress finish where they began.
 func (f *followedStore) refresh() error {

@@ -7,11 +7,10 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/gdsembed/gdsembed/server/internal/failure"
-
 	"connectrpc.com/connect"
 	"connectrpc.com/grpchealth"
 	"github.com/gdsembed/gdsembed/device"
+	"github.com/gdsembed/gdsembed/server/internal/failure"
 	"github.com/gdsembed/gdsembed/server/pb"
 )
 
@@ -55,10 +54,7 @@ func (s *Server) healthHandler(probe func() error) http.HandlerFunc {
 		case err != nil:
 			replyError(w, r, failure.ErrUnavailable)
 		case mayRead && s.store != nil:
-			e := s.store.use()
-			documents := e.Info().Store.Documents
-			e.done()
-			reply(w, http.StatusOK, map[string]int64{"documents": documents})
+			reply(w, http.StatusOK, map[string]int64{"documents": s.store.info().Store.Documents})
 		default:
 			reply(w, http.StatusOK, struct{}{})
 		}

@@ -50,7 +50,7 @@ func (c localCollection) Apply(ctx context.Context, m *base.Mutation) (*base.Rec
 }
 
 // Describe adds the state of the disk and the measured recall to the engine's Info. A token that is limited to
-// some collections gets no figure that other collections move.
+// some collections gets no figure that depends on the other collections.
 func (c localCollection) Describe(ctx context.Context) (_ *base.Description, err error) {
 	e := c.store.use()
 	defer e.done()

@@ -7,10 +7,9 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/gdsembed/gdsembed/server/internal/failure"
-
 	"github.com/gdsembed/gdsembed/gds"
 	"github.com/gdsembed/gdsembed/index"
+	"github.com/gdsembed/gdsembed/server/internal/failure"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"

@@ -12,10 +12,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/gdsembed/gdsembed/server/internal/failure"
-
 	"github.com/dustin/go-humanize"
 	"github.com/gdsembed/gdsembed/internal/invalid"
+	"github.com/gdsembed/gdsembed/server/internal/failure"
 )
 
 const (

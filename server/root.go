@@ -100,6 +100,9 @@ func openRoot(dir string, options Options, descriptors int) (*Server, error) {
 func (r *root) prepareFolder() error {
 	options := r.server.options
 	snapshots, err := filepath.Abs(options.SnapshotDir)
+	if err != nil {
+		return err
+	}
 	if inRoot, _ := filepath.Rel(r.dir, snapshots); options.SnapshotDir != "" && filepath.IsLocal(inRoot) {
 		return invalid.Errorf("--snapshot-dir must lie outside --root, where a client could give a collection its name")
 	}
@@ -109,11 +112,10 @@ func (r *root) prepareFolder() error {
 	if _, err := os.Lstat(filepath.Join(r.dir, manifest.Name)); err == nil {
 		return invalid.Errorf("%s is a store; give --root the folder above it, or serve it without --root", r.dir)
 	}
-	if err == nil && !options.ReadOnly {
-		err = os.MkdirAll(r.dir, 0o777)
-	}
-	if err != nil {
-		return err
+	if !options.ReadOnly {
+		if err := os.MkdirAll(r.dir, 0o777); err != nil {
+			return err
+		}
 	}
 	entries, err := os.ReadDir(r.dir)
 	for _, entry := range entries {
@@ -141,8 +143,8 @@ func (r *root) manifestOf(name string) (fs.FileInfo, error) {
 	return nil, noCollection(name)
 }
 
-// list returns the names of the collections in a scope, in order. It looks into no other collection, and reads
-// the folder only if the scope has a pattern.
+// list returns the sorted names of the collections in a scope. It looks into no other collection's folder, and
+// reads the root folder only if a name in the scope ends in *.
 func (r *root) list(visible scope) ([]string, error) {
 	names := slices.Clone(visible)
 	if slices.ContainsFunc(visible, func(name string) bool { return strings.HasSuffix(name, "*") }) {
@@ -204,13 +206,13 @@ func (r *root) delete(ctx context.Context, name string) error {
 	r.closeStore(c)
 	err = r.inCommitTurn(ctx, func() error { return index.Remove(ctx, filepath.Join(r.dir, name)) })
 	if err == nil {
-		c.made, c.upkeep = receipts{}, upkeep{compaction: compactionPolicy{server: r.server}}
+		c.made, c.upkeep = receipts{}, upkeep{}
 		r.server.log.Info("deleted", "collection", name)
 	}
 	return r.explain(name, err)
 }
 
-// explain turns index.ErrNotStore into the fault that it means for a collection.
+// explain turns index.ErrNotStore into "no such collection" if the manifest is missing, and otherwise into damage.
 func (r *root) explain(name string, err error) error {
 	if !errors.Is(err, index.ErrNotStore) {
 		return err

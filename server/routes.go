@@ -24,7 +24,7 @@ type route struct {
 	call    string // its name in the metrics
 	writes  bool
 	long    bool // only the client's deadline applies
-	manages bool // it creates, lists or deletes collections, so it is for no store
+	manages bool // it creates, lists or deletes collections, and so needs no open store
 	maxBody int64
 	refuse  func(http.ResponseWriter, *http.Request, error)
 }

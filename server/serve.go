@@ -17,7 +17,7 @@ const (
 	headerTimeout  = 5 * time.Second
 	idleTimeout    = 2 * time.Minute
 	maxHeaderBytes = 32 << 10
-	// lastCall is how long open connections may still bring a request after the listener has closed.
+	// lastCall is how long the server still accepts requests on open connections after the listener has closed.
 	lastCall = 500 * time.Millisecond
 )
 

@@ -58,8 +58,8 @@ func Open(dir string, options Options) (*Server, error) {
 	s.store.probe(s.background.ctx)
 	s.background.repeat(s.store.watchPath)
 	s.background.repeat(s.store.probe)
-	policy := &compactionPolicy{server: s}
-	s.background.repeat(func(ctx context.Context) { policy.compactIfDue(ctx, s.store) })
+	policy := new(compactionPolicy)
+	s.background.repeat(func(ctx context.Context) { s.compactIfDue(ctx, s.store, policy) })
 	return s, nil
 }
 

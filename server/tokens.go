@@ -16,7 +16,7 @@ const ScopePrefix = "collections="
 // wholeServer stands for a collection's name where a request concerns the server, or its only store.
 const wholeServer = ""
 
-// scope lists names of collections. A name that ends in * stands for all the names that start so.
+// scope lists names of collections. A name that ends in * stands for all the names with that beginning.
 type scope []string
 
 var unlimited = scope{"*"}

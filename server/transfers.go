@@ -33,9 +33,9 @@ type transfer struct {
 	cutOff      bool
 }
 
-// grow counts more bytes for a transfer. An urgent or small transfer is never refused, and may cut off
-// clients that are not yet slow. To make that rare, the other transfers may use only three quarters of
-// the limit. None counts as more than half of that share, so one client cannot use it all.
+// grow counts more bytes for a transfer. An urgent or small transfer is never refused: it may cut off even
+// clients that are not yet slow. To make that rare, the other transfers may use only three quarters of the
+// limit. No transfer counts for more than half of those three quarters, so one client cannot use them up.
 func (all *transfers) grow(t *transfer, bytes int64, urgent bool) error {
 	all.mu.Lock()
 	defer all.mu.Unlock()
@@ -65,7 +65,7 @@ func (all *transfers) grow(t *transfer, bytes int64, urgent bool) error {
 	return nil
 }
 
-// slowest returns the transfer to cut off for needy: the one that has held the most memory for the longest.
+// slowest returns the transfer to cut off so that needy gets room. It has the greatest product of bytes and age.
 func (all *transfers) slowest(needy *transfer, urgent bool) (slowest *transfer) {
 	now := time.Now()
 	cost := func(t *transfer) float64 { return float64(t.bytes) * now.Sub(t.began).Seconds() }

@@ -35,7 +35,8 @@ type upkeep struct {
 func (r *root) noteUse(c *collection, wrote bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if c.lastUsed, c.attention = time.Now(), max(c.attention, workIsPossible); wrote {
+	c.lastUsed, c.attention = time.Now(), max(c.attention, workIsPossible)
+	if wrote {
 		c.attention = workIsLikely
 	}
 }
@@ -72,13 +73,13 @@ func (r *root) maintainOne(ctx context.Context, c *collection) {
 		return
 	}
 	defer l.end()
-	l.upkeep.compaction.compactIfDue(l.ctx, l.store)
+	r.server.compactIfDue(l.ctx, l.store, &l.upkeep.compaction)
 	if r.server.retrainIfDue(l.ctx, l.store, &l.upkeep) {
 		setAttention(workIsLikely)
 	}
 }
 
-// retrainIfDue reports whether to look at the collection again soon, even if nobody uses it.
+// retrainIfDue builds the sketch if that is due. It reports whether to look at the collection again soon, even if nobody uses it.
 func (s *Server) retrainIfDue(ctx context.Context, store *servedStore, u *upkeep) (again bool) {
 	e := store.use()
 	defer e.done()

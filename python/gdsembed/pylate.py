@@ -37,7 +37,8 @@ PLAID_ONLY = {
     "nranks",
     "search_batch_size",
 }
-# A store is made only in an empty folder. This one serves if the index's own has other files.
+# A store is made only in an empty folder. If the index's folder has other files, the
+# store is made in this subfolder.
 SUBFOLDER = "gdsembed-store"
 
 
@@ -93,7 +94,7 @@ class Index(Base):  # type: ignore[misc]
         self._open()
 
     def _open(self) -> gdsembed.Engine | None:
-        """Open the store once it exists. Another process may be the one to make it."""
+        """Open the store once it exists. Another process may have made it."""
         if not self.engine and _has_files(self._path):
             self.engine = gdsembed.open(self._path, **self._options)
         return self.engine

@@ -215,12 +215,12 @@ type SearchRequest struct {
 	Shortlist int64 `protobuf:"varint,4,opt,name=shortlist,proto3" json:"shortlist,omitempty"`
 	// Read every document.
 	Exact bool `protobuf:"varint,5,opt,name=exact,proto3" json:"exact,omitempty"`
-	// If set, only these may be found.
+	// If set, only the documents with these ids may be found.
 	Only    *Ids `protobuf:"bytes,6,opt,name=only,proto3" json:"only,omitempty"`
 	Exclude *Ids `protobuf:"bytes,7,opt,name=exclude,proto3" json:"exclude,omitempty"`
 	// In a cluster, a write's token. The answer then includes that write.
 	After string `protobuf:"bytes,8,opt,name=after,proto3" json:"after,omitempty"`
-	// In a cluster, answer without the shards that cannot, instead of failing.
+	// In a cluster, leave out the shards that cannot answer, instead of failing.
 	AllowPartial bool `protobuf:"varint,9,opt,name=allow_partial,json=allowPartial,proto3" json:"allow_partial,omitempty"`
 	// The share of the exact hits to find, from 0.9 to 1: 0.995 by default.
 	Recall float64 `protobuf:"fixed64,25,opt,name=recall,proto3" json:"recall,omitempty"`
@@ -543,7 +543,7 @@ func (x *RerankRequest) GetMetadata() string {
 	return ""
 }
 
-// Hits has each query's hits, best first, one query's after another's.
+// Hits has the hits of the first query, then the hits of the second, and so on. Each query's best hit comes first.
 type Hits struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Ids    *Ids                   `protobuf:"bytes,1,opt,name=ids,proto3" json:"ids,omitempty"`
@@ -1118,11 +1118,11 @@ func (x *Page) GetTotal() int64 {
 
 type InfoRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// First look for other processes' commits, as the server does every second. In a cluster, wait
+	// First move to the latest commit, or to a new store at the same path. In a cluster, wait
 	// for every write so far.
 	Refresh bool   `protobuf:"varint,1,opt,name=refresh,proto3" json:"refresh,omitempty"`
 	After   string `protobuf:"bytes,2,opt,name=after,proto3" json:"after,omitempty"`
-	// In a cluster, describe this node's shard alone, instead of adding up all.
+	// In a cluster, describe this node's shard alone, instead of adding up all the shards.
 	Local         bool `protobuf:"varint,3,opt,name=local,proto3" json:"local,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1390,7 +1390,7 @@ func (x *PutRequest) GetReplace() string {
 
 type PutResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// In a cluster, what a query gives as "after" to see this write. Join several with commas.
+	// In a cluster, the write's token. A query that gives it as "after" sees the write. Join several tokens with commas.
 	Token string `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
 	// The number of documents that replace deleted.
 	Count         int64 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
