@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"flag"
+	"fmt"
 	"math/rand/v2"
 	"path/filepath"
 	"regexp"
@@ -61,13 +62,16 @@ func TestChaos(t *testing.T) {
 		}
 	}
 	c.awaitCaughtUp()
+	eventually(t, func() error {
+		if count := h.acknowledged.Load(); count < 100 {
+			return fmt.Errorf("only %d writes were acknowledged", count)
+		}
+		return nil
+	})
 	stop()
 	group.Wait()
 	eventually(t, func() error { return h.readLatest(firstIDs(documents)...) })
 	c.awaitSameDigests()
-	if h.acknowledged.Load() < 100 {
-		t.Errorf("only %d writes were acknowledged", h.acknowledged.Load())
-	}
 	c.checkSearchesAgainstOneStore()
 }
 

@@ -49,7 +49,10 @@ func (c *testCluster) killShard() func() {
 // stallHedgedCall locks the stores of shard 0, so that a read with a token waits on both replicas. Once one
 // replica has answered, the other must drop the call. The call is large, so it shows in a replica's memory.
 func (c *testCluster) stallHedgedCall() func() {
-	restoreTimeout := c.restartWith(c.nodes[2], "--timeout=1h") // so that only a cancellation can end the call
+	var undos []func()
+	for _, n := range c.nodes[:3] {
+		undos = append(undos, c.restartWith(n, "--timeout=1h")) // so that only a cancellation can end the call
+	}
 	log := rankOf(c.refresh())[0]
 	winner, loser := c.lockStore(c.nodes[0]), c.lockStore(c.nodes[1])
 	token := strings.Repeat(fmt.Sprintf("%d:%d,", log, c.awaitEntries(0, 1)), 10_000)
@@ -74,7 +77,9 @@ func (c *testCluster) stallHedgedCall() func() {
 	awaitCall(c.nodes[1], false)
 	return func() {
 		dt.Check(c.tb, loser.Abort())
-		restoreTimeout()
+		for _, undo := range undos {
+			undo()
+		}
 	}
 }
 
