@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -11,7 +12,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -57,9 +57,11 @@ func init() { lastPort.Store(rand.Uint32N(20_000)) }
 type link struct {
 	address string
 	cut     atomic.Bool
-	// cutAtWrite makes the link cut itself just before it would pass on an entry for a log.
-	cutAtWrite atomic.Bool
+	// cutAtMarker makes the link cut itself just before it would pass on the marker.
+	cutAtMarker atomic.Bool
 }
+
+const marker = "hold this back"
 
 func newLink(tb testing.TB, to string) *link {
 	listener, err := net.Listen("tcp", freeAddress())
@@ -84,13 +86,11 @@ func newLink(tb testing.TB, to string) *link {
 	return l
 }
 
-var logAppend = regexp.MustCompile(`HPUB gdsembed\.[^.]+\.log\.`)
-
 func (l *link) forward(to, from net.Conn) {
 	defer to.Close()
 	for buffer := make([]byte, 64<<10); ; {
 		n, err := from.Read(buffer)
-		if l.cutAtWrite.Load() && logAppend.Match(buffer[:n]) {
+		if l.cutAtMarker.Load() && bytes.Contains(buffer[:n], []byte(marker)) {
 			l.cut.Store(true)
 		}
 		for l.cut.Load() {

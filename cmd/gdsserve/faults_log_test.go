@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -123,14 +124,39 @@ func (c *testCluster) putMany() (checkAndDelete func()) {
 	}
 }
 
-// holdWrites cuts off a replica of each shard just as that node appends to a log. The entry arrives later.
-func (c *testCluster) holdWrites() func() {
+// holdWrite cuts off a node just as it appends a put to a log. The put times out, the document is deleted
+// through another node, and only then does the put's entry arrive.
+func (c *testCluster) holdWrite() func() {
 	c.awaitCaughtUp()
-	links := slices.Concat(c.nodes[0].links, c.nodes[2].links)
-	for _, l := range links {
-		l.cutAtWrite.Store(true)
+	held, other := c.nodes[0], c.nodes[1]
+	for _, l := range held.links {
+		l.cutAtMarker.Store(true)
 	}
-	return func() { cut(links)() }
+	eventually(c.tb, func() error {
+		ctx, cancel := context.WithTimeout(c.tb.Context(), time.Second)
+		defer cancel()
+		_, err := held.client().Put(ctx, &pb.PutRequest{Ids: numbers(spareID), Documents: testVectors(0, spareID), Metadata: []string{`{"note": "` + marker + `"}`}})
+		if !slices.ContainsFunc(held.links, func(l *link) bool { return l.cut.Load() }) {
+			return errors.Join(errors.New("the put was not held"), err)
+		}
+		return nil
+	})
+	eventually(c.tb, func() error {
+		ctx, cancel := context.WithTimeout(c.tb.Context(), time.Second)
+		defer cancel()
+		_, err := other.client().Delete(ctx, &pb.DeleteRequest{Ids: numbers(spareID), SkipMissing: true})
+		return err
+	})
+	cut(held.links)() // at once, since NATS soon drops a silent connection, and the entry with it
+	return func() {
+		eventually(c.tb, func() error {
+			got, err := other.client().Get(c.tb.Context(), &pb.GetRequest{Ids: numbers(spareID), SkipMissing: true, LengthsOnly: true, After: c.refresh()})
+			if err == nil && got.Lengths[0] >= 0 {
+				c.tb.Error("the late put has brought the document back")
+			}
+			return err
+		})
+	}
 }
 
 func (c *testCluster) restoreNATS() func() {

@@ -26,28 +26,28 @@ func (c *testCluster) faults() map[string]func() (mend func()) {
 			startNATS, startNodes := c.killNATS(c.servers...), c.kill(c.nodes...)
 			return func() { startNATS(); startNodes() }
 		},
-		"wipe a node, behind a symbolic link":  c.wipeNode,
-		"hold writes back past their deadline": c.holdWrites,
-		"restore NATS from a backup":           c.restoreNATS,
-		"lose NATS":                            c.loseNATS,
-		"make a gap in a log":                  c.makeGap,
-		"log a malformed entry":                c.logMalformedEntry,
-		"rename a snapshot into place":         c.restoreReplica,
-		"write to a replica's store":           c.writeDirectly,
-		"kill a node during a large write":     c.interruptLargeWrite,
-		"run a node from before 0.3.0":         c.pretendOldNode,
-		"mistype NATS's password":              c.mistypePassword,
-		"fill JetStream":                       c.fillJetStream,
-		"log an entry of a newer release":      c.logNewerEntry,
-		"leave a large write open":             c.leaveWriteOpen,
-		"outgrow the sketches":                 c.outgrowSketches,
-		"reshard, and use an old token":        c.reshard,
-		"reshard without a shard":              c.reshardWithoutAShard,
-		"leave a slash in the password":        c.slashInPassword,
-		"kill a shard, with allow_partial":     c.killShard,
-		"stall a hedged call":                  c.stallHedgedCall,
-		"ask with an unknown field":            c.askWithUnknownField,
-		"refresh at a leader that is cut off":  c.refreshAtCutOffLeader,
+		"wipe a node, behind a symbolic link": c.wipeNode,
+		"hold a put back past its deadline":   c.holdWrite,
+		"restore NATS from a backup":          c.restoreNATS,
+		"lose NATS":                           c.loseNATS,
+		"make a gap in a log":                 c.makeGap,
+		"log a malformed entry":               c.logMalformedEntry,
+		"rename a snapshot into place":        c.restoreReplica,
+		"write to a replica's store":          c.writeDirectly,
+		"kill a node during a large write":    c.interruptLargeWrite,
+		"run a node from before 0.3.0":        c.pretendOldNode,
+		"mistype NATS's password":             c.mistypePassword,
+		"fill JetStream":                      c.fillJetStream,
+		"log an entry of a newer release":     c.logNewerEntry,
+		"leave a large write open":            c.leaveWriteOpen,
+		"outgrow the sketches":                c.outgrowSketches,
+		"reshard, and use an old token":       c.reshard,
+		"reshard without a shard":             c.reshardWithoutAShard,
+		"leave a slash in the password":       c.slashInPassword,
+		"kill a shard, with allow_partial":    c.killShard,
+		"stall a hedged call":                 c.stallHedgedCall,
+		"ask with an unknown field":           c.askWithUnknownField,
+		"refresh at a leader that is cut off": c.refreshAtCutOffLeader,
 	}
 }
 
@@ -68,7 +68,7 @@ func cut(links []*link) (mend func()) {
 	}
 	return func() {
 		for _, l := range links {
-			l.cutAtWrite.Store(false)
+			l.cutAtMarker.Store(false)
 			l.cut.Store(false)
 		}
 	}
