@@ -37,7 +37,8 @@ var steps = []step{
 	{"count_scores", scoreRuns},
 	{"choose_probes", scoreRuns},
 	{"follow_lists", func(t *Task) int {
-		return min(t.Breadth.Probes, 1) * int(t.Query.head.tokens) * 2 * len(t.Resident.blocks)
+		const stretchDocuments = 1 << 13
+		return min(t.Breadth.Probes, 1) * int(t.Query.head.tokens) * len(t.Resident.blocks) * sketch.BlockDocuments / stretchDocuments
 	}},
 	{"count_rough", slicesOfBlocks},
 	{"gather", slicesOfBlocks},

@@ -16,6 +16,7 @@ constexpr int LEVELS = 128;         // of a score that is not negative
 constexpr int MOST_PROBES = 1024;   // for one token
 constexpr int BINS = 4096;          // the last is for documents that are always taken
 constexpr int BLOCK_DOCUMENTS = 1 << 16;
+constexpr int STRETCH_DOCUMENTS = 1 << 13;
 constexpr int SLICE_DOCUMENTS = 1 << 12;
 constexpr int DOCUMENT_THREADS = 8; // each has four of a panel's scores
 
@@ -281,25 +282,43 @@ __device__ u32 raise_best(u32 *bytes, u32 index, u32 gain) {
   return 0;
 }
 
+// first_reaching returns the first place from begin up to end whose document is at least doc. A list ascends.
+__device__ u32 first_reaching(const unsigned short *lists, u32 begin, u32 end, int doc) {
+  while (begin < end) {
+    const u32 middle = (begin + end) / 2;
+    if (__ldg(lists + middle) < doc) {
+      begin = middle + 1;
+    } else {
+      end = middle;
+    }
+  }
+  return begin;
+}
+
 // follow_lists adds to each document's rough score, for each token, the gain of the best probe that lists the
-// document. A block takes one token and half of one Block's documents, whose best gains fill its shared memory.
-// Whenever a best gain rises, the rise is added, so the sum does not depend on the order of the probes.
+// document. Whenever a best gain rises, the rise is added, so the sum does not depend on the order of the probes.
+//
+// A block takes one token and a stretch of one Block's documents, whose best gains it keeps in shared memory.
+// The lists of a common word name nearly every document, and short stretches spread that work over many blocks.
 KERNEL follow_lists(const Task *tasks, i64 parts) {
   TASK_AND_PART;
-  constexpr int HALF = BLOCK_DOCUMENTS / 2, LOADS_AT_ONCE = 4;
-  const int token = part / (2 * task.block_count), half = part % 2;
-  const Block block = task.blocks[part / 2 % task.block_count];
-  if (task.probe_count == 0 || token >= task.query->tokens || block.listed_centroids == 0 || half * HALF >= block.documents) return;
-  __shared__ __align__(16) u32 best[HALF / 4];
+  constexpr int STRETCHES = BLOCK_DOCUMENTS / STRETCH_DOCUMENTS, LOADS_AT_ONCE = 4;
+  const int token = part / (STRETCHES * task.block_count), first_doc = part % STRETCHES * STRETCH_DOCUMENTS;
+  const Block block = task.blocks[part / STRETCHES % task.block_count];
+  if (task.probe_count == 0 || token >= task.query->tokens || block.listed_centroids == 0 || first_doc >= block.documents) return;
+  __shared__ __align__(16) u32 best[STRETCH_DOCUMENTS / 4];
   __shared__ ListRun run;
-  for (int i = threadIdx.x; i < HALF / 16; i += THREADS) ((uint4 *)best)[i] = {0, 0, 0, 0};
-  u32 *rough = task.rough() + block.first + half * HALF;
-  const int probes = task.panel_counts()[token / LANES].probes[token % LANES], documents = min(block.documents - half * HALF, HALF);
+  for (int i = threadIdx.x; i < STRETCH_DOCUMENTS / 16; i += THREADS) ((uint4 *)best)[i] = {0, 0, 0, 0};
+  u32 *rough = task.rough() + block.first + first_doc;
+  const unsigned short *lists = (const unsigned short *)block.lists;
+  const int probes = task.panel_counts()[token / LANES].probes[token % LANES], documents = min(block.documents - first_doc, STRETCH_DOCUMENTS);
   for (int first = 0; first < probes; first += THREADS) {
     const u32 probe = first + threadIdx.x < probes ? task.probes[token * MOST_PROBES + first + threadIdx.x] : ALL, centroid = probe >> 8;
     u32 begin = 0, end = 0;
     if (centroid < block.listed_centroids) { // else it was added after the block was written
-      begin = centroid > 0 ? block.list_ends[centroid - 1] / 2 : 0, end = block.list_ends[centroid] / 2;
+      end = block.list_ends[centroid] / 2;
+      begin = first_reaching(lists, centroid > 0 ? block.list_ends[centroid - 1] / 2 : 0, end, first_doc);
+      end = first_reaching(lists, begin, min(end, begin + STRETCH_DOCUMENTS), first_doc + STRETCH_DOCUMENTS);
     }
     const u32 run_end = running_sum(end - begin);
     run.ends[threadIdx.x] = run_end, run.offsets[threadIdx.x] = end - run_end, run.gains[threadIdx.x] = probe & 255;
@@ -313,7 +332,7 @@ KERNEL follow_lists(const Task *tasks, i64 parts) {
         docs[i] = ALL;
         if (place >= entries) continue;
         const int list = run.list_at(place);
-        docs[i] = __ldg((const unsigned short *)block.lists + (place + run.offsets[list])) - half * HALF, gains[i] = run.gains[list];
+        docs[i] = __ldg(lists + (place + run.offsets[list])) - first_doc, gains[i] = run.gains[list];
       }
 #pragma unroll
       for (int i = 0; i < LOADS_AT_ONCE; i++) {
