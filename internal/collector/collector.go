@@ -3,7 +3,6 @@
 package collector
 
 import (
-	"cmp"
 	"math"
 	"slices"
 	"sync"
@@ -28,7 +27,7 @@ func bit(b bool) int {
 }
 
 // Compare orders entries best first.
-func Compare(a, b Entry) int { return cmp.Or(cmp.Compare(b.Score, a.Score), cmp.Compare(a.Tie, b.Tie)) }
+func Compare(a, b Entry) int { return b.beats(a) - a.beats(b) }
 
 // Best collects the best entries. It lets twice as many gather and then drops the worse half, so an
 // entry costs a constant time on average. The entries must have distinct Ties.
