@@ -66,7 +66,7 @@ func (s *seeker) firstReads() int {
 }
 
 // firstRefinements is the size of the first wave of residuals.
-func (s *seeker) firstRefinements() int { return max(256+4*s.top, 2*s.fixedReads) }
+func (s *seeker) firstRefinements() int { return max(128+4*s.top, 2*s.fixedReads) }
 
 // fewEnoughToRead reports whether reading every allowed document costs about as little as a pass would.
 func (s *seeker) fewEnoughToRead() bool {

@@ -21,7 +21,7 @@ const (
 // since there a wide pass costs little more than a narrow one, and a second pass costs as much as the first.
 func (s *seeker) startBreadth(ordinals int, onGPU bool) {
 	const mostWidening = 8
-	wanted := s.firstRefinements()
+	wanted := s.firstRefinements() + 128 // about what a usual query refines in all
 	s.breadth = sketch.Breadth{Probes: 64, Gathered: max(3*wanted+128, int(4*math.Sqrt(float64(ordinals)))), Kept: 3*wanted + 640}
 	switch {
 	case onGPU:
