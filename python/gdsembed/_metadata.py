@@ -1,14 +1,13 @@
-"""Metadata and filters as people hold them, made into JSON."""
+"""Converting metadata and filters from Python's types to JSON."""
 
 from __future__ import annotations
 
 import json
 import math
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import date, datetime, time, timezone
 from enum import Enum
-from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -32,11 +31,20 @@ _FRAMES = (
 )
 _AS_THEY_ARE = {str, int, bool, type(None)}
 _FLAT = _AS_THEY_ARE | {float}
-_encoder = partial(
-    json.JSONEncoder, check_circular=False, allow_nan=False, separators=(",", ":")
-)
-to_json = _encoder(ensure_ascii=False).encode
-_to_ascii_json = _encoder().encode  # twice as fast, but it escapes other letters
+to_json = json.JSONEncoder(
+    ensure_ascii=False, check_circular=False, allow_nan=False, separators=(",", ":")
+).encode
+
+
+def _encoder(quote: Callable[[str], str]) -> Any:
+    """Make json's C encoder once. `to_json` makes it for each call, which takes 1 µs."""
+    make = json.encoder.c_make_encoder  # type: ignore[attr-defined]
+    return make(None, None, quote, None, ":", ",", False, False, False)
+
+
+# The first is twice as fast, but it would escape letters that are not ASCII.
+_encode_ascii = _encoder(json.encoder.encode_basestring_ascii)
+_encode_any = _encoder(json.encoder.encode_basestring)
 
 
 def plain(value: Any, depth: int = 0) -> Any:
@@ -163,24 +171,27 @@ def text(value: Any) -> str:
 
 def _flat_text(fields: dict[Any, Any]) -> str | None:
     """Write the usual metadata without copying it. Return None if it needs `plain`."""
-    is_ascii = True
+    encode = _encode_ascii
     for name, value in fields.items():
+        kind = type(value)
         if type(name) is not str:
             return None
-        is_ascii = is_ascii and name.isascii()
-        for item in value if type(value) is list else (value,):
-            if type(item) is str:
-                is_ascii = is_ascii and item.isascii()
-            elif type(item) not in _FLAT:
+        if kind is list:
+            if not _FLAT.issuperset(map(type, value)):
                 return None
+            value, kind = "".join(item for item in value if type(item) is str), str
+        elif kind not in _FLAT:
+            return None
+        if not name.isascii() or kind is str and not value.isascii():
+            encode = _encode_any
     try:
-        return _to_ascii_json(fields) if is_ascii else to_json(fields)
+        return "".join(encode(fields, 0))
     except ValueError:  # a NaN or an infinity
         return None
 
 
 def texts(given: Objects) -> Iterator[str]:
-    """Yield each document's metadata as JSON, since an iterator may reuse its dict."""
+    """Yield each document's metadata as JSON. An iterator may reuse its dict afterwards."""
     return map(text, _rows(given))
 
 
