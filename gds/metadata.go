@@ -93,7 +93,7 @@ func (e *Engine) GetMetadata(ctx context.Context, lookup *MetadataLookup) (_ []M
 	return r.metadata(ids, lookup.Fields, math.MaxInt)
 }
 
-// metadata reads the objects of documents, and gives the id -1 none. It stops early once it has enough bytes.
+// metadata reads each document's object. The id -1 gets the empty string. It stops early once it has enoughBytes.
 func (r *call) metadata(ids []int64, fields *Fields, enoughBytes int) ([]Metadata, error) {
 	catalog, selection, objects := r.Snapshot.Store.Catalog(), fields.Selection(), make([]Metadata, 0, len(ids))
 	for _, id := range ids {
@@ -189,7 +189,7 @@ func (e *Engine) List(ctx context.Context, listing *Listing) (_ *Page, err error
 	return page, r.fillPage(page, ids, min(length, len(ids)), listing.Metadata)
 }
 
-// fillPage puts up to length of some documents into a page. The next of them starts the next page.
+// fillPage puts the first ids into a page, up to length of them. The id after those becomes the page's cursor.
 func (r *call) fillPage(page *Page, ids []int64, length int, fields *Fields) (err error) {
 	if fields.Wanted() {
 		if page.Metadata, err = r.metadata(ids[:length], fields, base.PageBytes); err != nil {

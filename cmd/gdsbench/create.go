@@ -15,8 +15,8 @@ import (
 // afterWrite is a step that follows a command's change to a store.
 type afterWrite func(cmd *cobra.Command, dir string) error
 
-// writeCommand is a command that changes a store, and then describes it. Each step declares its flags, and
-// returns the work to do between the change and the description.
+// writeCommand is a command that changes a store, and then describes it. Each of the steps declares its own
+// flags, and returns the work to do between the change and the description.
 func writeCommand(use, short, doing string, write func(cmd *cobra.Command, dir string, progress func(done, total int64)) error, steps ...func(*cobra.Command) afterWrite) *cobra.Command {
 	var after []afterWrite
 	cmd := storeCommand(use, short, func(cmd *cobra.Command, dir string) error {

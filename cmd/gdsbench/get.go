@@ -8,7 +8,6 @@ import (
 	"github.com/gdsembed/gdsembed/cmd/gdsbench/internal/export"
 	"github.com/gdsembed/gdsembed/cmd/gdsbench/internal/report"
 	"github.com/gdsembed/gdsembed/gds"
-	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/textio"
 	"github.com/spf13/cobra"
 )
@@ -56,17 +55,12 @@ func blameList(path string, err error) error {
 }
 
 // allKeys lists the store's documents.
-func allKeys(ctx context.Context, c gds.Collection) (keys gds.Keys, _ error) {
-	for listing := (base.Listing{Limit: base.MaxPageLength}); ; {
-		page, err := c.List(ctx, &listing)
+func allKeys(ctx context.Context, engine *gds.Engine) (keys gds.Keys, _ error) {
+	for key, err := range engine.IDs(ctx, nil) {
 		if err != nil {
 			return keys, err
 		}
-		for i := range page.Keys.Len() {
-			keys.Append(page.Keys.At(i))
-		}
-		if listing.Cursor = page.Next; page.Next == "" {
-			return keys, nil
-		}
+		keys.Append(key)
 	}
+	return keys, nil
 }

@@ -16,7 +16,8 @@ folder, group, question = Path(sys.argv[1]), sys.argv[2], sys.argv[3]
 model = models.ColBERT("colbert-ir/colbertv2.0")
 engine = gdsembed.open(folder / ".store", create=True)
 
-files = {str(p.relative_to(folder)): p.read_text() for p in folder.glob("*/*.txt")}
+paths = folder.glob("*/*.txt")
+files = {str(path.relative_to(folder)): path.read_text("utf-8-sig") for path in paths}
 engine.delete(where={"file": {"$nin": list(files)}})
 for name, text in files.items():
     about = {"file": name, "digest": hashlib.sha256(text.encode()).hexdigest()}

@@ -95,7 +95,7 @@ func errCounts(cls matrices, t *tokens) error {
 			}
 		}
 	}
-	return fmt.Errorf("%s has %d documents in %d file(s); expected %d, as in the %d of %s",
+	return fmt.Errorf("%s has %d documents in %d file(s); expected %d, as in the %d file(s) of %s",
 		t.path, t.documents, len(t.counts), cls.rows, len(cls.shards), cls.path)
 }
 

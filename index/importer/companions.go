@@ -66,10 +66,11 @@ func lastNumber(path string) string {
 	return strings.TrimLeft(numbers[len(numbers)-1], "0")
 }
 
-// find returns the companion that plays a role, or the zero location. Some names suggest other data, as
-// query_mask does beside doc_embeddings. If such a file fits the vectors anyway, it is ambiguous, and find
-// fails. If a name clearly belongs to the vectors, find returns that companion even if it does not fit, so
-// that the caller can refuse it. With mustFit, find ignores such a companion instead.
+// find returns the companion that plays a role, or the zero location.
+//
+// A companion whose name clearly belongs to the vectors is returned even if its shape does not fit, so that the
+// caller can refuse it. With mustFit, it is ignored instead. A companion whose name suggests other data, as
+// query_mask does beside doc_embeddings, is ignored if it does not fit, and is refused as ambiguous if it does.
 func (m matrices) find(r role, mustFit bool, fits func(companion) bool) (location, error) {
 	own := subject(cmp.Or(m.name, stem(m.files[0])))
 	var certain, doubtful []companion

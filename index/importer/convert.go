@@ -33,7 +33,7 @@ func (e *valueError) Error() string {
 // convert takes vectors of the given width. The halves are valid until the next call.
 func (c *converter) convert(t tensor.Type, raw []byte, width int) ([]float16.Float16, *valueError) {
 	n := len(raw) / t.Size
-	// Each case leaves in c.halves the values before the first that fp16 cannot hold.
+	// Each case stops at the first value that fp16 cannot hold, so c.halves is then too short.
 	switch {
 	case t.Kind == tensor.BFloat:
 		c.singles = resize(c.singles, n)

@@ -18,17 +18,16 @@ type list struct {
 	entries fields
 }
 
-// openLists opens arrays itself, and text files with openText.
+// openLists opens each file of a location, as an array or else with openText.
 func openLists(l location, openText func(path string) (fields, error)) ([]list, error) {
-	files, name := l.files, l.name
-	lists := make([]list, len(files))
-	for i, file := range files {
+	lists := make([]list, len(l.files))
+	for i, file := range l.files {
 		var err error
 		switch {
 		case tensor.Is(file):
-			lists[i], err = openArrayList(file, name)
-		case name != "":
-			err = fmt.Errorf("%s is read as text, which has no named arrays; leave out %q", file, ":"+name)
+			lists[i], err = openArrayList(file, l.name)
+		case l.name != "":
+			err = fmt.Errorf("%s is read as text, which has no named arrays; leave out %q", file, ":"+l.name)
 		default:
 			lists[i].name = file
 			lists[i].entries, err = openText(file)
@@ -165,17 +164,16 @@ func wholeNumber(f textio.Field, what string, most int64) (int64, error) {
 }
 
 func openIDLists(ids location, want int64) ([]list, error) {
-	files, name := ids.files, ids.name
-	for _, file := range files {
+	for _, file := range ids.files {
 		if !tensor.Is(file) {
 			continue
 		}
 		// A float cannot hold every id, and would silently give a neighbour.
-		if a, err := tensor.Stat(file, name); err == nil && (a.Type.IsFloat() || a.Type.Kind == tensor.Bool) {
+		if a, err := tensor.Stat(file, ids.name); err == nil && (a.Type.IsFloat() || a.Type.Kind == tensor.Bool) {
 			return nil, fmt.Errorf("%s holds %v; expected ids as integers or strings", a.Name, a.Type)
 		}
 	}
-	if len(files) > 1 {
+	if len(ids.files) > 1 {
 		want = -1
 	}
 	return openLists(ids, func(path string) (fields, error) { return textio.IDs(path, want) })

@@ -15,7 +15,7 @@ const None = "none"
 
 var (
 	nameWords = regexp.MustCompile(`[a-z]+`)
-	// partWord says which part of a corpus a file or an array holds, and not which corpus.
+	// partWord matches a word that names a part of a corpus, such as its masks, rather than the corpus itself.
 	partWord = regexp.MustCompile(`^(cls|bow|tokens?|emb(s|eds|eddings?)?|vec(s|tors?)|padded|last|hidden|states?|attention|attn|masks?|(doc)?len(s|gths?)?|ids)$`)
 	// shardWord belongs in the name of a file that holds many documents.
 	shardWord = regexp.MustCompile(`^(docs|documents|passages|queries|corpus|train|test|dev|data|part|shard|batch|rank|of|fp|bf)$`)

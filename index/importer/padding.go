@@ -220,7 +220,7 @@ func (t *tokens) ofLength(row []byte, kind tensor.Type, length int) ([]byte, err
 	return row[:size], nil
 }
 
-// repeats reports whether some vectors are two or more copies of the first.
+// repeats reports whether there are at least two vectors, and all are equal.
 func repeats(vectors []byte, vectorBytes int) bool {
 	return len(vectors) > vectorBytes && bytes.Equal(vectors[vectorBytes:], vectors[:len(vectors)-vectorBytes])
 }

@@ -26,22 +26,22 @@ func asDocument(a *tensor.Array) bool {
 // openFilePerDocument opens a folder or a pattern whose files each hold one document and are named by its
 // id. The documents become padded shards of one row. For any other input, the result has no shards.
 func openFilePerDocument(paths Arrays) (matrices, error) {
-	told := paths.Lengths == None
+	forced := paths.Lengths == None
 	m := matrices{location: documentFiles(paths.BOW), perFile: true}
-	if len(m.files) == 0 || !told && (paths.Lengths != "" || paths.CLS != "" || looksSharded(m)) {
+	if len(m.files) == 0 || !forced && (paths.Lengths != "" || paths.CLS != "" || looksSharded(m)) {
 		return matrices{}, nil
 	}
 	sortShards(m.files)
 	for i, file := range m.files {
 		a, err := tensor.Stat(file, m.name)
-		if err == nil && (!told && len(a.Shape) == 2 && (a.Shape[0] > likelyTokens || len(m.files) == 1) || !asDocument(a)) {
-			return matrices{}, nil
-		}
 		if err != nil && i == 0 {
 			return matrices{}, nil // reading the files as shards explains the fault
-		}
-		if err != nil {
+		} else if err != nil {
 			return m, err
+		}
+		likeAShard := len(a.Shape) == 2 && (a.Shape[0] > likelyTokens || len(m.files) == 1)
+		if likeAShard && !forced || !asDocument(a) {
+			return matrices{}, nil
 		}
 		if err := m.add(a); err != nil {
 			return m, err
@@ -85,7 +85,7 @@ func (m matrices) isNumbered() bool {
 	return err == nil
 }
 
-// fileNames returns the ids of a file for each document.
+// fileNames returns the files' names as ids.
 func (m matrices) fileNames() fields {
 	names := make([]string, len(m.files))
 	for i, file := range m.files {

@@ -140,6 +140,7 @@ func (s *Source) setIDs(ids fields) (count int64, err error) {
 	return count, nil
 }
 
+// errChanged is what a cursor gives if its sequence ends early, or goes on too long.
 var errChanged = errors.New("a file changed while it was being read: its count of documents is no longer the same")
 
 // cursor steps through a sequence whose length is known, and keeps its first error.

@@ -109,7 +109,7 @@ func (f tableFormat) folder(dir string) (tableFiles, error) {
 	case exists(deltaLog) && (disorder != nil || exists(filepath.Join(deltaLog, "00000000000000000001.json"))):
 		return tableFiles{}, fmt.Errorf("%s: %w", dir, advice)
 	case slices.ContainsFunc(paths, func(path string) bool { return ofAll.MatchString(filepath.Base(path)) }):
-		return tableFiles{paths: paths}, disorder // such names say what belongs together, and how many
+		return tableFiles{paths: paths}, disorder // names like 2-of-8 say which files there must be
 	}
 	return withOrder(paths, disorder)
 }
@@ -141,7 +141,7 @@ func (f tableFormat) walk(dir string) (paths []string, err error) {
 }
 
 // savedDataset returns the files of a folder from save_to_disk, which may also hold cached results.
-// The folder may be a DatasetDict's, if that has only one split.
+// It also takes the folder of a DatasetDict that has only one split.
 func savedDataset(dir string) (paths []string) {
 	var dict struct{ Splits []string }
 	if text, err := os.ReadFile(filepath.Join(dir, "dataset_dict.json")); err == nil && json.Unmarshal(text, &dict) == nil && len(dict.Splits) == 1 {

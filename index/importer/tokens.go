@@ -16,12 +16,12 @@ const mostEmptyDocuments = 1 << 20
 // tokens is BOW, with the lengths or the mask that cut it into documents.
 type tokens struct {
 	bow                    matrices
-	lengths                []list // nil if padding is told by its zeros
+	lengths                []list // nil if a mask or the zeros mark the padding
 	masks                  []*tensor.Array
 	lengthsFrom, masksFrom location
 	source                 *Source
 	most                   int64  // tokens that a document of this shape may have
-	path                   string // of whatever gives the count of documents
+	path                   string // of the part that gives the number of documents
 	documents              int64
 	counts                 []shardCount // one for each file at path
 }
@@ -139,7 +139,7 @@ func (t *tokens) checkRows(verb string, rows func(shardCount) int64) error {
 		}
 	}
 	if sum != t.bow.rows {
-		return fmt.Errorf("%s: %s %d in %d file(s); expected %d, the rows in the %d of %s",
+		return fmt.Errorf("%s: %s %d in %d file(s); expected %d, the rows in the %d file(s) of %s",
 			t.path, verb, sum, len(t.counts), t.bow.rows, len(t.bow.shards), t.bow.path)
 	}
 	return nil

@@ -36,14 +36,14 @@ func pathOf(name string) (p path) {
 	return p
 }
 
-// GroupSpans returns the terms of a field that put a document into a group, and the terms that keep it
-// out of every group. Only a single string, number or boolean makes a group.
+// GroupSpans returns two spans of a field's terms. A term in values puts a document into a group, unless the
+// document also has the term in compound. So only a single string, number or boolean makes a group.
 func GroupSpans(field string) (values, compound Span) {
 	p := pathOf(field)
 	return p.types(boolType, endOfTypes), p.types(compoundType, boolType)
 }
 
-// InGroups returns the condition that a document is in one of some groups of a field. A group is its term.
+// InGroups returns the condition that a document belongs to any of the given groups. A group is named by its term.
 func InGroups(field string, groups []string) Condition {
 	var spans []Span
 	for _, term := range slices.Sorted(slices.Values(groups)) {
@@ -59,8 +59,9 @@ func (o Object) Group(field string) (group string, value json.RawMessage) {
 	values, compound := GroupSpans(field)
 	single := true
 	new(Walker).Terms([]byte(o), func(term, given []byte) {
-		if single = single && string(term) != compound.From; string(term) >= values.From && string(term) < values.To {
-			group, value = string(term), slices.Clone(given)
+		single = single && string(term) != compound.From
+		if string(term) >= values.From && string(term) < values.To {
+			group, value = string(term), given
 		}
 	})
 	if !single {
@@ -103,7 +104,7 @@ func (f *Fields) UnmarshalJSON(text []byte) error {
 	return nil
 }
 
-// Selection is the keys on the way to each of some fields. Nil selects everything.
+// Selection lists fields, each as the keys that lead to it. A nil selection selects every field.
 type Selection [][]string
 
 // Selection returns the fields in Names.
@@ -113,7 +114,7 @@ func (f *Fields) Selection() Selection {
 	}
 	paths := Selection{}
 	for _, name := range f.Names {
-		paths = append(paths, keysOf(name), []string{name}) // showing a key with a dot in it needs no backslash
+		paths = append(paths, keysOf(name), []string{name}) // so a key that has a dot can be selected without a backslash
 	}
 	return paths
 }
@@ -126,7 +127,7 @@ func (s Selection) Of(object Object) Object {
 	return Object(project(jsontext.Value(object), s))
 }
 
-// project returns the parts of a value that lie on some paths, or nil if it is no object or list.
+// project cuts a value down to the given paths. It returns nil for a value that is not an object or a list.
 func project(value jsontext.Value, paths [][]string) []byte {
 	var items [][]byte
 	switch value.Kind() {

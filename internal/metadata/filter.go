@@ -20,8 +20,8 @@ const (
 type Filter struct {
 	text jsontext.Value
 	root Condition
-	each []*Filter // nil unless it is a list
-	// hasEmpty says that it is {}, or has {} inside.
+	each []*Filter // nil unless the filter is a list
+	// hasEmpty says that the filter is {}, or has {} inside.
 	hasEmpty bool
 	values   int
 }
@@ -85,7 +85,7 @@ func (f *Filter) UnmarshalJSON(text []byte) error {
 	return err
 }
 
-// Values returns the number of values that the filter tests fields for equality with.
+// Values counts the values that the filter gives to $eq, $ne, $in and $nin.
 func (f *Filter) Values() int {
 	if f == nil {
 		return 0
@@ -128,8 +128,8 @@ func (f *Filter) CheckSingle() error {
 	return nil
 }
 
-// CheckForDelete also refuses a filter with an empty part, which is more likely a slip than a wish to
-// delete everything.
+// CheckForDelete refuses a list of filters. It also refuses a filter that is empty or has an empty part, which is
+// more likely a mistake than a wish to delete everything.
 func (f *Filter) CheckForDelete() error {
 	if f == nil || f.text == nil || f.hasEmpty {
 		return invalid.Errorf("the filter is empty, or has an empty filter inside it; a delete or a replace needs a condition")
@@ -148,8 +148,8 @@ const (
 	Has             // the document has a term in one of Spans, which ascend
 	// LongText holds if the document has a term in Spans[0] whose whole text passes Accepts.
 	LongText
-	// Between is And, with a shortcut for segments that have no term in Spans[1]. No field there has
-	// several values, so the condition holds if the document has a term in Spans[0].
+	// Between is an And of ranges on one field. Spans[1] marks the documents in which the field has several values.
+	// In a file without such documents, it is enough to look for a term in Spans[0], where the ranges overlap.
 	Between
 )
 

@@ -87,21 +87,21 @@ func (o Object) Change(changes Object) (Object, error) {
 	if err != nil {
 		return "", err
 	}
-	changes = Object(compact)
 	unused := map[string]jsontext.Value{}
-	for field := range members(jsontext.Value(changes)) {
+	for field := range members(compact) {
 		unused[field.name] = field.value
 	}
 	var fields [][]byte
-	for pass, source := range []Object{o, changes} {
-		for field := range members(jsontext.Value(source)) {
-			value, changed := unused[field.name]
-			delete(unused, field.name)
-			if changed && value.Kind() != 'n' {
-				fields = append(fields, field.with(value))
-			} else if !changed && pass == 0 {
-				fields = append(fields, field.with(field.value))
-			}
+	for field := range members(jsontext.Value(o)) {
+		if value, changed := unused[field.name]; !changed {
+			fields = append(fields, field.with(field.value))
+		} else if delete(unused, field.name); value.Kind() != 'n' {
+			fields = append(fields, field.with(value))
+		}
+	}
+	for field := range members(compact) {
+		if unused[field.name] != nil && field.value.Kind() != 'n' {
+			fields = append(fields, field.with(field.value))
 		}
 	}
 	result := enclose('{', fields, '}')

@@ -152,7 +152,7 @@ func (f fieldParser) operator(operator string, value jsontext.Value) (c Conditio
 
 func (f fieldParser) exists() Condition { return has(f.path.types(compoundType, endOfTypes)) }
 
-// among returns the condition that the field has one of some values. Null stands for an absent field.
+// among returns the condition that the field has any of the values. Null stands for an absent field.
 func (f fieldParser) among(operator string, values iter.Seq[jsontext.Value]) (Condition, error) {
 	var spans []Span
 	var term []byte
@@ -192,11 +192,16 @@ func (f fieldParser) compare(above, orEqual bool, bound jsontext.Value) Conditio
 	}
 	if valueType == textType && len(unquote(bound)) > headBytes {
 		text := string(unquote(bound))
-		unsure := f.longText(text, func(other string) bool { return other == text && orEqual || other != text && other > text == above })
+		unsure := f.longText(text, func(other string) bool {
+			if other == text {
+				return orEqual
+			}
+			return (other > text) == above
+		})
 		return join(Or, []Condition{beyond(unsure.Spans[0]), unsure})
 	}
 	if orEqual {
-		return beyond(Span{From: equal.To, To: equal.From})
+		return beyond(Span{From: equal.To, To: equal.From}) // swapping the ends includes the bound on either side
 	}
 	return beyond(equal)
 }
@@ -208,14 +213,15 @@ func (f fieldParser) prefix(prefix string) Condition {
 	return has(spanOfPrefix(append(f.path.start(nil, textType), prefix...)))
 }
 
-// longText returns a condition on the long texts that have the same head as a given long text.
+// longText returns a condition on the stored texts that share their first headBytes with text, and are longer
+// than that. Their terms do not show the rest, so accepts must decide on each whole text.
 func (f fieldParser) longText(text string, accepts func(string) bool) Condition {
 	span := spanOfPrefix(append(f.path.start(nil, textType), text[:headBytes]...))
 	span.From += "\x00" // leaves out the text that is only the head
 	return Condition{Kind: LongText, Spans: []Span{span}, Accepts: accepts}
 }
 
-// between joins the conditions on one field. In a list, each of them may be met by another element.
+// between joins the conditions on one field. If the field is a list, a different element may meet each condition.
 func (f fieldParser) between(parts []Condition) Condition {
 	common := f.path.types(compoundType, endOfTypes)
 	for _, part := range parts {

@@ -39,7 +39,7 @@ const (
 	endOfTypes
 )
 
-// Span is the terms from From up to, but without, To.
+// Span is a range of terms. It includes From and excludes To.
 type Span struct{ From, To string }
 
 // spanOf returns the span that holds only one term.
@@ -86,7 +86,7 @@ func (p path) term(term []byte, value jsontext.Value) []byte {
 	return appendNumber(p.start(term, numberType), string(value))
 }
 
-// types returns the field's terms whose types run from first up to, but without, end.
+// types returns the span of the field's terms whose type is at least first and less than end.
 func (p path) types(first, end byte) Span {
 	return Span{string(p.start(nil, first)), string(p.start(nil, end))}
 }
@@ -100,8 +100,8 @@ func appendText(term, text []byte) []byte {
 	return append(append(term, text[:headBytes]...), hash[:hashBytes]...)
 }
 
-// appendNumber writes the greatest float64 that does not exceed a number, and then what a 64-bit
-// integer has beyond that float. So all numbers share one order, and 1 and 1.0 have one term.
+// appendNumber writes the greatest float64 that does not exceed a number, and then the remainder, which only
+// a large 64-bit integer has. So all numbers share one order, and 1 and 1.0 have one term.
 func appendNumber(term []byte, number string) []byte {
 	const signBit = 1 << 63
 	digits, negative := strings.CutPrefix(number, "-")
@@ -110,7 +110,7 @@ func appendNumber(term []byte, number string) []byte {
 	if whole, ok := parseMagnitude(digits); ok {
 		floor, excess = splitInteger(whole, negative)
 	} else {
-		floor, _ = strconv.ParseFloat(digits, 64) // beyond float64 it gives infinity, which sorts rightly
+		floor, _ = strconv.ParseFloat(digits, 64) // beyond float64 it gives infinity, which sorts last
 	}
 	ordered := math.Float64bits(floor)
 	if negative {

@@ -32,8 +32,9 @@ type metadataChanges struct {
 	before       *catalog.Catalog // nil if the store has no metadata
 	put, updates *metafile.Builder
 	buffer       []byte
-	// The ordinals of the stored documents whose records, or only whose metadata, the transaction changes.
-	rewritten, updated roaring64.Bitmap
+	// These hold ordinals of stored documents.
+	rewritten roaring64.Bitmap // put or deleted
+	updated   roaring64.Bitmap // changed only in their metadata
 }
 
 func newMetadataChanges(tx *commit.Transaction) *metadataChanges {
@@ -73,21 +74,26 @@ func (m *metadataChanges) objectFor(doc base.Document, was commit.StoredDocument
 	return m.buffer, err
 }
 
-// claim notes a change to a stored document. It refuses a document whose metadata alone has changed, and
-// with onlyMetadata, any document that has changed. Commit finds the other conflicts.
+// claim notes that the transaction changes a stored document, or with onlyMetadata just its metadata. It refuses
+// to combine an update of the metadata with any other change to that document. Commit finds the other conflicts.
 func (w *Writer) claim(doc commit.StoredDocument, onlyMetadata bool) error {
 	m, ordinal := w.metadata, uint64(doc.Ordinal)
 	switch {
 	case doc.Ordinal < 0:
 	case m.updated.Contains(ordinal) || onlyMetadata && m.rewritten.Contains(ordinal):
-		name, _ := w.tx.Base.Name(doc.ID) // without a name, the number has to do
-		return invalid.Errorf("document %s has its metadata updated, and is changed a second time in the same transaction", cmp.Or(name, fmt.Sprint(doc.ID)))
+		return invalid.Errorf("document %s has its metadata updated, and is changed a second time in the same transaction", w.label(doc.ID))
 	case onlyMetadata:
 		m.updated.Add(ordinal)
 	default:
 		m.rewritten.Add(ordinal)
 	}
 	return nil
+}
+
+// label names a stored document in a message.
+func (w *Writer) label(id int64) string {
+	name, _ := w.tx.Base.Name(id) // without a name, the number has to do
+	return cmp.Or(name, fmt.Sprint(id))
 }
 
 // UpdateMetadata sets the top-level fields of changes in a document's metadata, and removes the fields
@@ -108,8 +114,7 @@ func (w *Writer) UpdateMetadata(id int64, changes base.Metadata) error {
 	}
 	object, err := old.Change(changes)
 	if err != nil {
-		name, _ := w.tx.Base.Name(id) // without a name, the number has to do
-		return fmt.Errorf("document %s: %w", cmp.Or(name, fmt.Sprint(id)), err)
+		return fmt.Errorf("document %s: %w", w.label(id), err)
 	}
 	if err := w.startGrowing(); err != nil {
 		return err

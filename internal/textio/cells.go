@@ -130,7 +130,7 @@ func findColumn(line Field, wanted func(name string) bool) (*column, error) {
 	return nil, nil
 }
 
-// headerWith returns, for eachRow, the test for a header that names a wanted column.
+// headerWith returns a function with which eachRow recognises a header that names a wanted column.
 func headerWith(wanted func(name string) bool) func(Field) (rune, int) {
 	return func(line Field) (rune, int) {
 		if c, _ := findColumn(line, wanted); c != nil { // the reader of the table reports any fault

@@ -1,5 +1,5 @@
 // Package textio reads the text files that travel with embeddings: id lists,
-// lists of numbers and TREC runs.
+// lists of numbers, TREC runs and tables of metadata.
 //
 // A file gives the same result whether it has CRLF line ends, a byte-order
 // mark, blank lines, quotes or a header. Where a file could mean two things,

@@ -131,7 +131,7 @@ func readCells(d *jsontext.Decoder, width int) ([]Cell, error) {
 	}
 }
 
-// withoutNaN reads JSON in which Python's json module has written NaN for a missing number. It gives null instead.
+// withoutNaN turns NaN into null as JSON is read. Python's json module writes NaN for a missing number.
 type withoutNaN struct {
 	lines *bufio.Reader
 	line  []byte

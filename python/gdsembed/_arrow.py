@@ -155,7 +155,7 @@ class Table:
         return _saved.choose_ids(is_text, "id_column") or "id"
 
     def _default_bow(self, cls: str | None) -> str | None:
-        """Never pass over a column that may hold token vectors."""
+        """Choose the column of token vectors. Refuse to ignore a column that may hold them."""
         if len(matrices := self._floats(2, 3)) == 1:
             return matrices[0]
         for name, (axes, kind) in self._types.items():
@@ -192,7 +192,7 @@ class Table:
         return _saved.choose_mask(lists, "mask_column")
 
     def choose_metadata(self, given: Any, taken: set[str | None]) -> list[str]:
-        """Check the columns of metadata. True means all that are not taken, or pandas' own."""
+        """Check the columns of metadata. True means all but `taken` and an unnamed index."""
         names = _metadata.fields(given, "metadata_columns")
         if isinstance(names, bool):
             left = (

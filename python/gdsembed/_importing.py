@@ -33,10 +33,10 @@ def import_torch(
 def import_plaid(
     path: Path, source: Path, ids: IdList = None, **options: Any
 ) -> Engine:
-    """Make a store from an index of FastPlaid, PyLate or ColBERT. The last needs PyTorch.
+    """Make a store from an index of FastPlaid, PyLate or ColBERT. ColBERT's needs PyTorch.
 
     Tokens are decoded as the index decodes them. No code of its pickles is run. The rows
-    of FastPlaid's metadata.db become metadata, unless you give `metadata`, or None for it.
+    of FastPlaid's metadata.db become the metadata. To leave them out, give `metadata=None`.
 
     Args:
         ids: one for each of the index's numbers. By default a PyLate index keeps its ids,

@@ -52,7 +52,7 @@ def choose_ids(is_text: Mapping[str, bool], option: str) -> str | None:
 
 
 def choose_mask(names: Iterable[str], option: str) -> str | None:
-    """Choose the mask. One under an unfamiliar name may be inverted, and is refused."""
+    """Choose the mask. A mask with an unfamiliar name is refused: it may be inverted."""
     masks = [name for name in names if "mask" in str(name).lower()]
     known = keys_among(masks, MASK_KEYS)
     if masks and not known:
@@ -105,10 +105,8 @@ def _cut(tokens: Any, lengths: Any) -> Any:
 
 def _of_length(row: Any, length: int) -> Any:
     filled = row.any(axis=1)
-    if (
-        filled.sum() <= length <= len(row)
-    ):  # the zeros are padding, or ColBERT's punctuation
-        return row[filled]
+    if filled.sum() <= length <= len(row):
+        return row[filled]  # the zeros are padding, or ColBERT's punctuation
     left, right = row[: len(row) - length], row[length:]
     is_left_padded = (
         len(left) > 1 and (left == row[0]).all() and (right != row[-1]).any()

@@ -12,7 +12,7 @@ import (
 	"github.com/gdsembed/gdsembed/internal/store/catalog"
 )
 
-// Needed reports whether some options need a Refiner.
+// Needed reports whether the options need a Refiner.
 func Needed(o *base.Options) bool { return o.Where != nil || o.MinScore != nil || o.GroupBy != "" }
 
 // Refiner serves one request, on one goroutine. Numbers in its input and results are the store's own.
@@ -83,7 +83,7 @@ func (r *Refiner) findGroup(h *hit) (err error) {
 	return cmp.Or(err, context.Cause(r.ctx))
 }
 
-// bestGroups divides hits, which are in order, into the best groups.
+// bestGroups takes hits, best first, and returns the best groups with their best hits.
 func (r *Refiner) bestGroups(hits []hit) (groups [][]hit) {
 	position := map[int64]int{}
 	for _, h := range hits {
@@ -98,7 +98,7 @@ func (r *Refiner) bestGroups(hits []hit) (groups [][]hit) {
 	return groups
 }
 
-// add appends one query's hits, which are in order, to a result.
+// add appends one query's hits to a result. The hits come best first.
 func (r *Refiner) add(result *base.Result, hits []hit) {
 	if r.groups != nil {
 		hits = slices.Concat(r.bestGroups(hits)...)

@@ -56,8 +56,8 @@ func (r *Refiner) hitsToRank() int {
 	return base.MaxIDs
 }
 
-// keep takes the documents that do not match out of a list. A number becomes the filler, so that the
-// others keep their positions. Unknown keys stay, for the re-rank to refuse or to skip.
+// keep removes the candidates that do not match. A numeric id is replaced by the filler, so that the other
+// candidates keep their positions. Unknown keys stay, for the re-rank to refuse or to skip.
 func (r *Refiner) keep(given base.Keys, matches *bitset.BitSet, resolve Resolver) (kept base.Keys, err error) {
 	ids := given.Numbers
 	if given.Names != nil {

@@ -8,23 +8,23 @@ import (
 	"github.com/gdsembed/gdsembed/internal/collector"
 )
 
-// Searcher is a plain search for some queries of the request, given by position. It returns up to top hits
-// for each query, from among that query's allowed ordinals. A nil set allows all. It does not change the sets.
+// Searcher runs a plain search for the request's queries at the given positions. It returns up to top hits for
+// each query, chosen among that query's allowed ordinals. A nil set allows all. The search must not change the sets.
 type Searcher func(queries []int, allowed []*bitset.BitSet, top int) (*base.Result, error)
 
-// setBytes bounds the memory of the sets of the queries that are searched together.
+// setBytes bounds the memory that the allowed sets take, and so the number of queries that are searched together.
 const setBytes = 32 << 20
 
 // hunt is the state of one query's search.
 type hunt struct {
 	query   int
 	allowed *bitset.BitSet
-	hits    []hit // in order
+	hits    []hit // best first
 	// These count the documents that each stage has scored, in all rounds together.
 	byCentroids, byResiduals, byRecords int64
 }
 
-// Search finds the best hits, or the best groups, for each of a number of queries.
+// Search finds the best hits, or the best groups, for each of the request's queries.
 func (r *Refiner) Search(queries int, search Searcher) (*base.Result, error) {
 	result, together := new(base.Result), queries
 	if r.groups != nil || r.options.Where.IsList() {

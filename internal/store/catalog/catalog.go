@@ -2,9 +2,8 @@
 //
 // A put always writes a document's metadata beside its record, in the segment's metadata file, which has
 // the same rows as the segment's table. A change to the metadata alone writes the whole new object into
-// the updates file of a later segment. So a document's object is in the newest updates file after its
-// record that has its id, and otherwise beside the record. Updates from before the record count for
-// nothing.
+// the updates file of a later segment. To find a document's object, search the updates files that are newer
+// than its record, newest first. If none has its id, the object lies beside the record.
 package catalog
 
 import (
@@ -20,7 +19,7 @@ import (
 	"github.com/gdsembed/gdsembed/internal/store/stack"
 )
 
-// The two components.
+// The names of the two kinds of file.
 const (
 	MetadataComponent = "metadata"
 	UpdatesComponent  = "updates"
@@ -32,10 +31,10 @@ type Catalog struct {
 	readers map[*segment.File]*reader
 }
 
-// New returns a catalog of a commit. It costs next to nothing.
+// New returns a catalog of a commit. It opens no file.
 func New(s *stack.Stack) *Catalog { return &Catalog{stack: s, readers: map[*segment.File]*reader{}} }
 
-// Ordinals is the length of a set of ordinals.
+// Ordinals returns the number of ordinals in the commit.
 func (c *Catalog) Ordinals() int { return c.stack.Ordinals() }
 
 // Ordinal returns a live document's ordinal, or -1.
@@ -83,7 +82,7 @@ func (c *Catalog) open(seg int, component string) (*reader, error) {
 	return c.readers[source], nil
 }
 
-// findUpdate returns the newest row for an id in the updates files of segments from to to-1. The reader
+// findUpdate returns the newest row for an id in the updates files of Segments[from:to]. The reader
 // is nil if there is none. It runs under View.
 func (c *Catalog) findUpdate(id int64, from, to int) (*reader, int, error) {
 	for seg := to - 1; seg >= from; seg-- {
@@ -101,8 +100,8 @@ func (c *Catalog) findUpdate(id int64, from, to int) (*reader, int, error) {
 	return nil, 0, nil
 }
 
-// locate returns where the oldest count segments keep the object of the record at a position of a
-// segment. The reader is nil if the document has none. It runs under View.
+// locate returns the file and the row of a document's object, looking only at the oldest count segments. The
+// document's record is at position in segment seg. The reader is nil if there is no object. It runs under View.
 func (c *Catalog) locate(id int64, seg, position, count int) (*reader, int, error) {
 	if r, row, err := c.findUpdate(id, seg+1, count); r != nil || err != nil {
 		return r, row, err
@@ -144,7 +143,7 @@ func (c *Catalog) objectIn(count int, id int64) (object base.Metadata, err error
 	return object, nil
 }
 
-// Bytes returns the size of the metadata and updates files of some segments.
+// Bytes returns the size of the metadata and updates files of the segments.
 func Bytes(segments []*segment.Segment) (size int64) {
 	for _, g := range segments {
 		for _, f := range g.Files {
@@ -156,7 +155,7 @@ func Bytes(segments []*segment.Segment) (size int64) {
 	return size
 }
 
-// Any reports whether some segments list a metadata or updates file.
+// Any reports whether any of the segments lists a metadata or updates file.
 func Any(segments []*segment.Segment) bool {
 	return slices.ContainsFunc(segments, func(g *segment.Segment) bool { return slices.ContainsFunc(g.Files, holdsMetadata) })
 }

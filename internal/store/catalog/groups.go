@@ -76,7 +76,7 @@ func (g *Groups) number(at termOfFile) (int64, error) {
 	return group, nil
 }
 
-// Members returns the ordinals of the live documents in some groups, whose numbers are not negative.
+// Members returns the ordinals of the live documents in the given groups. No number may be negative.
 func (g *Groups) Members(ctx context.Context, groups []int64) (*bitset.BitSet, error) {
 	return g.catalog.meeting(ctx, new(g.condition(groups)))
 }

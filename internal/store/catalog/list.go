@@ -8,8 +8,8 @@ import (
 	"github.com/gdsembed/gdsembed/internal/store/segment"
 )
 
-// IDs returns the lowest ids, from a given id on, among a set of live ordinals. It returns up to limit
-// of them, in ascending order.
+// IDs returns the ids of a set of live ordinals, in ascending order. It starts at the id from, and stops after
+// limit ids.
 func (c *Catalog) IDs(set *bitset.BitSet, from int64, limit int) (ids []int64, err error) {
 	err = c.stack.View(func() error {
 		var heads []*head

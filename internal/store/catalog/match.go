@@ -61,7 +61,7 @@ func (c *Catalog) matchRecords(ctx context.Context, seg int, condition *metadata
 	switch {
 	case err != nil:
 		return err
-	case r != nil && whole.ordinal == 0: // usually the largest segment, which so needs no copy
+	case r != nil && whole.ordinal == 0: // the first segment is usually the largest, and is matched in place
 		words := set.Words()[:metafile.Words(r.Rows)]
 		err := r.Match(ctx, condition, words)
 		words[len(words)-1] &= ^uint64(0) >> (64*len(words) - r.Rows)
@@ -87,10 +87,10 @@ func (c *Catalog) matchUpdates(ctx context.Context, seg int, condition *metadata
 	return r.matchInto(ctx, condition, stretches, set)
 }
 
-// stretch is consecutive rows that describe consecutive ordinals.
+// stretch maps consecutive rows of a file to consecutive ordinals.
 type stretch struct{ row, ordinal, length int }
 
-// matchInto sets or clears the ordinal of each row in some stretches.
+// matchInto sets or clears the ordinal of each row in the stretches.
 func (r *reader) matchInto(ctx context.Context, condition *metadata.Condition, stretches []stretch, set *bitset.BitSet) error {
 	return metafile.WithBitmap(r.Rows, func(rows []uint64) error {
 		if err := r.Match(ctx, condition, rows); err != nil {

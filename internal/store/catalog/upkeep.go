@@ -9,8 +9,8 @@ import (
 	"github.com/gdsembed/gdsembed/internal/store/segment"
 )
 
-// MergeMetadata adds the objects of the records that a merge of segments from to to-1 has kept. The
-// updates among those segments go into the objects.
+// MergeMetadata serves a merge of Segments[from:to]. For each record that the merge has kept, it adds the
+// newest object that those segments have, which may come from an update.
 func (c *Catalog) MergeMetadata(ctx context.Context, from, to int, kept *segment.Builder, into *metafile.Builder) error {
 	if !Any(c.stack.Segments[from:to]) {
 		return nil
@@ -27,8 +27,8 @@ func (c *Catalog) MergeMetadata(ctx context.Context, from, to int, kept *segment
 	})
 }
 
-// MergeUpdates adds the newest update in segments from to to-1 of each live document whose record is in
-// an older segment.
+// MergeUpdates serves a merge of Segments[from:to]. It adds the updates that must outlast the merge: for each
+// live document whose record is in an older segment, the newest update.
 func (c *Catalog) MergeUpdates(ctx context.Context, from, to int, into *metafile.Builder) error {
 	for seg := from; seg < to && from > 0; seg++ {
 		var r *reader

@@ -18,14 +18,15 @@ type entry struct {
 	arrival uint32 // how many objects were added before it
 }
 
-// batch is some objects that one goroutine compresses and indexes.
+// batch holds the objects that one goroutine compresses and indexes.
 type batch struct {
 	objects []byte // each ends in a newline, which compact JSON cannot contain
 	entries []entry
 
 	done   chan struct{}
 	blocks []byte // the entries' places count from its start
-	// run has each term in order: its length 1 | the term | the number of arrivals 4 | the arrivals, 4 each.
+	// run lists the batch's terms in order. Each has its length (1 byte), its bytes, its number of objects (4), and
+	// the arrival of each of those objects (4).
 	run []byte
 }
 

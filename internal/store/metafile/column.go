@@ -13,7 +13,7 @@ const mostColumns = 2
 // Column has the value of one field for each row. It is built from the index, and takes 4 bytes a row.
 type Column struct {
 	field string
-	// values has 0 for a row that is in no group, and otherwise its term's number less base.
+	// values has 0 for a row that is in no group, and otherwise the number of the row's term minus base.
 	values []uint32
 	base   int64
 }

@@ -1,9 +1,9 @@
 // Package metafile writes and reads one file of metadata: a JSON object for each row, and an index from
 // terms to rows. The file is mapped, and a page is checked against its checksum before it is used.
 //
-// The index is one list of postings, which are rows in the order of their terms. So an equality, a range
-// and a prefix are all one stretch of that list. Bitmaps summarize frequent terms and long stretches, so that a filter
-// costs about the same whether it matches few rows or most of them.
+// A posting is the number of a row that has a term. The index is one list of all postings, sorted by term. So an
+// equality, a range and a prefix are each one stretch of that list. Bitmaps summarize frequent terms and long
+// stretches, so that a filter costs about the same whether it matches few rows or most of them.
 package metafile
 
 import "github.com/gdsembed/gdsembed/internal/metadata"
@@ -15,8 +15,8 @@ const (
 	placesSection                 // for each row, its block's offset above its 16-bit position in the block
 	idsSection                    // for each row, its document's id; empty if the file has the same rows as the segment's table
 	postingsSection               // rows of 4 bytes
-	termsSection                  // shared bytes 1 | new bytes 1 | the new bytes | uvarint number of postings
-	groupsSection                 // for each groupTerms terms, the offset of the first and its first posting
+	termsSection                  // for each term: bytes shared with the term before (1), new bytes (1), those bytes, postings (uvarint)
+	groupsSection                 // for each groupTerms terms, the first term's offset and its first posting
 	frequentSection               // for each term with at least a chunk of postings, its first posting and the one after its last
 	frequentBitmapsSection        // the rows of each such term
 	bitmapsSection                // one section for each level
@@ -53,7 +53,7 @@ type footer struct {
 // group is an element of groupsSection.
 type group struct{ offset, posting int64 }
 
-// postingRange is the postings from number from up to number to.
+// postingRange is a stretch of the postings. It includes from and excludes to.
 type postingRange struct{ from, to int64 }
 
 // Words returns the number of words in a bitmap of rows.

@@ -54,11 +54,11 @@ func (r *Reader) combine(ctx context.Context, parts []metadata.Condition, bitmap
 	return err
 }
 
-// addSpans adds the rows that have a term in any of some ascending spans.
+// addSpans adds the rows that have a term in any of the spans, which ascend.
 func (r *Reader) addSpans(spans []metadata.Span, bitmap []uint64) error {
 	c, err := r.cursorAt("")
 	sum := rowSum{Reader: r, bitmap: bitmap}
-	var waiting postingRange // which the next span may continue
+	var waiting postingRange // not added yet, since the next span may continue it
 	for i := 0; i < len(spans) && err == nil && c.term != nil; i++ {
 		if err = c.seek(spans[i].From); err == nil && c.first > waiting.to {
 			err = sum.add(waiting)

@@ -20,7 +20,7 @@ type rowSum struct {
 
 func (s *rowSum) finish() { union(s.bitmap, s.stored...) }
 
-// add takes the postings of whole terms.
+// add adds the rows of a range that starts and ends between terms.
 func (s *rowSum) add(postings postingRange) error {
 	if postings.to-postings.from < chunkPostings(s.Rows) {
 		return s.addRows(postings)

@@ -13,7 +13,7 @@ import (
 	"github.com/gdsembed/gdsembed/internal/base"
 )
 
-// metadataChunk documents have at most 256 MiB of metadata.
+// metadataChunk is the number of documents that are read at once. They have at most 256 MiB of metadata.
 const metadataChunk = 256
 
 // writeMetadata writes a line of JSON for each document. It leaves no file if no document has metadata.
