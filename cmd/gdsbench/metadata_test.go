@@ -112,6 +112,24 @@ func TestEachDocumentGetsItsOwnRow(t *testing.T) {
 	}
 }
 
+func TestRowsDoNotFollowFilesThatHaveNoOrder(t *testing.T) {
+	start(t, 2)
+	dt.Check(t, os.Mkdir("docs", 0o777))
+	write(t, "docs/zebra.npy", read(t, "all/bow.npy"))
+	write(t, "docs/ant.npy", read(t, "all/bow.npy"))
+	write(t, "m.csv", "legs\n4\n6\n")
+	fails(t, "pack a --bow docs --metadata m.csv", "not numbered")
+	gdsbench(t, "pack a --bow docs --metadata m.csv --metadata-id-column none")
+	for i, rows := range []string{"zebra,4\nant,6", "ant,6\nzebra,4"} {
+		write(t, "m.csv", "name,legs\n"+rows)
+		gdsbench(t, fmt.Sprint("pack b", i, " --bow docs --metadata m.csv"))
+		gdsbench(t, fmt.Sprint("get b", i, " --out again"))
+		if got := read(t, "again/metadata.jsonl"); !strings.Contains(got, `{"id":"ant","name":"ant","legs":6}`) {
+			t.Errorf("%q gives %s", rows, got)
+		}
+	}
+}
+
 func TestAStrayCellAmongNumbersIsPointedOut(t *testing.T) {
 	start(t, 4)
 	write(t, "m.csv", "x,y\r1,a\r2,b\r#DIV/0!,c\r4,5\r")

@@ -76,6 +76,9 @@ func OpenArrays(paths Arrays) (_ *Source, err error) {
 	}
 	ids, err := locate(paths.IDs, idsRole, func() (location, error) { return counted.findIDs(s.length) })
 	if bow.perFile && paths.IDs == "" && (ids.files == nil || ids.name == "" && !bow.isNumbered()) {
+		if !bow.isNumbered() {
+			s.disorder = fmt.Errorf("the files of %s are not numbered", bow.path)
+		}
 		_, err = s.setIDs(bow.fileNames())
 		return s, err
 	}

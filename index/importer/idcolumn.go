@@ -19,6 +19,8 @@ type idColumn struct {
 	name string
 	// isField says that the column also becomes a field.
 	isField bool
+	// isConfirmed says that some column shows the rows to be in the order of the documents.
+	isConfirmed bool
 }
 
 // findIDColumn chooses the column of ids by its name, or else by its values. first is the first of all the rows.
@@ -66,8 +68,8 @@ func (s *Source) findIDsByValue(path string, all rows, first textio.Row) (idColu
 			disordered = append(disordered, ids.columns[i].Name)
 		}
 	}
-	switch {
-	case err != nil || len(disordered) == 0 || !ids.areRowNumbers && slices.Contains(digests, ids.digest):
+	switch inOrder.isConfirmed = !ids.areRowNumbers && slices.Contains(digests, ids.digest); {
+	case err != nil || len(disordered) == 0 || inOrder.isConfirmed:
 		return inOrder, err
 	case len(disordered) == 1 && !ids.areRowNumbers:
 		return idColumn{name: disordered[0], isField: true}, nil

@@ -67,15 +67,18 @@ func openKeyed(paths Arrays, keys []string) (*Source, error) {
 	if err := s.shape.Validate(); err != nil {
 		return nil, fmt.Errorf("%s: %w", first.Name, err)
 	}
+	// Only the keys that numpy.savez makes up have an order that ids or rows of metadata could follow.
+	for i, key := range keys {
+		if key != fmt.Sprint("arr_", i) {
+			s.disorder = fmt.Errorf("%s has a matrix for each document, and its keys are the ids", paths.BOW)
+			break
+		}
+	}
 	if paths.IDs == "" {
 		_, err = s.setIDs(namesAsIDs(paths.BOW, "array", keys))
 		return s, err
-	}
-	// Only the keys that numpy.savez makes up have an order that ids could follow.
-	for i, key := range keys {
-		if key != fmt.Sprint("arr_", i) {
-			return nil, fmt.Errorf("%s has a matrix for each document, and its keys are the ids; leave out --ids", paths.BOW)
-		}
+	} else if s.disorder != nil {
+		return nil, fmt.Errorf("%w; leave out --ids", s.disorder)
 	}
 	ids, err := locate(paths.IDs, idsRole, nil)
 	if err != nil {

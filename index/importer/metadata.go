@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -39,7 +38,7 @@ func (s *Source) AddMetadata(m Metadata) (err error) {
 	if s.metadata != nil {
 		return errors.New("give either --metadata or --metadata-columns")
 	}
-	all, err := m.open(s)
+	all, disorder, err := m.open(s)
 	if err != nil {
 		return err
 	}
@@ -53,10 +52,14 @@ func (s *Source) AddMetadata(m Metadata) (err error) {
 		return nil
 	}
 	ids, err := s.findIDColumn(m, all, first)
-	if ids.name == None {
-		s.metadata = s.inOrder(all, m.Path)
-	} else {
+	switch disorder = cmp.Or(disorder, s.disorder); {
+	case err != nil:
+	case ids.name != None:
 		s.metadata = s.joinedByID(all, m.Path, ids)
+	case disorder != nil && m.IDColumn == "" && !ids.isConfirmed:
+		return fmt.Errorf("%s has no column of ids, and its rows may be in another order than the documents: %w; %s", m.Path, disorder, chooseIDColumn)
+	default:
+		s.metadata = s.inOrder(all, m.Path)
 	}
 	return err
 }
@@ -83,23 +86,30 @@ func rowsByID(whole textio.Row) rows {
 	}
 }
 
-func (m Metadata) open(s *Source) (rows, error) {
+// open returns the rows of the file. If they lie in several files whose names give no order, disorder says why.
+func (m Metadata) open(s *Source) (_ rows, disorder, err error) {
+	var tableErr error
 	for _, format := range []tableFormat{parquetFormat, arrowFormat} {
-		if files, err := format.files(m.Path); err == nil && format.hasMagic(files.paths[0]) {
-			t, err := format.openAll(files)
-			if err != nil {
-				return nil, err
-			}
-			if len(m.Types) > 0 {
-				return nil, fmt.Errorf("the columns of %s have their types already", m.Path)
-			}
-			return t.rows(t.names(func(c *table.Column) bool { return !isUnnamedIndex(c) || holdsIDs(c) }))
+		files, err := format.files(m.Path)
+		if tableErr = cmp.Or(tableErr, err); err != nil || !format.hasMagic(files.paths[0]) {
+			continue
 		}
+		t, err := format.openAll(files)
+		if err != nil {
+			return nil, nil, err
+		}
+		if len(m.Types) > 0 {
+			return nil, nil, fmt.Errorf("the columns of %s have their types already", m.Path)
+		}
+		names := t.names(func(c *table.Column) bool { return !isUnnamedIndex(c) || holdsIDs(c) })
+		all, err := t.rows(append(names, t.partitions().names...))
+		return all, files.disorder, err
 	}
-	if info, err := os.Stat(m.Path); err != nil || !info.Mode().IsRegular() { // a pipe could not be read twice
-		return nil, cmp.Or(err, errNotAFile(m.Path))
+	if !isFile(m.Path) {
+		return nil, nil, cmp.Or(tableErr, fmt.Errorf("%s: metadata in several files must be Parquet or Arrow", m.Path))
 	}
-	return textio.Rows(m.Path, textio.RowOptions{Types: m.Types, Expected: s.length, Warn: s.warn})
+	all, err := textio.Rows(m.Path, textio.RowOptions{Types: m.Types, Expected: s.length, Warn: s.warn})
+	return all, nil, err
 }
 
 // unnamedIndex starts the name of each column in which pandas keeps an index without a name.
@@ -113,7 +123,7 @@ func objectOf(row textio.Row, ids idColumn) (base.Metadata, error) {
 	id, hasID := row.Cell(ids.name)
 	hasID = hasID && ids.name != None && !ids.isField
 	cells := slices.DeleteFunc(row.Cells, func(c textio.Cell) bool {
-		return hasID && c.Name == id.Name || c.IsIndex && c.JSON.Kind() == '0'
+		return hasID && c.Name == id.Name || c.IsIndex && c.JSON.Kind() != '"'
 	})
 	size := len("{}")
 	for _, cell := range cells {
@@ -206,44 +216,47 @@ func (p Parquet) openMetadata(t tables, s *Source) error {
 		names = t.names(func(c *table.Column) bool {
 			return !isUnnamedIndex(c) && !slices.ContainsFunc(used, func(name string) bool { return find(c.File, name) == c })
 		})
+		names = append(names, t.partitions().names...)
 	}
 	all, err := t.rows(names)
 	s.metadata = s.inOrder(all, p.Path)
 	return err
 }
 
-// rows returns some columns of the tables, row by row.
+// rows returns the named columns of the tables, row by row.
 func (t tables) rows(names []string) (rows, error) {
+	folders := t.partitions()
 	for i := range names {
 		names[i] = strings.TrimSpace(names[i])
-		if _, err := t.column(names[i], "", func(*table.Column) bool { return true }); err != nil {
-			return nil, err
+		for _, f := range t {
+			// The index is left out anyway if it only numbers the rows, so a file may lack it.
+			if f.Rows > 0 && find(f, names[i]) == nil && !slices.Contains(folders.names, names[i]) && !strings.HasPrefix(names[i], unnamedIndex) {
+				return nil, withColumns(f, "no column is called %q", names[i])
+			}
 		}
 	}
 	return seq.From(func(visit func(textio.Row) error) (err error) {
 		for i := 0; i < len(t) && err == nil; i++ {
-			err = eachTableRow(t[i], names, visit)
+			err = eachTableRow(t[i], names, folders, visit)
 		}
 		return err
 	}), nil
 }
 
-func eachTableRow(f *table.File, names []string, visit func(textio.Row) error) error {
-	columns := make([]*cursor[jsontext.Value], len(names))
+func eachTableRow(f *table.File, names []string, folders partitions, visit func(textio.Row) error) error {
+	cells, columns := make([]textio.Cell, len(names)), map[int]*cursor[jsontext.Value]{}
 	for i, name := range names {
+		cells[i] = textio.Cell{Name: name, JSON: folders.value(f, name), IsIndex: strings.HasPrefix(name, unnamedIndex)}
 		if c := find(f, name); c != nil {
 			columns[i] = pull(c.Values())
 			defer columns[i].stop()
-		} else if f.Rows > 0 {
-			return withColumns(f, "no column is called %q", name)
 		}
 	}
 	for n := range f.Rows {
-		row := textio.Row{Place: rowOf(f.Path, n), Cells: make([]textio.Cell, len(names))}
-		for i, name := range names {
-			row.Cells[i] = textio.Cell{Name: name, JSON: columns[i].next(), IsIndex: strings.HasPrefix(name, unnamedIndex)}
-			if columns[i].err != nil {
-				return columns[i].err
+		row := textio.Row{Place: rowOf(f.Path, n), Cells: slices.Clone(cells)}
+		for i, column := range columns {
+			if row.Cells[i].JSON = column.next(); column.err != nil {
+				return column.err
 			}
 		}
 		if err := visit(row); err != nil {

@@ -36,6 +36,7 @@ type Source struct {
 
 	idsFrom   location
 	firstName *textio.Field // the first id that is not a number
+	disorder  error         // says why the documents' order may not be the user's; nil if it is
 	closed    atomic.Bool
 
 	warningsMu sync.Mutex

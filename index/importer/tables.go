@@ -55,7 +55,7 @@ func (p Parquet) open(format tableFormat) (_ *Source, err error) {
 	if err != nil {
 		return nil, err
 	}
-	s := new(Source)
+	s := &Source{disorder: files.disorder}
 	for _, file := range tables {
 		s.length += file.Rows
 	}

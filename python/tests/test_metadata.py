@@ -273,3 +273,29 @@ def test_the_command_line_reads_tables_as_python_does(tmp_path, documents, suffi
         subprocess.run(command, cwd=tmp_path, check=True, stdout=subprocess.DEVNULL)
         with gdsembed.open(tmp_path / str(store)) as made:
             assert made.metadata(["b", "a"]) == want
+
+
+def test_the_folders_of_a_partitioned_table_are_columns(tmp_path, documents):
+    pd = need("pandas")
+    need("pyarrow")
+    want = [
+        {"n": 0, "zip": "00123", "year": 2024, "town": "Å/s"},
+        {"n": 1, "zip": "123", "year": 2023, "town": None},
+    ]
+    frame, folders = pd.DataFrame(want), ["zip", "year", "town"]
+    frame.to_parquet(tmp_path / "bare", partition_cols=folders, index=False)
+    frame["id"] = ["a", "b"]
+    frame.to_parquet(tmp_path / "apart", partition_cols=folders)
+    frame["bow"] = [d.tolist() for d in documents[:2]]
+    frame.to_parquet(tmp_path / "all", partition_cols=folders)
+
+    def pack(store, flag):
+        command = installed("gdsbench"), "pack", store, "--parquet=all", flag
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+
+    flags = "-columns=all", "-columns=n,zip,year,town", "=apart"
+    for store, flag in enumerate(flags):
+        assert not pack(str(store), "--metadata" + flag).stderr
+        with gdsembed.open(tmp_path / str(store)) as made:
+            assert made.metadata(["a", "b"]) == want
+    assert "another order" in pack("bad", "--metadata=bare").stderr
