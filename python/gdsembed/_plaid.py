@@ -6,6 +6,7 @@ import json
 import pickle
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -78,11 +79,25 @@ def plaid_metadata(folder: Path, count: int) -> Iterator[dict[str, Any] | None]:
                 )
             cursor = db.execute("SELECT * FROM METADATA ORDER BY _subset_")
             names = [column[0] for column in cursor.description]
+            times = {name for name in names if _holds_times(db, name)}
             for row in cursor:  # a field that a document was not given is NULL
-                pairs = zip(names, row, strict=True)
-                yield {k: v for k, v in pairs if v is not None and k != "_subset_"}
+                yield {
+                    name: datetime.fromisoformat(value) if name in times else value
+                    for name, value in zip(names, row, strict=True)
+                    if value is not None and name != "_subset_"
+                }
     except sqlite3.Error as error:
         raise InvalidError(f"{file}: {error}") from None
+
+
+def _holds_times(db: Any, name: str) -> bool:
+    """Say whether all of a column's values are text as sqlite3 writes it for a datetime."""
+    column = '"' + name.replace('"', '""') + '"'
+    values = db.execute(f"SELECT {column} FROM METADATA WHERE {column} IS NOT NULL")
+    try:
+        return all(str(datetime.fromisoformat(text)) == text for (text,) in values)
+    except (TypeError, ValueError):
+        return False
 
 
 class PlaidIndex:

@@ -227,11 +227,13 @@ def test_the_metadata_of_fastplaid(tmp_path):
     with gdsembed.import_plaid(tmp_path / "bare", index) as bare:
         count = len(bare)
     with closing(sqlite3.connect(index / "metadata.db", isolation_level=None)) as db:
-        db.execute("CREATE TABLE METADATA (_subset_ INTEGER PRIMARY KEY, n, town)")
-        rows = [(i, 10 * i, "Oslo" if i else None) for i in range(count)]
-        db.executemany("INSERT INTO METADATA VALUES (?, ?, ?)", rows)
+        db.execute("CREATE TABLE METADATA (_subset_ INTEGER PRIMARY KEY, n, town, at)")
+        rows = [(i, 10 * i, "Oslo", "2024-01-02 03:04:05") for i in range(count)]
+        rows[0] = 0, 0, None, None
+        db.executemany("INSERT INTO METADATA VALUES (?, ?, ?, ?)", rows)
         with gdsembed.import_plaid(tmp_path / "a", index) as made:
-            assert made.metadata([0, 1]) == [{"n": 0}, {"n": 10, "town": "Oslo"}]
+            second = {"n": 10, "town": "Oslo", "at": "2024-01-02T03:04:05.000000Z"}
+            assert made.metadata([0, 1]) == [{"n": 0}, second]
         db.execute("DELETE FROM METADATA WHERE _subset_ = 0")
     with pytest.raises(InvalidError, match="rows for"):
         gdsembed.import_plaid(tmp_path / "b", index)
