@@ -2,6 +2,7 @@ package importer
 
 import (
 	"iter"
+	"sync"
 
 	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/seq"
@@ -21,15 +22,13 @@ func readAhead(objects iter.Seq2[base.Metadata, error]) iter.Seq2[base.Metadata,
 	return seq.From(func(visit func(base.Metadata) error) error {
 		batches, unwanted := make(chan []base.Metadata, aheadBatches), make(chan struct{})
 		var failure error
-		go func() {
+		var reader sync.WaitGroup
+		reader.Go(func() {
 			defer close(batches)
 			failure = sendBatches(objects, batches, unwanted)
-		}()
-		defer func() { // the files must be closed when the loop has ended
-			close(unwanted)
-			for range batches {
-			}
-		}()
+		})
+		defer reader.Wait() // so the files are closed when the loop has ended
+		defer close(unwanted)
 		for batch := range batches {
 			for _, object := range batch {
 				if err := visit(object); err != nil {
@@ -44,19 +43,22 @@ func readAhead(objects iter.Seq2[base.Metadata, error]) iter.Seq2[base.Metadata,
 func sendBatches(objects iter.Seq2[base.Metadata, error], batches chan<- []base.Metadata, unwanted <-chan struct{}) error {
 	var batch []base.Metadata
 	size := 0
-	defer func() { batches <- batch }()
-	for object, err := range objects {
+	send := func() bool {
 		select {
+		case batches <- batch:
+			batch, size = nil, 0
+			return true
 		case <-unwanted:
-			return nil
-		default:
+			return false
 		}
+	}
+	defer send() // the objects before an error come first
+	for object, err := range objects {
 		if err != nil {
 			return err
 		}
-		if batch, size = append(batch, object), size+len(object); size >= aheadBytes {
-			batches <- batch
-			batch, size = nil, 0
+		if batch, size = append(batch, object), size+len(object); size >= aheadBytes && !send() {
+			break
 		}
 	}
 	return nil

@@ -3,7 +3,9 @@ package importer_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
+	"strings"
 	"testing"
 
 	"go.uber.org/goleak"
@@ -96,5 +98,35 @@ func TestClustersOrderTheRecords(t *testing.T) {
 	check(t, store.Locate([]int64{0, 6}, at))
 	if at[0].Offset <= at[1].Offset {
 		t.Errorf("cluster 9 is at %d, before cluster 3 at %d", at[0].Offset, at[1].Offset)
+	}
+}
+
+func TestMetadataIsReadAheadInOrder(t *testing.T) {
+	const count = 200
+	objectOf := func(row int64) string { return fmt.Sprintf(`{"row":%d,"text":"%s"}`, row, strings.Repeat("x", 20_000)) }
+	var lines strings.Builder
+	for row := range int64(count - 1) {
+		fmt.Fprintln(&lines, objectOf(row))
+	}
+	source, err := importer.OpenArrays(importer.Arrays{CLS: writeArray(t, "cls.npy", halves(make([]float32, count)...), count, 1)})
+	if err == nil {
+		err = source.AddMetadata(importer.Metadata{Path: writeFile(t, "m.jsonl", lines.String()+"{oops")})
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, stopAt := range []int64{3, count} { // leaving the loop early must not wait for the whole file
+		var row int64
+		for doc, err := range source.Documents() {
+			if isLast := row == count-1; (err != nil) != isLast || !isLast && string(doc.Metadata) != objectOf(row) {
+				t.Fatalf("row %d has %.20s, %v", row, doc.Metadata, err)
+			}
+			if row++; row == stopAt {
+				break
+			}
+		}
+		if row != stopAt {
+			t.Errorf("got %d rows, want %d", row, stopAt)
+		}
 	}
 }

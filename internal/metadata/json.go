@@ -98,7 +98,10 @@ func members(object jsontext.Value) iter.Seq[member] {
 func elements(list jsontext.Value) iter.Seq[jsontext.Value] {
 	return func(yield func(jsontext.Value) bool) {
 		r := reader(list)
-		for r.skip(); r.more() && yield(r.value()); {
+		for r.skip(); r.more(); {
+			if !yield(r.value()) {
+				return
+			}
 		}
 	}
 }

@@ -293,11 +293,12 @@ def test_the_folders_of_a_partitioned_table_are_columns(tmp_path, documents):
 
     def pack(store, flag):
         command = installed("gdsbench"), "pack", store, "--parquet=all", flag
-        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, check=False)
+        return done.stderr.decode()
 
     flags = "-columns=all", "-columns=n,zip,year,town", "=apart"
     for store, flag in enumerate(flags):
-        assert not pack(str(store), "--metadata" + flag).stderr
+        assert not pack(str(store), "--metadata" + flag)
         with gdsembed.open(tmp_path / str(store)) as made:
             assert made.metadata(["a", "b"]) == want
-    assert "another order" in pack("bad", "--metadata=bare").stderr
+    assert "another order" in pack("bad", "--metadata=bare")
