@@ -14,6 +14,7 @@ import (
 	"github.com/gdsembed/gdsembed/internal/store/catalog"
 	"github.com/gdsembed/gdsembed/internal/store/commit"
 	"github.com/gdsembed/gdsembed/internal/store/metafile"
+	"github.com/gdsembed/gdsembed/internal/store/segment"
 )
 
 // Metadata returns a document's metadata, which is "{}" if it has none, or ErrNotFound.
@@ -37,8 +38,8 @@ type metadataChanges struct {
 	updated   roaring64.Bitmap // changed only in their metadata
 }
 
-func newMetadataChanges(tx *commit.Transaction) *metadataChanges {
-	m := &metadataChanges{put: metafile.NewBuilder(tx.Dir.Scratch), updates: metafile.NewBuilder(tx.Dir.Scratch)}
+func newMetadataChanges(tx *commit.Transaction, seg *segment.Builder) *metadataChanges {
+	m := &metadataChanges{put: metafile.NewBuilder(seg, catalog.MetadataComponent), updates: metafile.NewBuilder(seg, catalog.UpdatesComponent)}
 	if catalog.Any(tx.Base.Segments) {
 		m.before = catalog.New(tx.Base)
 	}

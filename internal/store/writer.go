@@ -102,7 +102,7 @@ func newWriter(tx *commit.Transaction, order rewrite.Order) (*Writer, error) {
 		_ = tx.End() // the first error is the one to report
 		return nil, err
 	}
-	w := &Writer{tx: tx, order: order, segment: seg, encoder: segment.NewEncoder(seg, tx.Manifest), metadata: newMetadataChanges(tx)}
+	w := &Writer{tx: tx, order: order, segment: seg, encoder: segment.NewEncoder(seg, tx.Manifest), metadata: newMetadataChanges(tx, seg)}
 	w.deleted.Scratch, w.members.Scratch = tx.Dir.Scratch, tx.Dir.Scratch
 	return w, nil
 }

@@ -302,3 +302,15 @@ def test_the_folders_of_a_partitioned_table_are_columns(tmp_path, documents):
         with gdsembed.open(tmp_path / str(store)) as made:
             assert made.metadata(["a", "b"]) == want
     assert "another order" in pack("bad", "--metadata=bare")
+
+
+def test_a_put_that_fails_late_leaves_none_of_its_metadata(tmp_path, documents):
+    texts = [{"text": np.random.default_rng(i).bytes(50_000).hex()} for i in range(60)]
+    with gdsembed.create(tmp_path, None, documents, sketch=False) as made:
+        before = sorted(tmp_path.glob("0*"))
+        with pytest.raises(InvalidError, match="MiB"):
+            made.put(range(60), documents, metadata=[*texts[1:], {"t": "x" * 2**20}])
+        assert sorted(tmp_path.glob("0*")) == before
+        made.put(range(60), documents, metadata=texts)
+        made.compact()
+        assert made.metadata(range(60)) == texts

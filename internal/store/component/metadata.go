@@ -2,7 +2,6 @@ package component
 
 import (
 	"context"
-	"io"
 
 	"github.com/gdsembed/gdsembed/internal/store/catalog"
 	"github.com/gdsembed/gdsembed/internal/store/metafile"
@@ -14,7 +13,7 @@ var metadataFiles = Component{
 	Name:  catalog.MetadataComponent,
 	Write: func(ctx context.Context, j *Job) error { return writeMetadata(ctx, j, j.Metadata) },
 	Merge: func(ctx context.Context, j *Job) error {
-		merged := metafile.NewBuilder(j.Builder.Dir.Scratch)
+		merged := metafile.NewBuilder(j.Builder, catalog.MetadataComponent)
 		defer merged.Close()
 		if err := catalog.New(j.Source).MergeMetadata(ctx, j.From, j.To, j.Builder, merged); err != nil {
 			return err
@@ -27,33 +26,24 @@ var metadataFiles = Component{
 
 // updateFiles hold the new objects of documents whose records are in older segments.
 var updateFiles = Component{
-	Name: catalog.UpdatesComponent,
-	Write: func(ctx context.Context, j *Job) error {
-		return addObjects(ctx, j, catalog.UpdatesComponent, j.Updates, nil)
-	},
+	Name:  catalog.UpdatesComponent,
+	Write: func(ctx context.Context, j *Job) error { return j.Updates.Finish(ctx, nil) },
 	Merge: func(ctx context.Context, j *Job) error {
-		merged := metafile.NewBuilder(j.Builder.Dir.Scratch)
+		merged := metafile.NewBuilder(j.Builder, catalog.UpdatesComponent)
 		defer merged.Close()
 		if err := catalog.New(j.Source).MergeUpdates(ctx, j.From, j.To, merged); err != nil {
 			return err
 		}
-		return addObjects(ctx, j, catalog.UpdatesComponent, merged, nil)
+		return merged.Finish(ctx, nil)
 	},
 	Verify: verifyMetadata,
 	Advice: "; restore the file from a copy, or put the older documents again with their metadata and compact",
 }
 
 func writeMetadata(ctx context.Context, j *Job, objects *metafile.Builder) error {
-	return addObjects(ctx, j, catalog.MetadataComponent, objects, func(visit func(id int64) error) error {
+	return objects.Finish(ctx, func(visit func(id int64) error) error {
 		return j.Builder.Each(ctx, func(e segment.Entry) error { return visit(int64(e.Key)) })
 	})
-}
-
-func addObjects(ctx context.Context, j *Job, component string, objects *metafile.Builder, rows metafile.Rows) error {
-	if objects.Empty() {
-		return nil
-	}
-	return j.Builder.AddFile(component, []uint64{j.Builder.Meta.Number}, func(w io.Writer) (uint32, error) { return objects.Write(ctx, w, rows) })
 }
 
 func verifyMetadata(v *Verifier, seg int, f *segment.File) error {

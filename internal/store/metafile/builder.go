@@ -4,37 +4,36 @@ import (
 	"cmp"
 	"context"
 	"encoding/binary"
-	"io"
 
+	"github.com/gdsembed/gdsembed/internal/store/segment"
 	"github.com/gdsembed/gdsembed/internal/store/spill"
 	"github.com/gdsembed/gdsembed/internal/store/vfs"
 )
 
 // batchesAtOnce is the most batches that are processed while more objects are added.
-const batchesAtOnce = 4
+const batchesAtOnce = 2
 
-// Builder collects the objects of one file, in any order. Its heap does not grow with their number.
+// Builder writes one file, whose objects may come in any order. Its heap does not grow with their number.
 // It is for one goroutine at a time.
 type Builder struct {
 	scratch func() (*vfs.File, error)
+	file    *segment.GrowingFile
+	out     output
 	count   uint32
 	filling *batch
 	working []*batch // oldest first
 
-	entries      spill.List[entry]
-	blocks, runs spill.List[byte]
-	runEnds      []int
+	entries spill.List[entry]
+	runs    spill.List[byte]
+	runEnds []int
 }
 
-// NewBuilder returns a builder that gets its temporary files from scratch.
-func NewBuilder(scratch func() (*vfs.File, error)) *Builder {
-	b := &Builder{scratch: scratch, filling: new(batch)}
-	b.entries.Scratch, b.blocks.Scratch, b.runs.Scratch = scratch, scratch, scratch
+// NewBuilder returns a builder of a new segment's file of a component.
+func NewBuilder(seg *segment.Builder, component string) *Builder {
+	b := &Builder{scratch: seg.Dir.Scratch, file: seg.GrowingFile(component), filling: new(batch)}
+	b.out.w, b.entries.Scratch, b.runs.Scratch = b.file, b.scratch, b.scratch
 	return b
 }
-
-// Empty reports whether nothing was added. A nil builder is empty.
-func (b *Builder) Empty() bool { return b == nil || b.count == 0 }
 
 // Add adds a document's object, which is the output of [metadata.Object.AppendCompact]. Each id is added once.
 func (b *Builder) Add(id int64, object []byte) error {
@@ -62,47 +61,51 @@ func (b *Builder) Add(id int64, object []byte) error {
 	return err
 }
 
-// keep waits for a batch, and moves its results to the temporary files.
+// keep waits for a batch, writes its blocks, and moves its other results to temporary files.
 func (b *Builder) keep(processed *batch) error {
 	if processed.done != nil {
 		<-processed.done
 	}
 	for i := range processed.entries {
-		processed.entries[i].place += uint64(b.blocks.Length) << 16
+		processed.entries[i].place += uint64(b.out.footer.Sizes[blocksSection]) << 16
 	}
 	b.runEnds = append(b.runEnds, b.runs.Length+len(processed.run))
-	return cmp.Or(b.entries.Add(processed.entries...), b.blocks.Add(processed.blocks...), b.runs.Add(processed.run...))
+	return cmp.Or(b.entries.Add(processed.entries...), b.out.write(processed.blocks), b.runs.Add(processed.run...))
 }
 
 // Rows visits the id of each row of a file, in ascending order.
 type Rows func(visit func(id int64) error) error
 
-// Write writes the file, and returns its Check. If rows is nil, the file has a row for each object, and lists
-// their ids. Otherwise rows must include every id that was added, and the file lists no ids. Write runs under vfs.Guard.
-func (b *Builder) Write(ctx context.Context, w io.Writer, rows Rows) (check uint32, err error) {
+// Finish completes the file, and adds it to the segment. A builder that is nil or has no objects writes no file.
+// If rows is nil, the file has a row for each object, and lists their ids. Otherwise rows must include every id
+// that was added, and the file lists no ids. Finish runs under vfs.Guard.
+func (b *Builder) Finish(ctx context.Context, rows Rows) error {
+	if b == nil || b.count == 0 {
+		return nil
+	}
 	b.filling.process()
 	for _, processed := range append(b.working, b.filling) {
 		if err := b.keep(processed); err != nil {
-			return 0, err
+			return err
 		}
 	}
-	if err := b.entries.Sort(ctx, func(x, y entry) int { return cmp.Compare(x.id, y.id) }); err != nil {
-		return 0, err
-	}
-	out := &output{w: w}
-	if err := out.copySection(ctx, &b.blocks); err != nil {
-		return 0, err
+	if err := cmp.Or(b.out.endSection(), b.entries.Sort(ctx, func(x, y entry) int { return cmp.Compare(x.id, y.id) })); err != nil {
+		return err
 	}
 	rowOf := spill.List[uint32]{Scratch: b.scratch}
 	defer rowOf.Close()
-	count, err := b.writeRows(ctx, out, rows, &rowOf)
+	count, err := b.writeRows(ctx, &b.out, rows, &rowOf)
 	if err != nil {
-		return 0, err
+		return err
 	}
-	if err := b.writeIndex(ctx, out, count, &rowOf); err != nil {
-		return 0, err
+	if err := b.writeIndex(ctx, &b.out, count, &rowOf); err != nil {
+		return err
 	}
-	return out.finish()
+	check, err := b.out.finish()
+	if err != nil {
+		return err
+	}
+	return b.file.Finish(check)
 }
 
 // writeRows writes the places and the ids, and fills rowOf with the row of each arrival.
@@ -136,13 +139,13 @@ func (b *Builder) writeRows(ctx context.Context, out *output, rows Rows, rowOf *
 	return count, cmp.Or(err, out.endSection())
 }
 
-// Close waits for the builder's goroutines, and frees its temporary files.
+// Close waits for the builder's goroutines, and closes its files.
 func (b *Builder) Close() {
 	for _, processed := range b.working {
 		<-processed.done
 	}
 	b.entries.Close()
-	b.blocks.Close()
+	b.file.Close()
 	b.runs.Close()
 	b.working, b.filling = nil, nil
 }
