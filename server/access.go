@@ -28,6 +28,12 @@ func newAccess(o Options, hasCollections bool) (*access, error) {
 	if err != nil {
 		return nil, err
 	}
+	if len(parsed) == 0 {
+		if o.ReadTokens != nil || o.WriteTokens != nil {
+			return nil, invalid.Errorf("the lists of tokens are empty; to serve without tokens, leave both nil")
+		}
+		parsed = nil
+	}
 	a.tokens.Store(&parsed)
 	for _, host := range o.AllowedHosts {
 		if hostName(host) == "" || strings.ContainsAny(host, "/* ") {
@@ -39,7 +45,7 @@ func newAccess(o Options, hasCollections bool) (*access, error) {
 }
 
 // open reports whether requests need no token.
-func (a *access) open() bool { return len(*a.tokens.Load()) == 0 }
+func (a *access) open() bool { return *a.tokens.Load() == nil }
 
 // identify returns what a request's token may do, or why the request is refused.
 //
@@ -50,7 +56,7 @@ func (a *access) identify(r *http.Request, writes bool) (g grant, err error) {
 	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 	all := *a.tokens.Load()
 	g, known := all[sha256.Sum256([]byte(token))]
-	switch open := len(all) == 0; {
+	switch open := all == nil; {
 	case !open && (!known || !strings.EqualFold(scheme, "Bearer")):
 		err = fmt.Errorf("%w: send the header Authorization: Bearer TOKEN", failure.ErrUnauthenticated)
 	case open && !a.answersTo(r):

@@ -142,7 +142,7 @@ func TestALimitedTokenLearnsNothingOfOtherCollections(t *testing.T) {
 	r.expect("DELETE /collections/public", "", 403, "only read", acme...)
 	r.expect("PUT /collections/acme-new", "", 200, "true", acme...)
 
-	for _, broken := range [][]string{nil, {"hush a"}, {"hush collections="}, {"hushcollections=a"}, {"hush collections=a,"}, {"hush collections=A"}, {"hush collections=*a"}} {
+	for _, broken := range [][]string{{"hush a"}, {"hush collections="}, {"hushcollections=a"}, {"hush collections=a,"}, {"hush collections=A"}, {"hush collections=*a"}} {
 		if err := r.SetTokens(broken, nil); !errors.Is(err, index.ErrInvalid) || strings.Contains(err.Error(), "hush") {
 			t.Errorf("%q: %v", broken, err)
 		}
@@ -150,6 +150,9 @@ func TestALimitedTokenLearnsNothingOfOtherCollections(t *testing.T) {
 	dt.Check(t, r.SetTokens([]string{"acme collections=secret,gone"}, nil))
 	r.expect("GET /collections", "", 200, `[{"name":"secret"}]`, acme...)
 	r.expect("GET /collections", "", 401, "", "Authorization", "Bearer all")
+	dt.Check(t, r.SetTokens(nil, nil))
+	r.expect("GET /collections", "", 401, "", acme...)
+	r.expect("GET /collections", "", 401, "")
 	if _, err := Open(filepath.Join(r.dir, "acme"), Options{ReadTokens: []string{"t collections=acme"}}); !errors.Is(err, index.ErrInvalid) {
 		t.Errorf("a limited token for a single store: %v", err)
 	}

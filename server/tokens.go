@@ -44,7 +44,8 @@ func (g grant) allow(name string, writes bool) error {
 	return nil
 }
 
-// grants is keyed by each token's hash, so the time that a lookup takes says nothing about a token.
+// grants is keyed by each token's hash, so the time that a lookup takes says nothing about a token. It is nil
+// on a server that needs no token. Empty grants refuse everyone.
 type grants map[[sha256.Size]byte]grant
 
 // parseTokens reads the lists of Options. Its errors never quote an entry, which holds a secret.
@@ -67,9 +68,6 @@ func parseTokens(readers, writers []string, allowScopes bool) (grants, error) {
 			g.writes = append(g.writes, collections...)
 		}
 		all[hash] = g
-	}
-	if len(all) == 0 && (readers != nil || writers != nil) {
-		return nil, invalid.Errorf("the lists of tokens are empty; to serve without tokens, leave both nil")
 	}
 	return all, nil
 }
@@ -95,10 +93,10 @@ func parseToken(entry string) (token string, collections scope, _ error) {
 	return token, collections, nil
 }
 
-// SetTokens replaces Options.ReadTokens and Options.WriteTokens. If it fails, the old tokens stay. It refuses to
-// leave the server without tokens.
+// SetTokens replaces Options.ReadTokens and Options.WriteTokens. If it fails, the old tokens stay. Two empty lists
+// revoke every token, so that the server refuses everyone. They are an error if the server has never had tokens.
 func (s *Server) SetTokens(readTokens, writeTokens []string) error {
-	if len(readTokens)+len(writeTokens) == 0 {
+	if len(readTokens)+len(writeTokens) == 0 && s.access.open() {
 		return invalid.Errorf("there are no tokens")
 	}
 	parsed, err := parseTokens(readTokens, writeTokens, s.root != nil)

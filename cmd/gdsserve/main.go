@@ -118,7 +118,7 @@ func (s *settings) serve(ctx context.Context, stores []string) (err error) {
 	signal.Notify(hangups, syscall.SIGHUP)
 	defer close(hangups)
 	defer signal.Stop(hangups)
-	if s.ReadTokens, s.WriteTokens, err = s.readTokens(); err != nil {
+	if s.ReadTokens, s.WriteTokens, err = s.readTokens(false); err != nil {
 		return err
 	}
 	if s.certificateFile != "" {

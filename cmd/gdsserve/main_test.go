@@ -166,12 +166,12 @@ func TestTokenFilesAsPeopleSaveThem(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "tokens")
 	for text, want := range map[string][]string{"a\nb": {"a", "b"}, "\ufeffa \r\n\r\n# old\r\nb\r\n": {"a", "b"}, "\n# none\n": nil} {
 		dt.Check(t, os.WriteFile(file, []byte(text), 0o600))
-		if got, err := tokens(file, "UNSET"); !slices.Equal(got, want) || (err == nil) != (want != nil) {
+		if got, err := tokens(file, "UNSET", false); !slices.Equal(got, want) || (err == nil) != (want != nil) {
 			t.Errorf("%q gives %q, %v", text, got, err)
 		}
 	}
 	t.Setenv("EMPTY", " ")
-	if _, err := tokens("", "EMPTY"); !strings.Contains(fmt.Sprint(err), "EMPTY") {
+	if _, err := tokens("", "EMPTY", false); !strings.Contains(fmt.Sprint(err), "EMPTY") {
 		t.Errorf("an empty variable: %v", err)
 	}
 }

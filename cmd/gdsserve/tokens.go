@@ -9,10 +9,10 @@ import (
 	"github.com/gdsembed/gdsembed/server"
 )
 
-// reloadTokens reads the token files again at each signal.
+// reloadTokens reads the token files again at each signal. A file that has been emptied revokes its tokens.
 func (s *settings) reloadTokens(service *server.Server, signals <-chan os.Signal) {
 	for range signals {
-		readers, writers, err := s.readTokens()
+		readers, writers, err := s.readTokens(true)
 		if err == nil {
 			err = service.SetTokens(readers, writers)
 		}
@@ -24,15 +24,15 @@ func (s *settings) reloadTokens(service *server.Server, signals <-chan os.Signal
 	}
 }
 
-func (s *settings) readTokens() (readers, writers []string, _ error) {
-	readers, readersErr := tokens(s.readTokenFile, "GDSEMBED_READ_TOKENS")
-	writers, writersErr := tokens(s.writeTokenFile, "GDSEMBED_WRITE_TOKENS")
+func (s *settings) readTokens(filesMayBeEmpty bool) (readers, writers []string, _ error) {
+	readers, readersErr := tokens(s.readTokenFile, "GDSEMBED_READ_TOKENS", filesMayBeEmpty)
+	writers, writersErr := tokens(s.writeTokenFile, "GDSEMBED_WRITE_TOKENS", filesMayBeEmpty)
 	return readers, writers, errors.Join(readersErr, writersErr)
 }
 
 // tokens reads the tokens in a file and in an environment variable. It fails if either is given but
-// holds no token, since the server would otherwise be open to everyone.
-func tokens(file, variable string) (found []string, _ error) {
+// holds no token, since a server that started so would be open to everyone.
+func tokens(file, variable string, fileMayBeEmpty bool) (found []string, _ error) {
 	value, set := os.LookupEnv(variable)
 	found = append(found, strings.Fields(strings.ReplaceAll(value, ",", " "))...)
 	if set && len(found) == 0 {
@@ -54,7 +54,7 @@ func tokens(file, variable string) (found []string, _ error) {
 			found = append(found, token)
 		}
 	}
-	if len(found) == before {
+	if len(found) == before && !fileMayBeEmpty {
 		return nil, fmt.Errorf("%s has no token", file)
 	}
 	return found, nil
