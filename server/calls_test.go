@@ -89,6 +89,8 @@ func TestABadRequestNamesItsFieldAndChangesNothing(t *testing.T) {
 		{"/search", `{"bow": [[1, 0]], "top_k": -1}`, 400, "top_k"},
 		{"/search", `{"bow": [[1, 0]], "top_k": 9223372036854775807}`, 400, "top_k"},
 		{"/search", `{"bow": [[1, 0]], "top_k": "3"}`, 400, "top_k"},
+		{"/search", `{"bow": [[1, 0]], "where": {"a": 1}, "where": {}}`, 400, "duplicate"},
+		{"/search", `{"bow": [[1, 0]], "where": {"a": 1}, "Where": {}}`, 400, "where twice"},
 		{"/search", `{"bow": [[1, 0]], "shortlist": 1000000}`, 400, "shortlist"},
 		{"/search", `{"bow": [[1, 0]], "cls_weight": 2}`, 400, "cls_weight"},
 		{"/search", `{"bow": [[1, 0]], "only": [true]}`, 400, "only"},

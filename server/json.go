@@ -108,8 +108,13 @@ type jsonQuery map[string]json.RawMessage
 func (q jsonQuery) request(shape base.Shape, own map[string]any) (*base.Request, error) {
 	request, query := new(base.Request), new(embedding)
 	own["cls"], own["bow"] = &query.CLS, &query.BOW
+	seen := map[string]bool{}
 	for given, text := range q {
 		name := strings.ToLower(given) // as the decoder does for the other routes
+		if seen[name] {
+			return nil, invalid.Errorf("the body has the field %s twice, in different letter cases", name)
+		}
+		seen[name] = true
 		field := cmp.Or(own[name], wire.Field(request, name))
 		if field == nil {
 			return nil, invalid.Errorf("the body has the unknown field %.100q", given)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"errors"
 	"io"
 	"math"
 	"reflect"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/gdsembed/gdsembed/internal/base"
 	"github.com/gdsembed/gdsembed/internal/invalid"
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 // decodeJSON decodes a body that holds exactly one JSON value.
@@ -23,7 +25,12 @@ func decodeJSON(body io.Reader, request any) error {
 	if !utf8.Valid(text) { // the decoder would replace the bad bytes, and so change an id
 		return invalid.Errorf("the body is not UTF-8")
 	}
-	decoder := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(text, []byte("\ufeff"))))
+	text = bytes.TrimPrefix(text, []byte("\ufeff"))
+	// The decoder would keep only the last of two filters, for example.
+	if err := jsontext.NewDecoder(bytes.NewBuffer(text)).SkipValue(); errors.Is(err, jsontext.ErrDuplicateName) {
+		return invalid.Errorf("the body: %w", err)
+	}
+	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(request); err != nil {
 		return invalid.Errorf("the body: %w", err)
