@@ -7,9 +7,11 @@ import os
 import random
 import socket
 import ssl
+import sys
 import threading
 import time
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
@@ -136,7 +138,9 @@ class Client:
         if pool := self._pools.pop(os.getpid(), None):
             pool.close()
 
-    __del__ = close
+    def __del__(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not is_exiting():  # by then the module's names may be gone
+            self.close()
 
     def _repeat(self, method: str, body: bytes, attempts: Attempts) -> bytes:
         # The last attempt gets a tenth of the timeout, so that it can end with an answer.
