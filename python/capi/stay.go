@@ -17,7 +17,7 @@ import (
 // goroutines, its thread needs a wake-up. That happens more often on the host, where they also score.
 const (
 	briefOnGPU  = 20 * time.Millisecond
-	briefOnHost = 2 * time.Millisecond
+	briefOnHost = 5 * time.Millisecond
 )
 
 // pace is what an engine's recent queries say about its next query.

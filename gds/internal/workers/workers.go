@@ -130,7 +130,9 @@ func (r *run[W, Piece]) drive() {
 		}
 		if helpWanted {
 			r.helpers.Go(r.drive)
-			runtime.Gosched() // a new goroutine is reserved for this processor, and others are slow to take it
+			// Go reserves the newest goroutine for this processor, and others are slow to take that one. Yielding
+			// would start the helper too, but costs two wake-ups on a thread that C or Python has called from.
+			go func() {}()
 		}
 		err := r.pool.Do(func(space W) error { return r.work.Do(space, piece) })
 		if !r.finish(err) {
