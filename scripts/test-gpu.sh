@@ -31,9 +31,14 @@ start() {
 }
 
 if [ "$part" != sanitizer ]; then
-  # The engine's tests take the longest, so they are dealt out to several processes.
+  # The engine's tests take the longest, so they are dealt out to several processes. The slowest of them opens
+  # hundreds of engines, and gets a process for each device. Its own timeout shows where it is if it hangs.
+  slowest=TestAFaultAtEveryCallInTurn
+  for device in cuda cpu; do
+    start ./gds.test -test.short=$short -test.timeout 9m -test.v -test.run "^$slowest\$/^$device"
+  done
   for share in 0 1 2 3; do
-    names=$(./gds.test -test.list '^(Test|Example|Fuzz)' | awk "NR % 4 == $share" | paste -sd '|') || exit
+    names=$(./gds.test -test.list '^(Test|Example|Fuzz)' | grep -vx $slowest | awk "NR % 4 == $share" | paste -sd '|') || exit
     start ./gds.test -test.short=$short -test.run "^($names)\$"
   done
   for binary in *.test; do
