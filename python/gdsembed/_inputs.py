@@ -87,6 +87,8 @@ _NUMPY_FLOATS = "torch.float16", "torch.float32", "torch.float64"
 def is_array(value: Any) -> bool:
     if isinstance(value, np.ndarray):
         return bool(value.dtype != object)
+    if isinstance(value, np.generic):  # since NumPy 2.6, scalars have __dlpack__ too
+        return False
     return hasattr(value, "__dlpack__") and hasattr(value, "shape")
 
 
