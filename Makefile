@@ -106,7 +106,7 @@ long-fuzz:
 	$(GO_TEST) ./server -run '^$$' -fuzz Requests -fuzztime 20s
 
 long-python: wheel
-	GDSEMBED_LONG=1 scripts/test-wheel.sh oldest
+	GDSEMBED_LONG=1 scripts/test-wheel.sh oldest newest
 
 long-libraries: wheel
 	GDSEMBED_LONG=1 scripts/test-wheel.sh encoder pylate formats

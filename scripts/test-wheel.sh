@@ -25,6 +25,12 @@ suite_oldest() {
   pytest
 }
 
+# Every test, with the newest versions. The quick tests get only the dependencies that this machine's Python can take.
+suite_newest() {
+  python=$(scripts/tool.sh newest-python)/bin/python environment "$wheel"
+  pytest
+}
+
 # test_install REQUIREMENT installs the package beside the README's encoder, and runs the README's example.
 test_install() {
   environment "$1" "${encoder[@]}"

@@ -12,6 +12,7 @@ case ${1:?name a tool} in
   proto) packages=(buf=1.66.0) ;;
   python) packages=(python=3.12 ruff=0.16.9 mypy=1.20.0 numpy uv) ;;
   oldest-python) packages=(python=3.10) ;;
+  newest-python) packages=(python=3.15) ;;
   glibc-x86_64) packages=(sysroot_linux-64=2.28) ;;
   glibc-aarch64) packages=(sysroot_linux-aarch64=2.28) ;;
   kubernetes) packages=(kubernetes-server=1.34 kubernetes-client=1.34 etcd) ;;
