@@ -100,7 +100,7 @@ def with_metadata(
     elif _metadata.is_frame(metadata) and (columns := _possible_ids(metadata)):
         documents = _in_the_order_of(columns, documents)
     return _inputs.paired(
-        documents, _metadata.texts(metadata), "documents and metadata"
+        documents, _metadata.texts(metadata), "documents", "rows of metadata"
     )
 
 

@@ -141,7 +141,7 @@ def _rows(values: Any, name: str) -> Iterator[Array]:
 def _token_entries(embeddings: Embeddings, mask: Any, one: bool) -> Iterator[Entry]:
     found: Iterator[Any] = _unmasked(embeddings, one)
     if mask is not None:
-        pairs = paired(found, _rows(mask, "masks"), "embeddings and masks")
+        pairs = paired(found, _rows(mask, "masks"), "embeddings", "masks")
         for ((cls, matrix, id), _), keep in pairs:
             if len(keep) != len(matrix) or not ((keep == 0) | (keep == 1)).all():
                 raise InvalidError(
@@ -181,14 +181,16 @@ def entries(
     vectors = (_floats(row, "CLS vectors") for row in _rows(cls, "CLS vectors"))
     if tokens is None:
         return (Entry(vector, None) for vector in vectors)
-    pairs = paired(vectors, _token_entries(tokens, mask, one), "CLS and token vectors")
+    pairs = paired(
+        vectors, _token_entries(tokens, mask, one), "CLS vectors", "token matrices"
+    )
     return (_with_cls(*pair) for pair in pairs)
 
 
 def with_ids(ids: IdList, found: Iterable[Entry]) -> Iterator[Entry]:
     """Give entries their ids. An entry that has an id already must get the same one."""
     for id, entry in paired(
-        each_id(in_order(ids, "the ids")), found, "ids and documents"
+        each_id(in_order(ids, "the ids")), found, "ids", "documents"
     ):
         if entry.id is not None and str(entry.id) != str(id):
             raise InvalidError(

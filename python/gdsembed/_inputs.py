@@ -121,18 +121,21 @@ def in_order(values: Any, name: str) -> Any:
     return values
 
 
-def paired(left: Iterable[Any], right: Iterable[Any], names: str) -> Iterator[Any]:
-    """A strict zip that says which side is shorter."""
+def paired(
+    left: Iterable[Any], right: Iterable[Any], left_name: str, right_name: str
+) -> Iterator[Any]:
+    """Zip two iterables, and raise an error that names the shorter if their lengths differ."""
+    mismatch = f"{left_name} and {right_name} differ in number"
     rest, end = iter(right), object()
     count = 0
     for count, item in enumerate(left, 1):
         if (other := next(rest, end)) is end:
             raise InvalidError(
-                f"{names} differ in number: the latter end at {count - 1}"
+                f"{mismatch}: the {right_name} run out after {count - 1}"
             )
         yield item, other
     if next(rest, end) is not end:
-        raise InvalidError(f"{names} differ in number: the former end at {count}")
+        raise InvalidError(f"{mismatch}: the {left_name} run out after {count}")
 
 
 def is_one_id(value: Any) -> bool:

@@ -106,8 +106,8 @@ class VectorStore(vectorstores.VectorStore):  # type: ignore[misc]
         contents = list(in_order(texts, "the texts"))
         nothing = [None] * len(contents)
         ids = nothing if ids is None else [ids] if isinstance(ids, str) else ids
-        named = paired(contents, in_order(ids, "the ids"), "texts and ids")
-        given = paired(named, metadatas or nothing, "texts and metadatas")
+        named = paired(contents, in_order(ids, "the ids"), "texts", "ids")
+        given = paired(named, metadatas or nothing, "texts", "metadatas")
         passages = [
             Passage(_id(id), text, dict(metadata or {}))
             for (text, id), metadata in given

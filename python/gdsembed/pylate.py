@@ -141,7 +141,7 @@ class Index(Base):  # type: ignore[misc]
             found = engine.search_batch(queries, k, only=allowed)
         else:
             in_order(subset, "the subsets")
-            pairs = paired(queries, allowed, "queries and subsets")
+            pairs = paired(queries, allowed, "queries", "subsets")
             found = [engine.search(query, k, only=ids) for query, ids in pairs]
         return [[{"id": id, "score": score} for id, score in hits] for hits in found]
 

@@ -18,6 +18,9 @@ func (s *Stack) Resolve(name string) (int64, error) {
 			return err
 		}
 		number, err := strconv.ParseUint(name, 10, 63)
+		if err != nil && s.Manifest.Shape == (base.Shape{}) { // its first put will choose the kind of id
+			return fmt.Errorf("%w: %.100q (the store is empty)", base.ErrNotFound, name)
+		}
 		if err != nil {
 			return fmt.Errorf("%w: %.100q (this store's ids are whole numbers from 0)", base.ErrNotFound, name)
 		}
