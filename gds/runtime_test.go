@@ -62,6 +62,18 @@ func TestAnEngineLeavesItsNeighboursCacheAlone(t *testing.T) {
 	}
 }
 
+func TestWritesMakeWayForTheReadsOfANeighbour(t *testing.T) {
+	rt, c := sharedRuntime(t, Options{}), newCorpus(t, tiny, 10, 3)
+	writer, reader := newCorpus(t, tiny, 10, 3).open(t, Options{Runtime: rt}), c.open(t, Options{Runtime: rt})
+	if writer.files().HasReaders() {
+		t.Error("writes make way before anything has been read")
+	}
+	c.mustRead(t, reader, span(0, 4))
+	if !writer.files().HasReaders() {
+		t.Error("writes do not make way after a read")
+	}
+}
+
 func TestAnEnginesOwnCacheIsApartFromTheRuntimes(t *testing.T) {
 	rt, c := sharedRuntime(t, Options{CacheBytes: 1 << 20}), newCorpus(t, tiny, 10, 3)
 	own, sharing := c.open(t, Options{Runtime: rt, OwnCache: true, CacheBytes: 64 << 10}), c.open(t, Options{Runtime: rt})

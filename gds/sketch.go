@@ -96,7 +96,7 @@ func (e *Engine) BuildSketch(ctx context.Context, options SketchOptions) error {
 	}
 	built := true
 	err = e.besideWriters(ctx, func(ctx context.Context) error {
-		err := store.BuildSketch(ctx, e.dir, build)
+		err := store.BuildSketch(ctx, e.files(), e.dir, build)
 		if errors.Is(err, store.ErrNotDue) {
 			built, err = false, nil
 		}

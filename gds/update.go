@@ -10,6 +10,8 @@ import (
 	"github.com/gdsembed/gdsembed/index"
 	"github.com/gdsembed/gdsembed/internal/store"
 	"github.com/gdsembed/gdsembed/internal/store/lock"
+	"github.com/gdsembed/gdsembed/internal/store/rewrite"
+	"github.com/gdsembed/gdsembed/internal/store/vfs"
 	"golang.org/x/sync/semaphore"
 )
 
@@ -94,8 +96,11 @@ func (e *Engine) transact(ctx context.Context, fill func(context.Context, *index
 func (e *Engine) beginWriting(ctx context.Context) (*index.Writer, error) {
 	current := e.snapshots.Pin()
 	defer current.Release()
-	return store.BeginAfter(ctx, current.Store, index.BeginOptions{Wait: e.options.WriteWait})
+	return store.Begin(ctx, e.files(), current.Store.Path, index.BeginOptions{Wait: e.options.WriteWait}, current.Store.Stack)
 }
+
+// files is the file system for the engine's writes, which make way for the reads of all the runtime's engines.
+func (e *Engine) files() vfs.FS { return vfs.FS{HasReaders: e.runtime.pipeline.Scheduler.IsInUse} }
 
 // Compact runs [index.Compact] beside the readers and writers, and then serves the result.
 func (e *Engine) Compact(ctx context.Context, options index.CompactOptions) error {
@@ -108,7 +113,7 @@ func (e *Engine) Compact(ctx context.Context, options index.CompactOptions) erro
 		}
 	}
 	defer e.snapshots.AwaitClosing(ctx) // so that the next put finds the space that was freed
-	return e.besideWriters(ctx, func(ctx context.Context) error { return index.Compact(ctx, e.dir, options) })
+	return e.besideWriters(ctx, func(ctx context.Context) error { return rewrite.Compact(ctx, e.files(), e.dir, options) })
 }
 
 // warner returns warn, or if that is nil, a function that logs and counts.
@@ -137,7 +142,7 @@ func (e *Engine) Snapshot(ctx context.Context, dir string) (err error) {
 		return err
 	}
 	defer r.end(&err)
-	return withCause(r.Ctx, r.Snapshot.Store.CopyTo(r.Ctx, dir, nil))
+	return withCause(r.Ctx, rewrite.Copy(r.Ctx, e.files(), r.Snapshot.Store.Stack, dir, nil))
 }
 
 // Refresh makes the engine serve the latest commit. Only an engine with Options.ManualRefresh needs it,

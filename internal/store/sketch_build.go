@@ -47,12 +47,7 @@ type sketchedSegment struct {
 var ErrNotDue = errors.New("no sketch is due")
 
 // BuildSketch gives the store in dir a new sketch, in one commit.
-func BuildSketch(ctx context.Context, dir string, opts BuildOptions) error {
-	return BuildSketchIn(ctx, vfs.FS{}, dir, opts)
-}
-
-// BuildSketchIn is BuildSketch in a given file system.
-func BuildSketchIn(ctx context.Context, fs vfs.FS, dir string, opts BuildOptions) error {
+func BuildSketch(ctx context.Context, fs vfs.FS, dir string, opts BuildOptions) error {
 	return commit.RunBackground(ctx, fs, dir, opts.Wait, nil, func(c *commit.Background) error {
 		if m := c.Source.Manifest; opts.IfDue {
 			if !sketchIsDue(m) {

@@ -101,7 +101,7 @@ func (r *Report) Add(other Report) {
 // on the caller's goroutine. After it returns, the scheduler does not look at Wants.
 func (s *Scheduler) Read(ctx context.Context, r *Request) (Report, error) {
 	queued := time.Now()
-	if l := s.start(r); l != nil {
+	if l := s.start(r, queued); l != nil {
 		runtime.LockOSThread() // the kernel completes the reads on the thread that submits them
 		err := l.step(0)
 		s.runMeanwhile(r)
@@ -121,10 +121,11 @@ func (s *Scheduler) Read(ctx context.Context, r *Request) (Report, error) {
 }
 
 // start queues a request. It returns the callers' lane if the request is to drive that.
-func (s *Scheduler) start(r *Request) *lane {
+func (s *Scheduler) start(r *Request, queued time.Time) *lane {
 	r.changed = make(chan struct{}, 1)
 	s.stateMu.Lock()
 	defer s.stateMu.Unlock()
+	s.lastQueued = queued
 	l := s.claimCallerLane(r)
 	s.requeue(r)
 	s.wake()

@@ -55,6 +55,7 @@ type Scheduler struct {
 	work              sync.Cond // idle lanes wait here
 	stopping          bool
 	waiting           [2]list.List // of *Request, by priority, in the order of their turns
+	lastQueued        time.Time    // when the latest request came
 	reads             int          // in flight
 	backgroundBatches int          // in flight
 	callerLane        *lane        // nil while a request drives it, or if there is none
@@ -67,6 +68,14 @@ type Scheduler struct {
 	stuck     int  // busy batches whose reads were given up on and may still land
 	undrained bool // a lane has closed its queue with reads pending
 	shares    shareTable
+}
+
+// IsInUse reports whether a request has come so lately that more are to be expected.
+func (s *Scheduler) IsInUse() bool {
+	const lately = 5 * time.Second
+	s.stateMu.Lock()
+	defer s.stateMu.Unlock()
+	return time.Since(s.lastQueued) < lately
 }
 
 // New starts the lanes, or fails if one cannot open its queue.

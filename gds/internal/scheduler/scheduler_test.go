@@ -121,7 +121,7 @@ func newRequest(base, n int) *Request {
 func scattered(s *Scheduler, base, n int, background bool) *Request {
 	r := newRequest(base, n)
 	r.Background = background
-	s.start(r)
+	s.start(r, time.Now())
 	return r
 }
 

@@ -56,9 +56,8 @@ func MergeSmallSegments(ctx context.Context, t *commit.Transaction) error {
 
 // chooseMerge returns the first of the newest segments to merge and their size, which is within
 // room, or 0 for no merge. It takes them once the oldest is no larger than the rest together.
-// Sizes then
-// at least double with age, so the number of small segments and the number of times that a record
-// is copied are both logarithmic.
+// Sizes then at least double with age, so the number of small segments and the number of times that
+// a record is copied are both logarithmic.
 func chooseMerge(t *commit.Transaction, room int64) (from int, size int64) {
 	segments := t.Manifest.Segments
 	from = len(segments)

@@ -17,7 +17,7 @@ import (
 // SketchWith builds a sketch. meanwhile runs once, while the sketch's files are being written.
 func SketchWith(ctx context.Context, fs vfs.FS, dir string, meanwhile func()) error {
 	once := sync.OnceFunc(meanwhile)
-	return store.BuildSketchIn(ctx, fs, dir, store.BuildOptions{Training: func(int64, int64) {}, Assigning: func(int64, int64) { once() }})
+	return store.BuildSketch(ctx, fs, dir, store.BuildOptions{Training: func(int64, int64) {}, Assigning: func(int64, int64) { once() }})
 }
 
 // AddSketch gives a store a new sketch.

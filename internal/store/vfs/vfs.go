@@ -36,7 +36,13 @@ type FS struct {
 	Intercept func(op Op, do func() error) error
 	// Disk, if set, gives the free bytes and the size of the disk, in place of the kernel.
 	Disk func() (free, size int64)
+	// HasReaders, if set, reports whether the disk is serving requests. Files are then synced as they grow.
+	HasReaders func() bool
 }
+
+// syncBytes is how much a file grows between syncs while the disk has readers. A disk may hold up every read
+// until a sync has emptied its write cache, as virtual disks do. A short sync bounds that wait.
+const syncBytes = 2 << 20
 
 func (fs FS) run(op Op, do func() error) error {
 	if fs.Intercept == nil {
@@ -45,8 +51,9 @@ func (fs FS) run(op Op, do func() error) error {
 	return fs.Intercept(op, do)
 }
 
+// create makes a file with open. A scratch file's path is empty.
 func (d *Dir) create(path string, open func() (*os.File, error)) (*File, error) {
-	f := &File{dir: d}
+	f := &File{dir: d, isScratch: path == ""}
 	err := d.fs.run(Op{Kind: Create, Path: path}, func() (err error) {
 		f.file, err = open()
 		return err
@@ -64,8 +71,10 @@ func (fs FS) MkdirAll(path string) error {
 
 // File is a file that is written from start to end.
 type File struct {
-	dir  *Dir
-	file *os.File
+	dir       *Dir
+	file      *os.File
+	isScratch bool  // it is never synced
+	unsynced  int64 // bytes
 }
 
 func (f *File) run(kind Kind, do func() error) error {
@@ -81,7 +90,16 @@ func (f *File) Write(p []byte) (n int, err error) {
 		n, err = f.file.Write(p)
 		return err
 	})
+	f.unsynced += int64(n)
+	if err == nil && f.needsEarlySync() {
+		err = f.Sync()
+	}
 	return n, err
+}
+
+func (f *File) needsEarlySync() bool {
+	hasReaders := f.dir.fs.HasReaders
+	return f.unsynced >= syncBytes && !f.isScratch && hasReaders != nil && hasReaders()
 }
 
 // WriteBack starts sending a range to the disk, and with wait returns when it has been sent.
@@ -102,7 +120,10 @@ func (f *File) WriteBack(offset, size int64, wait bool) error {
 }
 
 // Sync makes the file's contents durable.
-func (f *File) Sync() error { return f.run(Sync, f.file.Sync) }
+func (f *File) Sync() error {
+	f.unsynced = 0
+	return f.run(Sync, f.file.Sync)
+}
 
 // OS returns the open file, for reading and mapping.
 func (f *File) OS() *os.File { return f.file }
