@@ -176,7 +176,7 @@ func (r *root) openStore(ctx context.Context, c *collection) (*servedStore, erro
 	options := r.server.options.Engine
 	options.Runtime, options.ManualRetraining, options.Logger = r.runtime, true, r.server.log.With("collection", c.name)
 	update := func(e *gds.Engine, ctx context.Context, fill func(*index.Writer) error) error {
-		return r.inCommitTurn(ctx, func() error { return e.Update(sketch.WithTurns(ctx, r.sketchTurns), fill) })
+		return r.inCommitTurn(ctx, func() error { return e.Update(sketch.InBackground(ctx, r.sketchThreads), fill) })
 	}
 	for {
 		store, err := r.server.openStore(filepath.Join(r.dir, c.name), options, &c.made)

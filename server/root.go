@@ -50,7 +50,7 @@ type root struct {
 
 	centroidMemory float64             // the bytes that the centroids of open collections may take
 	commitTurns    *semaphore.Weighted // bounds the descriptors that commits hold
-	sketchTurns    *semaphore.Weighted // bounds the processors that writes and retraining take from searches
+	sketchThreads  *cpus.Background    // where writes and retraining find centroids
 	closing        sync.WaitGroup
 
 	mu                           sync.Mutex // guards the rest, and some fields of each collection
@@ -75,7 +75,6 @@ func openRoot(dir string, options Options, descriptors int) (*Server, error) {
 	// Open collections get half of the descriptors, commits a quarter, and connections the rest.
 	r := &root{server: s, known: map[string]*collection{}, mostDescriptors: descriptors / 2}
 	r.commitTurns = semaphore.NewWeighted(int64(max(descriptors/4/commitDescriptors, 1)))
-	r.sketchTurns = semaphore.NewWeighted(int64(cpus.Half()))
 	memory, _ := memlimit.ApplyFallback(memlimit.FromCgroup, memlimit.FromSystem)() // 0 if it is unknown
 	r.centroidMemory = centroidShare * float64(cmp.Or(memory, math.MaxInt64))
 	if r.dir, err = filepath.Abs(dir); err != nil {
@@ -89,6 +88,7 @@ func openRoot(dir string, options Options, descriptors int) (*Server, error) {
 			return nil, err
 		}
 	}
+	r.sketchThreads = cpus.NewBackground(cpus.Half())
 	s.root = r
 	r.probe(s.background.ctx)
 	s.background.repeat(r.probe)
@@ -242,6 +242,7 @@ func (r *root) close() error {
 	for _, c := range r.known {
 		r.closeStore(c)
 	}
+	r.sketchThreads.Close()
 	if r.server.options.Engine.Runtime != nil {
 		return nil
 	}

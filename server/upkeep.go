@@ -67,7 +67,7 @@ func (r *root) maintainOne(ctx context.Context, c *collection) {
 		defer r.mu.Unlock()
 		c.attention = a
 	}
-	l, err := r.lease(sketch.WithTurns(ctx, r.sketchTurns), c.name, true)
+	l, err := r.lease(sketch.InBackground(ctx, r.sketchThreads), c.name, true)
 	setAttention(noWork) // a write that ends from now on sets it again
 	if err != nil {      // a request for the collection reports the cause
 		return

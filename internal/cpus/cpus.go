@@ -1,4 +1,4 @@
-// Package cpus says how many goroutines should share a computation.
+// Package cpus shares the processors between searches and background work.
 package cpus
 
 import "runtime"

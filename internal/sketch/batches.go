@@ -10,7 +10,6 @@ import (
 
 	"github.com/gdsembed/gdsembed/internal/cpus"
 	"github.com/x448/float16"
-	"golang.org/x/sync/semaphore"
 )
 
 // BatchValues is the size of a batch that gives every cell enough tokens to fill its panels.
@@ -40,20 +39,18 @@ type Batches struct {
 
 func (b Batches) workers() int { return min(cmp.Or(b.Workers, cpus.Available()), maxWorkers) }
 
-type turnsKey struct{}
+type backgroundKey struct{}
 
-// WithTurns returns a context in which working on a batch takes one of turns. Writes and builds that share
-// the turns leave the other processors to searches, however many of them run.
-func WithTurns(ctx context.Context, turns *semaphore.Weighted) context.Context {
-	return context.WithValue(ctx, turnsKey{}, turns)
+// InBackground returns a context in which the given threads work on the batches. Writes and builds that share
+// the threads leave the other processors to searches, however many of them run.
+func InBackground(ctx context.Context, threads *cpus.Background) context.Context {
+	return context.WithValue(ctx, backgroundKey{}, threads)
 }
 
-func inTurn(ctx context.Context, work func() error) error {
-	if turns, isLimited := ctx.Value(turnsKey{}).(*semaphore.Weighted); isLimited {
-		if err := turns.Acquire(ctx, 1); err != nil {
-			return err
-		}
-		defer turns.Release(1)
+// runBatch runs work on the context's background threads, if it has any.
+func runBatch(ctx context.Context, work func() error) error {
+	if threads, isBackground := ctx.Value(backgroundKey{}).(*cpus.Background); isBackground {
+		return threads.Run(ctx, work)
 	}
 	return work()
 }
@@ -153,7 +150,7 @@ func process(ctx context.Context, batches Batches, work, use func(*worker) error
 		go func() {
 			var err error
 			if w.documents, err = read(); err == nil {
-				err = inTurn(ctx, func() error { return work(w) })
+				err = runBatch(ctx, func() error { return work(w) })
 			}
 			w.done <- err
 		}()
