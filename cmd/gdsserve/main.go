@@ -10,7 +10,6 @@ import (
 	"net"
 	"os"
 	"os/signal"
-	"runtime"
 	"strings"
 	"syscall"
 	"time"
@@ -23,21 +22,10 @@ import (
 
 func main() {
 	addSpareThreads()
+	collectGarbageLessOften()
 	if err := rootCommand().ExecuteContext(cli.UntilSignal()); err != nil {
 		fmt.Fprintln(os.Stderr, "gdsserve:", err)
 		os.Exit(1)
-	}
-}
-
-// addSpareThreads lets Go run a few more goroutines at once than there are CPUs, so that the kernel shares the
-// CPUs among them. Go lets a goroutine run for 10 to 20 ms, and a search would wait that long, several times over,
-// behind a large put and a retraining. The kernel runs a thread that has just woken much sooner.
-//
-// Under a cgroup's CPU quota, more threads would use up the quota early and then all be stopped.
-func addSpareThreads() {
-	const spare = 6
-	if hasQuota := runtime.GOMAXPROCS(0) < runtime.NumCPU(); !hasQuota && os.Getenv("GOMAXPROCS") == "" {
-		runtime.GOMAXPROCS(runtime.NumCPU() + spare)
 	}
 }
 
