@@ -10,6 +10,7 @@ import (
 	"net"
 	"os"
 	"os/signal"
+	"runtime"
 	"strings"
 	"syscall"
 	"time"
@@ -22,7 +23,7 @@ import (
 
 func main() {
 	addSpareThreads()
-	collectGarbageLessOften()
+	defer runtime.KeepAlive(heapPadding())
 	if err := rootCommand().ExecuteContext(cli.UntilSignal()); err != nil {
 		fmt.Fprintln(os.Stderr, "gdsserve:", err)
 		os.Exit(1)

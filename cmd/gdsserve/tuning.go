@@ -17,14 +17,12 @@ func addSpareThreads() {
 	}
 }
 
-// heapPadding counts as live heap. Nothing touches it, so it takes no memory itself.
-var heapPadding []byte
-
-// collectGarbageLessOften lets 32 MiB more garbage gather between collections. Go collects whenever the heap has
-// doubled, and a server of small stores has so little heap that it would collect many times a second. Each
-// collection delays the searches beside it by milliseconds.
-func collectGarbageLessOften() {
-	if os.Getenv("GOGC") == "" && os.Getenv("GOMEMLIMIT") == "" {
-		heapPadding = make([]byte, 32<<20)
+// heapPadding returns bytes that count as live heap, so that 32 MiB more garbage gathers between collections. Nothing
+// touches them, so they take no memory themselves. Go collects whenever the heap has doubled, and a server of small
+// stores would otherwise collect many times a second. Each collection delays the searches beside it by milliseconds.
+func heapPadding() []byte {
+	if os.Getenv("GOGC") != "" || os.Getenv("GOMEMLIMIT") != "" {
+		return nil
 	}
+	return make([]byte, 32<<20)
 }
