@@ -40,10 +40,11 @@ func TestAClockThatWasSetBackDoesNotGetAMissedReplicaOverwritten(t *testing.T) {
 	c.recoverWithoutTheMostAdvanced(c.addWithClockSetBack())
 }
 
-// In the restored log, document 3 is put after the backup but has an earlier timestamp than document 1.
-func TestARecoveryDoesNotJoinTwoHistoriesByAClockThatWasSetBack(t *testing.T) {
-	c := newCluster(t, "")
-	ahead, behind := c.addWithClockSetBack()
+// forkWithClockSetBack makes two histories. ahead is stopped, and has replaced document 1 by document 2. behind
+// follows a restored log, whose new entries have earlier timestamps than document 1. They have still taken
+// behind's Time past ahead's.
+func (c *testCluster) forkWithClockSetBack() (ahead, behind *testNode) {
+	ahead, behind = c.addWithClockSetBack()
 	behind.stop()
 	restore := c.backUpNATS()
 	c.await(ahead.Ready)
@@ -51,7 +52,15 @@ func TestARecoveryDoesNotJoinTwoHistoriesByAClockThatWasSetBack(t *testing.T) {
 	ahead.stop()
 	restore()
 	behind = c.add(behind.Dir, whole)
-	c.write(behind, put(3))
+	for behind.applied().Time <= ahead.applied().Time {
+		c.write(behind, put(3))
+	}
+	return ahead, behind
+}
+
+func TestARecoveryDoesNotJoinTwoHistoriesByAClockThatWasSetBack(t *testing.T) {
+	c := newCluster(t, "")
+	ahead, behind := c.forkWithClockSetBack()
 	ahead = c.start(ahead.Dir, whole)
 	c.awaitRefusal(errDiverged, ahead)
 
@@ -59,4 +68,23 @@ func TestARecoveryDoesNotJoinTwoHistoriesByAClockThatWasSetBack(t *testing.T) {
 	wantError(t, err, "NATS's clock")
 	c.recoverFrom(ahead, true)
 	c.expect(behind, 2) // the deleted document has not come back
+}
+
+func TestAReplicaOfAHistoryThatWasGivenUpDoesNotUndoTheRecovery(t *testing.T) {
+	c := newCluster(t, "")
+	ahead, missed := c.forkWithClockSetBack()
+	other := c.add("", whole)
+	missed.stop()
+	c.write(other, put(4))
+	ahead = c.start(ahead.Dir, whole)
+	c.awaitRefusal(errDiverged, ahead)
+	c.recoverFrom(ahead, true)
+	c.expect(other, 2)
+
+	missed = c.start(missed.Dir, whole)
+	c.awaitRefusal(errDiverged, missed)
+	_, err := c.Recover(c.ctx(), false)
+	wantError(t, err, "--accept-loss")
+	missed.stop()
+	c.expect(ahead, 2)
 }

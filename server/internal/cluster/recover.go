@@ -135,8 +135,10 @@ func (n *Node) recover(ctx context.Context, request *recoveryRequest) (Recovery,
 	return recovery, err
 }
 
-// firstUnapplied returns the sequence number from which a store lacks the entries of the old log.
-func (n *Node) firstUnapplied(ctx context.Context, old *shardLog, p index.Position, acceptLoss bool) (uint64, error) {
+// firstUnapplied returns the sequence number from which the origin's store lacks the entries of the old log.
+// If it gives up earlier entries, it records that in the origin.
+func (n *Node) firstUnapplied(ctx context.Context, old *shardLog, start *origin, acceptLoss bool) (uint64, error) {
+	p := start.Position
 	n.stateMu.Lock()
 	isStuck := errors.Is(n.unready, errStuck)
 	n.stateMu.Unlock()
@@ -150,6 +152,8 @@ func (n *Node) firstUnapplied(ctx context.Context, old *shardLog, p index.Positi
 	if ahead := time.Unix(0, p.Time).Sub(old.now); ahead > 0 && !acceptLoss {
 		return 0, invalid.Errorf("NATS's clock is %v behind the replica's latest write, so writes that were logged since NATS was restored "+
 			"cannot be told from older writes; --accept-loss gives up any such writes", ahead.Round(time.Second))
+	} else if ahead > 0 {
+		start.GivenUp = &logEnd{old.Name, old.LastSeq, old.LastTime}
 	}
 	return old.firstAfter(ctx, p.Time)
 }
@@ -157,7 +161,7 @@ func (n *Node) firstUnapplied(ctx context.Context, old *shardLog, p index.Positi
 // carryOver applies the entries of the old log that the origin's store lacks, and advances the origin.
 func (n *Node) carryOver(ctx context.Context, old *shardLog, start *origin, recovery *Recovery, acceptLoss bool) error {
 	p := start.Position
-	first, err := n.firstUnapplied(ctx, old, p, acceptLoss)
+	first, err := n.firstUnapplied(ctx, old, start, acceptLoss)
 	if err != nil {
 		return err
 	}
@@ -166,8 +170,8 @@ func (n *Node) carryOver(ctx context.Context, old *shardLog, start *origin, reco
 		_, _, err := check.decode(ctx, message)
 		return err
 	})
-	if old.Origin != nil && old.Name != p.Log && old.Origin.Position.Time > p.Time {
-		recovery.Lost++ // the old log started from writes that the store lacks
+	if old.Name != p.Log && old.Origin.mayBeAheadOf(p) {
+		recovery.Lost++
 	}
 	if err == nil && recovery.Lost > 0 && !acceptLoss {
 		err = invalid.Errorf("neither the replica nor the log has %d or more of the entries; start any replica that has them, or give them up with --accept-loss", recovery.Lost)
