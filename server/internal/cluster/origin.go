@@ -30,6 +30,11 @@ func (e *logEnd) isAt(p index.Position) bool {
 	return e != nil && p.Log == e.Log && p.Sequence == e.Sequence && hasTimeOf(p, e.Timestamp)
 }
 
+// hasWritesOf reports whether the origin has all the writes of a store of an earlier log, going by their Times.
+func (o *origin) hasWritesOf(p index.Position) bool {
+	return p.Time <= o.Position.Time && (p.Time <= o.GapFrom || p.Time >= o.GapTo)
+}
+
 // mayBeAheadOf reports whether a store of an earlier log may lack some of the origin's writes. The origin may be nil.
 func (o *origin) mayBeAheadOf(p index.Position) bool {
 	return o != nil && (o.Position.Time > p.Time || o.GivenUp != nil)
@@ -41,7 +46,7 @@ func (o *origin) relate(p index.Position) error {
 	switch {
 	case o != nil && p == o.Position:
 		return errNewLog
-	case o != nil && p.Time <= o.Position.Time && (p.Time <= o.GapFrom || p.Time >= o.GapTo), o != nil && o.GivenUp.isAt(p):
+	case o != nil && (o.hasWritesOf(p) || o.GivenUp.isAt(p)):
 		return fmt.Errorf("%w: a recovery has replaced the store's log", errStuck)
 	}
 	return fmt.Errorf("%w: NATS has a different log from the store's", errDiverged)

@@ -149,10 +149,11 @@ func (n *Node) firstUnapplied(ctx context.Context, old *shardLog, start *origin,
 		return 1, nil
 	}
 	// The log has gone back in time, and may have grown again. Only timestamps show where it left the store's history.
-	if ahead := time.Unix(0, p.Time).Sub(old.now); ahead > 0 && !acceptLoss {
-		return 0, invalid.Errorf("NATS's clock is %v behind the replica's latest write, so writes that were logged since NATS was restored "+
-			"cannot be told from older writes; --accept-loss gives up any such writes", ahead.Round(time.Second))
-	} else if ahead > 0 {
+	if ahead := time.Unix(0, p.Time).Sub(old.now); ahead > 0 {
+		if !acceptLoss {
+			return 0, invalid.Errorf("NATS's clock is %v behind the replica's latest write, so writes that were logged since NATS was restored "+
+				"cannot be told from older writes; --accept-loss gives up any such writes", ahead.Round(time.Second))
+		}
 		start.GivenUp = &logEnd{old.Name, old.LastSeq, old.LastTime}
 	}
 	return old.firstAfter(ctx, p.Time)
