@@ -14,7 +14,7 @@ const lowerBy = 5
 
 var errClosed = errors.New("the background threads have been closed")
 
-// Background is a few threads of low priority. The kernel interrupts their work as soon as a search wakes.
+// Background is a few threads of low priority. The kernel favours searches over their work.
 type Background struct {
 	work    chan func()
 	closed  <-chan struct{}
