@@ -41,15 +41,16 @@ func (b *Codebook) component() float32 {
 	return max(b.typicalLength, negligible) / root(float32(b.width))
 }
 
-// residualEncoder is the memory for encoding tokens. All of its vectors are rotated.
+// residualEncoder is the memory for encoding tokens. All of its vectors are rotated, and padded with zeros.
 type residualEncoder struct {
-	book                    *Codebook
-	centre, token, centroid []float32
+	book                       *Codebook
+	centre, token, near, signs []float32 // near is the token's centroid
 }
 
 func newResidualEncoder(b *Codebook) *residualEncoder {
-	e := &residualEncoder{b, slices.Clone(b.centre[:b.width]), make([]float32, b.width), make([]float32, len(b.centre))}
-	b.tokenRotation.Apply(e.centre)
+	room := func() []float32 { return make([]float32, len(b.centre)) }
+	e := &residualEncoder{b, slices.Clone(b.centre), room(), room(), room()}
+	b.tokenRotation.Apply(e.centre[:b.width])
 	return e
 }
 
@@ -58,42 +59,32 @@ type pair struct{ centroid, signs float64 }
 
 // encode appends a token's residual.
 func (e *residualEncoder) encode(out []byte, values []float16.Float16, centroid uint32) []byte {
-	b, token, centre := e.book, e.token, e.centre[:len(e.token)]
-	half.Widen(token, view.Bytes(values))
-	clear(e.centroid)
-	b.centroids.addTo(e.centroid, int(centroid))
-	near := e.centroid[:len(token)]
-	b.tokenRotation.Apply(token)
-	b.tokenRotation.Apply(near)
+	b, token, near, centre, dot := e.book, e.token, e.near, e.centre, kernels.Best.Dot
+	half.Widen(token[:b.width], view.Bytes(values))
+	clear(near)
+	b.centroids.addTo(near, int(centroid))
+	b.tokenRotation.Apply(token[:b.width])
+	b.tokenRotation.Apply(near[:b.width])
+	kernels.Best.Subtract(token, centre)
+	nearNear, nearToken, nearCentre := dot(near, near), dot(near, token), dot(near, centre)
+	tokenToken, tokenCentre := dot(token, token), dot(token, centre)
 
-	var nearNear, nearToken, nearCentre, tokenToken, tokenCentre float32
-	for i, n := range near {
-		t := token[i] - centre[i]
-		token[i] = t
-		nearNear, nearToken, nearCentre = nearNear+n*n, nearToken+n*t, nearCentre+n*centre[i]
-		tokenToken, tokenCentre = tokenToken+t*t, tokenCentre+t*centre[i]
+	head := len(out)
+	out = append(out, make([]byte, ResidualBytes(b.width))...)
+	bits := out[head+kernels.HeadBytes:]
+	kernels.Best.Signs(bits, e.signs, token, near, nearToken/max(nearNear, negligible*negligible))
+	if used := b.width % 8; used > 0 {
+		bits[b.width/8] &= 1<<used - 1 // the padding has no signs
 	}
-	head, along := len(out), nearToken/max(nearNear, negligible*negligible)
-	out = binary.LittleEndian.AppendUint32(out, 0)
-	var signsNear, signsToken, signsCentre float32
-	for first := 0; first < len(token); first += signWordBits {
-		var word uint32
-		for i := first; i < min(first+signWordBits, len(token)); i++ {
-			negative := math.Float32bits(token[i]-along*near[i]) >> 31
-			word |= (negative ^ 1) << (i % signWordBits)
-			sign := math.Float32frombits(negative<<31 | math.Float32bits(1))
-			signsNear, signsToken, signsCentre = signsNear+sign*near[i], signsToken+sign*token[i], signsCentre+sign*centre[i]
-		}
-		out = binary.LittleEndian.AppendUint32(out, word)
-	}
+	signsNear, signsToken, signsCentre := dot(e.signs, near), dot(e.signs, token), dot(e.signs, centre)
 
 	// The error that matters is the error in a product with a query token that matches this token. Such a
 	// query token points partly along the token, its centroid and the centre, and partly anywhere.
 	// These shares gave the least error in scores, for ColBERTv2 and for e5.
 	const alongToken, alongCentroid, alongCentre = 0.03, 0.1, 0.3
-	anywhere := float64(tokenToken) / float64(len(token))
+	anywhere := float64(tokenToken) / float64(b.width)
 	fit := leastSquares{
-		squares: pair{anywhere * float64(nearNear), anywhere * float64(len(token))}, cross: anywhere * float64(signsNear),
+		squares: pair{anywhere * float64(nearNear), anywhere * float64(b.width)}, cross: anywhere * float64(signsNear),
 		targets: pair{anywhere * float64(nearToken), anywhere * float64(signsToken)},
 	}
 	fit.add(alongToken, nearToken+nearCentre, signsToken+signsCentre, tokenToken+tokenCentre)

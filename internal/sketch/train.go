@@ -179,21 +179,13 @@ func newPass(b *Codebook, room []float32, expected int64, wanted int) *pass {
 
 func (p *pass) work(w *worker) {
 	w.lengths = w.lengths[:0]
-	row := make([]float32, p.book.width)
+	row := make([]float32, len(p.book.centre))
 	for _, doc := range w.documents {
-		for token := range slices.Chunk(doc.BOW, len(row)) {
-			half.Widen(row, view.Bytes(token))
+		for token := range slices.Chunk(doc.BOW, p.book.width) {
+			half.Widen(row[:len(token)], view.Bytes(token))
 			w.lengths = append(w.lengths, length(row))
 		}
 	}
-}
-
-func length(vector []float32) float32 {
-	var squares float32
-	for _, value := range vector {
-		squares += float32(value * value)
-	}
-	return root(squares)
 }
 
 // addUp adds a batch's tokens to their centroids. Each processor has centroids of its own and takes the

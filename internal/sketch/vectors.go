@@ -76,13 +76,9 @@ func (v *vectors) addTokens(tokens []float16.Float16, width int, centre, buffer 
 }
 
 // addWithin appends a vector so coarsely rounded that its integers have at most the given length.
-func (v *vectors) addWithin(vector []float32, length float32) {
-	var squares float32
-	for _, value := range vector {
-		squares += float32(value * value)
-	}
+func (v *vectors) addWithin(vector []float32, longest float32) {
 	_, largest := kernels.Best.Magnitudes(vector)
-	v.addRounded(vector, max(largest, root(squares)*kernels.PanelMax/(length-v.mostRounding()), negligible))
+	v.addRounded(vector, max(largest, length(vector)*kernels.PanelMax/(longest-v.mostRounding()), negligible))
 }
 
 // mostRounding is the most that rounding can add to the length of a row's integers.
@@ -119,6 +115,9 @@ func (v *vectors) longestIntegers() float32 {
 }
 
 func root(squares float32) float32 { return float32(math.Sqrt(float64(squares))) }
+
+// length takes a padded vector.
+func length(vector []float32) float32 { return root(kernels.Best.Dot(vector, vector)) }
 
 // panel is up to Lanes vectors, laid out to be multiplied by rows. A lane that was not set gives
 // results that mean nothing.

@@ -85,6 +85,10 @@ type Set struct {
 	Magnitudes func(values []float32) (sum, largest float32)
 	// RoundMagnitudes is Round that returns the sum of the bytes' magnitudes.
 	RoundMagnitudes func(bytes []int8, values []float32, factor float32) int32
+	// Dot returns the dot product of two vectors.
+	Dot func(a, b []float32) float32
+	// Signs takes the signs of token − along × near, both as 1 or −1, and as a bit that is set for 1.
+	Signs func(bits []byte, signs, token, near []float32, along float32)
 	// Refine sets best to each lane's greatest similarity with the residuals of at least one token, in
 	// any order of the lanes. It reports whether any token's centroid has a Saturated score.
 	Refine func(best *[Lanes]int32, scores [][Lanes]uint8, panel *SignPanel, tokens []byte) (saturated bool)
@@ -93,7 +97,7 @@ type Set struct {
 // All lists the sets that this processor runs, fastest first.
 var All = append(vectorSets(), &Set{
 	"portable", subtract, round, addScaled, dots, scores, nil, nearest, peaks, nextAbove, raise, drain, func([]byte) {}, maxSum,
-	magnitudes, roundMagnitudes, refine,
+	magnitudes, roundMagnitudes, dot, takeSigns, refine,
 })
 
 // Best is the set in use.
@@ -117,14 +121,28 @@ func round(bytes []int8, values []float32, factor float32) (sum, squares int32) 
 	return sum, squares
 }
 
-// magnitudes adds in the order of a vector register's eight lanes, so that every set rounds alike.
+// laneSums adds in the order of a vector register's eight lanes, so that every set rounds alike.
+type laneSums [Step]float32
+
+func (s *laneSums) total() float32 {
+	return ((s[0] + s[4]) + (s[2] + s[6])) + ((s[1] + s[5]) + (s[3] + s[7]))
+}
+
+func dot(a, b []float32) float32 {
+	var s laneSums
+	for i, value := range a {
+		s[i%Step] += float32(value * b[i])
+	}
+	return s.total()
+}
+
 func magnitudes(values []float32) (sum, largest float32) {
-	var s [Step]float32
+	var s laneSums
 	for i, value := range values {
 		magnitude := max(value, -value)
 		s[i%Step], largest = s[i%Step]+magnitude, max(largest, magnitude)
 	}
-	return ((s[0] + s[4]) + (s[2] + s[6])) + ((s[1] + s[5]) + (s[3] + s[7])), largest
+	return s.total(), largest
 }
 
 func roundMagnitudes(bytes []int8, values []float32, factor float32) (sum int32) {

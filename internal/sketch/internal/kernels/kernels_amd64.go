@@ -8,7 +8,7 @@ func vectorSets() []*Set {
 	}
 	avx2 := Set{
 		"avx2", subtractAVX2, roundAVX2, addScaledAVX2, dotsAVX2, scoresAVX2, smallScoresAVX2, nearestAVX2, peaksAVX2,
-		nextAboveAVX2, raiseAVX2, drainAVX2, prefetch, maxSumAVX2, magnitudesAVX2, roundMagnitudesAVX2, refineAVX2,
+		nextAboveAVX2, raiseAVX2, drainAVX2, prefetch, maxSumAVX2, magnitudesAVX2, roundMagnitudesAVX2, dotAVX2, signsAVX2, refineAVX2,
 	}
 	if !cpu.X86.HasAVX512VNNI || !cpu.X86.HasAVX512BW {
 		return []*Set{&avx2}
@@ -66,6 +66,12 @@ func magnitudesAVX2(values []float32) (sum, largest float32)
 
 //go:noescape
 func roundMagnitudesAVX2(bytes []int8, values []float32, factor float32) int32
+
+//go:noescape
+func dotAVX2(a, b []float32) float32
+
+//go:noescape
+func signsAVX2(bits []byte, signs, token, near []float32, along float32)
 
 //go:noescape
 func refineAVX2(best *[Lanes]int32, scores [][Lanes]uint8, panel *SignPanel, tokens []byte) bool

@@ -116,6 +116,27 @@ eight:
 	VZEROUPPER
 	RET
 
+// func dotAVX2(a, b []float32) float32
+TEXT ·dotAVX2(SB), NOSPLIT, $0-52
+	MOVQ  a_base+0(FP), DI
+	MOVQ  a_len+8(FP), CX
+	MOVQ  b_base+24(FP), SI
+	VPXOR Y0, Y0, Y0
+	XORQ  AX, AX
+
+eight:
+	VMOVUPS (DI)(AX*4), Y1
+	VMULPS  (SI)(AX*4), Y1, Y1
+	VADDPS  Y1, Y0, Y0
+	ADDQ    $8, AX
+	CMPQ    AX, CX
+	JB      eight
+
+	REDUCE(VADDPS, Y0, X0)
+	VMOVSS X0, ret+48(FP)
+	VZEROUPPER
+	RET
+
 // func addScaledAVX2(sums []float32, bytes []int8, scale float32)
 TEXT ·addScaledAVX2(SB), NOSPLIT, $0-52
 	MOVQ         sums_base+0(FP), DI

@@ -5,7 +5,7 @@ import "golang.org/x/sys/cpu"
 func vectorSets() []*Set {
 	neon := Set{
 		"neon", subtractNEON, roundNEON, addScaledNEON, dotsNEON, scoresNEON, nil, nearestNEON, peaksNEON, nextAboveNEON,
-		raiseNEON, drainNEON, prefetch, maxSumNEON, magnitudesNEON, roundMagnitudesNEON, refineNEON,
+		raiseNEON, drainNEON, prefetch, maxSumNEON, magnitudesNEON, roundMagnitudesNEON, dot, takeSigns, refineNEON,
 	}
 	// Every arm64 processor has NEON, but the oldest lack its instruction for dot products.
 	if !cpu.ARM64.HasASIMDDP {

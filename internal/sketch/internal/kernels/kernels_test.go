@@ -61,7 +61,10 @@ func results(set *Set, seed uint64) map[string]any {
 	magnitudes, peak := set.Magnitudes(values)
 	rounded := slices.Repeat([]int8{-128}, width+1)
 	roundedMagnitudes := set.RoundMagnitudes(rounded[:width], values, math.MaxInt8/largest)
+	bits, signs := slices.Repeat([]byte{0xA5}, width/8+1), fill(width+1, normal)
+	set.Signs(bits, signs[:width], values, added, normal())
 	return map[string]any{
+		"Dot": set.Dot(values, added), "Signs": []any{bits, signs},
 		"Subtract": []any{values, largest}, "Round": []any{bytes, sum, squares}, "Dots": products, "Scores": table,
 		"AddScaled": added, "Nearest": keys, "Peaks": greatest, "NextAbove": []any{row, above}, "MaxSum": sums,
 		"Magnitudes": []any{magnitudes, peak}, "RoundMagnitudes": []any{rounded, roundedMagnitudes}, "Refine": refined(set, r),

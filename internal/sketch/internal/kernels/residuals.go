@@ -36,6 +36,15 @@ type SignPanel struct {
 // TokenBytes is the size of a token's residual.
 func (p *SignPanel) TokenBytes() int { return HeadBytes + len(p.Tables)/2 }
 
+func takeSigns(bits []byte, signs, token, near []float32, along float32) {
+	clear(bits[:len(signs)/8])
+	for i := range signs {
+		negative := math.Float32bits(token[i]-float32(along*near[i])) >> 31
+		bits[i/8] |= byte(negative^1) << (i % 8)
+		signs[i] = math.Float32frombits(negative<<31 | math.Float32bits(1))
+	}
+}
+
 func refine(best *[Lanes]int32, scores [][Lanes]uint8, panel *SignPanel, tokens []byte) (saturated bool) {
 	for lane := range best {
 		best[lane] = math.MinInt32

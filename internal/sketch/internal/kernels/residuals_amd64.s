@@ -182,3 +182,35 @@ group:
 	SETNE ret+64(FP)
 	VZEROUPPER
 	RET
+
+// func signsAVX2(bits []byte, signs, token, near []float32, along float32)
+TEXT ·signsAVX2(SB), NOSPLIT, $0-100
+	MOVQ         bits_base+0(FP), R8
+	MOVQ         signs_base+24(FP), DI
+	MOVQ         signs_len+32(FP), CX
+	MOVQ         token_base+48(FP), SI
+	MOVQ         near_base+72(FP), DX
+	VBROADCASTSS along+96(FP), Y2
+	VPCMPEQD     Y3, Y3, Y3
+	VPABSD       Y3, Y4
+	VCVTDQ2PS    Y4, Y4      // 1
+	VPSLLD       $31, Y3, Y3 // the sign bit
+	XORQ         AX, AX
+
+eight:
+	VMOVUPS   (SI)(AX*4), Y0
+	VMULPS    (DX)(AX*4), Y2, Y1
+	VSUBPS    Y1, Y0, Y0
+	VMOVMSKPS Y0, BX
+	NOTL      BX
+	MOVB      BX, (R8)
+	VPAND     Y3, Y0, Y0
+	VPOR      Y4, Y0, Y0
+	VMOVUPS   Y0, (DI)(AX*4)
+	INCQ      R8
+	ADDQ      $8, AX
+	CMPQ      AX, CX
+	JB        eight
+
+	VZEROUPPER
+	RET
