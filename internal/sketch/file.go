@@ -128,8 +128,8 @@ func (b *Block) Documents() int { return b.sections[codesSection].rows() }
 // HasLists is false for a block so small that lists would take more room than all the rest.
 func (b *Block) HasLists() bool { return b.sections[listsSection].rows() > 0 }
 
-// Prefetch starts to load what an estimate of a document needs.
-func (b *Block) Prefetch(doc int) { b.sections[codesSection].prefetch(doc) }
+// Codes returns the row that an estimate of a document reads.
+func (b *Block) Codes(doc int) Row { return Row{&b.sections[codesSection], doc} }
 
 func (b *Block) row(section, i int) ([]byte, error) {
 	row, ok := b.sections[section].row(i)

@@ -137,15 +137,12 @@ func leastOfBest(sums []uint32, count int) uint32 {
 func (p *queryPanel) followLists(b *Block, gains *kernels.Gains) error {
 	lists := &b.sections[listsSection]
 	listed, _ := slices.BinarySearch(p.probes, uint32(lists.rows())) // any others were added after the block was written
-	for i, centroid := range p.probes[:listed] {
-		if i+PrefetchDistance < listed {
-			lists.prefetch(int(p.probes[i+PrefetchDistance]))
+	return EachRow(0, listed, func(i int) Row { return Row{lists, int(p.probes[i])} }, func(i int) error {
+		centroid := int(p.probes[i])
+		list, err := b.row(listsSection, centroid)
+		if err == nil {
+			kernels.Best.Raise(gains, list, &p.scores[centroid], &p.floors)
 		}
-		list, err := b.row(listsSection, int(centroid))
-		if err != nil {
-			return err
-		}
-		kernels.Best.Raise(gains, list, &p.scores[centroid], &p.floors)
-	}
-	return nil
+		return err
+	})
 }

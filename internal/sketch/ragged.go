@@ -3,8 +3,6 @@ package sketch
 import (
 	"encoding/binary"
 	"hash/crc32"
-
-	"github.com/gdsembed/gdsembed/internal/sketch/internal/kernels"
 )
 
 // rowHeadBytes is the size of a row's end and its CRC.
@@ -48,16 +46,6 @@ func (r *ragged) row(i int) ([]byte, bool) {
 	}
 	row, _, sum := r.uncheckedRow(i)
 	return row, r.checksum(i, row) == sum
-}
-
-// PrefetchDistance is how many rows ahead of its work a loop should prefetch.
-const PrefetchDistance = 4
-
-// prefetch starts to bring the beginning of a row into the processor's cache.
-func (r *ragged) prefetch(i int) {
-	const mostBytes = 2048 // the processor foresees the rest by itself
-	row, _, _ := r.uncheckedRow(i)
-	kernels.Best.Prefetch(row[:min(len(row), mostBytes)])
 }
 
 // endRow makes a row of the data that has been added since the last one, up to end.

@@ -44,8 +44,8 @@ func ParseResiduals(data []byte, salt uint32, sketch *File, damaged func(format 
 	return r, nil
 }
 
-// Prefetch starts to load a document's residuals.
-func (b *ResidualBlock) Prefetch(doc int) { b.rows.prefetch(doc) }
+// Of returns the row that has a document's residuals.
+func (b *ResidualBlock) Of(doc int) Row { return Row{&b.rows, doc} }
 
 // row returns a document's residuals.
 func (b *ResidualBlock) row(doc int) ([]byte, error) {

@@ -189,9 +189,9 @@ func (q *Query) find(c *sketch.Candidate) (segment int, b *sketch.Block, doc int
 }
 
 func (q *Query) estimate(candidates []sketch.Candidate) error {
-	return q.inPieces(len(candidates), estimatedEach, func(i int) {
+	return q.inPieces(len(candidates), estimatedEach, func(i int) sketch.Row {
 		_, b, doc := q.find(&candidates[i])
-		b.Prefetch(doc)
+		return b.Codes(doc)
 	}, func(i int) (err error) {
 		_, b, doc := q.find(&candidates[i])
 		candidates[i].Estimate, err = q.query.Estimate(b, doc)
@@ -201,9 +201,9 @@ func (q *Query) estimate(candidates []sketch.Candidate) error {
 
 // Refine scores the candidates at some positions by their residuals.
 func (q *Query) Refine(candidates []sketch.Candidate, which []int) error {
-	return q.inPieces(len(which), refinedEach, func(i int) {
+	return q.inPieces(len(which), refinedEach, func(i int) sketch.Row {
 		segment, b, doc := q.find(&candidates[which[i]])
-		q.Residuals[segment].Blocks[b.Number].Prefetch(doc)
+		return q.Residuals[segment].Blocks[b.Number].Of(doc)
 	}, func(i int) (err error) {
 		c := &candidates[which[i]]
 		segment, b, doc := q.find(c)
@@ -212,18 +212,10 @@ func (q *Query) Refine(candidates []sketch.Candidate, which []int) error {
 	})
 }
 
-// inPieces calls do for the numbers below count, while the sketch may be read. It calls prefetch a little earlier.
-func (q *Query) inPieces(count, eachForOnePanel int, prefetch func(i int), do func(i int) error) error {
+// inPieces calls do for the numbers below count, while the sketch may be read. rowOf says what do will read.
+func (q *Query) inPieces(count, eachForOnePanel int, rowOf func(i int) sketch.Row, do func(i int) error) error {
 	each := max(eachForOnePanel/max(q.query.Panels(), 1), 1)
 	return q.Each((count+each-1)/each, func(piece int) error {
-		return q.Store.View(func() (err error) {
-			for i, end := piece*each, min((piece+1)*each, count); i < end && err == nil; i++ {
-				if i+sketch.PrefetchDistance < end {
-					prefetch(i + sketch.PrefetchDistance)
-				}
-				err = do(i)
-			}
-			return err
-		})
+		return q.Store.View(func() error { return sketch.EachRow(piece*each, min((piece+1)*each, count), rowOf, do) })
 	})
 }
