@@ -74,48 +74,106 @@ four:
 	VPDPBUSD     Z18, Z16, low; \
 	VPDPBUSD     Z18, Z17, high
 
+// TILE_DOTS multiplies the panel at BX by the 8 rows at R8, into Z0 to Z15, and moves R8 past those rows. R9 is three
+// rows' bytes. R12 runs four tiles ahead, because the processor cannot foresee eight slow streams.
+#define TILE_DOTS \
+	LEAQ (R8)(CX*4), R10;              \
+	MOVQ CX, R12;                      \
+	SHLQ $5, R12;                      \
+	ADDQ R8, R12;                      \
+	CLEAR(VPXORD, Z0, Z1, Z2, Z3);     \
+	CLEAR(VPXORD, Z4, Z5, Z6, Z7);     \
+	CLEAR(VPXORD, Z8, Z9, Z10, Z11);   \
+	CLEAR(VPXORD, Z12, Z13, Z14, Z15); \
+	PCALIGN $32;                       \
+four:                                  \
+	PREFETCHT1 (R12);                  \
+	ADDQ       $32, R12;               \
+	VMOVDQU32  (BX), Z16;              \
+	VMOVDQU32  64(BX), Z17;            \
+	ROW((R8), Z0, Z1);                 \
+	ROW((R8)(CX*1), Z2, Z3);           \
+	ROW((R8)(CX*2), Z4, Z5);           \
+	ROW((R8)(R9*1), Z6, Z7);           \
+	ROW((R10), Z8, Z9);                \
+	ROW((R10)(CX*1), Z10, Z11);        \
+	ROW((R10)(CX*2), Z12, Z13);        \
+	ROW((R10)(R9*1), Z14, Z15);        \
+	ADDQ       $4, R8;                 \
+	ADDQ       $4, R10;                \
+	ADDQ       $128, BX;               \
+	CMPQ       BX, R11;                \
+	JB         four;                   \
+	LEAQ       (R10)(R9*1), R8
+
 // func dotsVNNI(out [][32]int32, panel []uint8, rows []int8)
-//
-// A tile is 8 rows, summed in Z0 to Z15. R10 is its fifth row, and R9 three rows' bytes.
 TEXT ·dotsVNNI(SB), NOSPLIT, $0-72
 	DOTS_ARGUMENTS
 	LEAQ (CX)(CX*2), R9
 
 tile:
 	MOVQ panel_base+24(FP), BX
-	LEAQ (R8)(CX*4), R10
-	LEAQ (R8)(CX*8), R12
-	CLEAR(VPXORD, Z0, Z1, Z2, Z3)
-	CLEAR(VPXORD, Z4, Z5, Z6, Z7)
-	CLEAR(VPXORD, Z8, Z9, Z10, Z11)
-	CLEAR(VPXORD, Z12, Z13, Z14, Z15)
-	PCALIGN $32
-
-four:
-	PREFETCHT0 (R12) // the next tile, which the processor cannot foresee from eight slow streams
-	ADDQ       $32, R12
-	VMOVDQU32  (BX), Z16
-	VMOVDQU32  64(BX), Z17
-	ROW((R8), Z0, Z1)
-	ROW((R8)(CX*1), Z2, Z3)
-	ROW((R8)(CX*2), Z4, Z5)
-	ROW((R8)(R9*1), Z6, Z7)
-	ROW((R10), Z8, Z9)
-	ROW((R10)(CX*1), Z10, Z11)
-	ROW((R10)(CX*2), Z12, Z13)
-	ROW((R10)(R9*1), Z14, Z15)
-	ADDQ       $4, R8
-	ADDQ       $4, R10
-	ADDQ       $128, BX
-	CMPQ       BX, R11
-	JB         four
-
+	TILE_DOTS
 	STORE(VMOVDQU32, 0, 64, Z0, Z1, Z2, Z3)
 	STORE(VMOVDQU32, 256, 64, Z4, Z5, Z6, Z7)
 	STORE(VMOVDQU32, 512, 64, Z8, Z9, Z10, Z11)
 	STORE(VMOVDQU32, 768, 64, Z12, Z13, Z14, Z15)
 	ADDQ $1024, DI
-	LEAQ (R10)(R9*1), R8
+	SUBQ $8, DX
+	JA   tile
+	VZEROUPPER
+	RET
+
+// SCORE turns 16 dot products into scores, with the offset and the scale of the term at SI.
+#define SCORE(dots, factors) \
+	VPSUBD.BCST (SI), dots, dots;    \
+	VCVTDQ2PS   dots, dots;          \
+	VMULPS.BCST 4(SI), dots, dots;   \
+	VMULPS      factors, dots, dots; \
+	VCVTPS2DQ   dots, dots
+
+#define ROW_SCORES(low, high) \
+	SCORE(low, Z20);           \
+	SCORE(high, Z21);          \
+	VPACKSSDW high, low, low;  \
+	ADDQ      $12, SI
+
+// TWO_ROWS stores the scores of two rows as bytes at DI, and moves SI and DI past them.
+#define TWO_ROWS(a, b, c, d) \
+	ROW_SCORES(a, b);    \
+	ROW_SCORES(c, d);    \
+	VPACKSSWB c, a, a;   \
+	VPERMD    a, Z22, a; \
+	VPXORD    Z23, a, a; \
+	VMOVDQU32 a, (DI);   \
+	ADDQ      $64, DI
+
+// packingOrder undoes two packings within quarters of a register.
+DATA packingOrder<>+0(SB)/8, $0x0D0905010C080400
+DATA packingOrder<>+8(SB)/8, $0x0F0B07030E0A0602
+GLOBL packingOrder<>(SB), RODATA|NOPTR, $16
+
+// func smallScoresVNNI(out [][32]uint8, panel []uint8, rows []int8, terms []Term, factors *[32]float32)
+//
+// The dot products never leave their registers. Z20 and Z21 have the factors, and Z23 the score of 0.
+TEXT ·smallScoresVNNI(SB), NOSPLIT, $0-104
+	DOTS_ARGUMENTS
+	LEAQ         (CX)(CX*2), R9
+	MOVQ         terms_base+72(FP), SI
+	MOVQ         factors+96(FP), AX
+	VMOVUPS      (AX), Z20
+	VMOVUPS      64(AX), Z21
+	VPMOVZXBD    packingOrder<>(SB), Z22
+	MOVL         $0x80, AX
+	VPBROADCASTB AX, Z23
+
+tile:
+	MOVQ panel_base+24(FP), BX
+	TILE_DOTS
+	TWO_ROWS(Z0, Z1, Z2, Z3)
+	TWO_ROWS(Z4, Z5, Z6, Z7)
+	TWO_ROWS(Z8, Z9, Z10, Z11)
+	TWO_ROWS(Z12, Z13, Z14, Z15)
 	SUBQ $8, DX
 	JA   tile
 	VZEROUPPER

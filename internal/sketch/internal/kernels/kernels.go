@@ -61,7 +61,7 @@ type Set struct {
 	Dots func(out [][Lanes]int32, panel []uint8, rows []int8)
 	// Scores turns the dot products of at least one row into bytes, times each lane's factor.
 	Scores func(out [][Lanes]uint8, dots [][Lanes]int32, terms []Term, factors *[Lanes]float32)
-	// SmallScores is Dots and then Scores, for an even number of rows whose dot products all fit 16 bits.
+	// SmallScores is Dots and then Scores, for whole tiles of rows whose dot products all fit 16 bits.
 	// It is nil in a set that gains nothing from that.
 	SmallScores func(out [][Lanes]uint8, panel []uint8, rows []int8, terms []Term, factors *[Lanes]float32)
 	// Nearest merges the keys of one or more rows into each lane's least keys, which ascend. A key is the bits of

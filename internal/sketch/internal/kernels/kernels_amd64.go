@@ -15,7 +15,7 @@ func vectorSets() []*Set {
 	}
 	// The dot products and the residuals are nearly all of the work, so only they have a wider form.
 	vnni := avx2
-	vnni.Name, vnni.Dots, vnni.SmallScores, vnni.Refine = "avx512vnni", dotsVNNI, nil, refineAVX512
+	vnni.Name, vnni.Dots, vnni.SmallScores, vnni.Refine = "avx512vnni", dotsVNNI, smallScoresVNNI, refineAVX512
 	return []*Set{&vnni, &avx2}
 }
 
@@ -39,6 +39,9 @@ func scoresAVX2(out [][Lanes]uint8, dots [][Lanes]int32, terms []Term, factors *
 
 //go:noescape
 func smallScoresAVX2(out [][Lanes]uint8, panel []uint8, rows []int8, terms []Term, factors *[Lanes]float32)
+
+//go:noescape
+func smallScoresVNNI(out [][Lanes]uint8, panel []uint8, rows []int8, terms []Term, factors *[Lanes]float32)
 
 //go:noescape
 func nearestAVX2(keys *[Kept][Lanes]uint32, dots [][Lanes]int32, terms []Term, lanes *LaneTerms, first int)

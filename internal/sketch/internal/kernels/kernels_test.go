@@ -165,7 +165,7 @@ func TestSmallScoresEqualThePlainScoresUpToTheLimitOf16Bits(t *testing.T) {
 	}
 	r := rand.New(rand.NewPCG(1, 2))
 	for range 300 {
-		width, count := Step*(1+r.IntN(40)), 2*(1+r.IntN(9))
+		width, count := Step*(1+r.IntN(40)), Tile*(1+r.IntN(3))
 		// The first row and the first lane have only the extremes, so their product is near the limit.
 		largest := min(math.MaxInt16/PanelMax/width, PanelMax)
 		panel := fill(width*Lanes, func() uint8 { return uint8(PanelOffset - largest + r.IntN(2*largest+1)) })
