@@ -42,12 +42,12 @@ func (q *Query) Probe(panel, count int) {
 	})
 }
 
-// floorsOfPeaks returns, for each lane, the least score that at most count chunks exceed. No fewer
-// centroids than chunks exceed a score, so those up to it cannot be among the best, and Probe skips them.
+// floorsOfPeaks returns, for each lane, the least score that at most count groups exceed. No fewer
+// centroids than groups exceed a score, so those up to it cannot be among the best, and Probe skips them.
 func (p *queryPanel) floorsOfPeaks(count int) (floors [Lanes]uint8) {
 	var counts [Lanes][math.MaxUint8 + 1]int32
-	for chunk := range p.peaks {
-		for lane, peak := range &p.peaks[chunk] {
+	for group := range p.peaks {
+		for lane, peak := range &p.peaks[group] {
 			counts[lane][peak]++
 		}
 	}

@@ -18,9 +18,9 @@ func TestProbesAreTheCentroidsAboveTheBestThatIsLeftOut(t *testing.T) {
 				p.scores[row][lane] = uint8(255 - random.IntN(spread))
 			}
 		}
+		p.peaks = make([][Lanes]uint8, chunkRows)
 		for chunk := range slices.Chunk(p.scores, chunkRows) {
-			p.peaks = append(p.peaks, [Lanes]uint8{})
-			kernels.Best.Peaks(&p.peaks[len(p.peaks)-1], chunk)
+			kernels.Best.Peaks(p.peaks, chunk)
 		}
 		q := Query{panels: []queryPanel{p}}
 		q.Probe(0, count)

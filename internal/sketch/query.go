@@ -31,7 +31,7 @@ type queryPanel struct {
 	tokens  int
 	factors [Lanes]float32
 	scores  [][Lanes]uint8 // by centroid
-	peaks   [][Lanes]uint8 // the greatest scores of each chunk of centroids
+	peaks   [][Lanes]uint8 // the greatest scores of each group of centroids; see peaksOf
 	floors  [Lanes]uint8   // a centroid's gain for a token is how far it scores above this
 	probes  []uint32       // the centroids that have any gain, in order
 	signs   kernels.SignPanel
@@ -48,8 +48,7 @@ func (q *Query) Reset(b *Codebook, cls []float32, tokens []float16.Float16, clsW
 		p.reset(q.tokens.width)
 		p.tokens, p.factors = min(q.tokens.count()-i*Lanes, Lanes), [Lanes]float32{}
 		p.scores = q.memory[i*b.Centroids() : (i+1)*b.Centroids()]
-		chunks := roundUp(b.Centroids(), chunkRows) / chunkRows
-		p.peaks = slices.Grow(p.peaks[:0], chunks)[:chunks]
+		p.peaks = append(p.peaks[:0], make([][Lanes]uint8, q.Pieces()/panels*chunkRows)...)
 		for lane := range p.tokens {
 			p.set(lane, &q.tokens, i*Lanes+lane)
 			p.factors[lane] = q.Factors[i*Lanes+lane]
@@ -91,9 +90,13 @@ func (q *Query) ScoreCentroids(piece int) {
 		if at := int(q.book.Anywhere()) - row; at >= 0 && at < len(scores) {
 			copy(scores[at][:], bytes.Repeat([]byte{kernels.Saturated}, p.tokens))
 		}
-		kernels.Best.Peaks(&p.peaks[row/chunkRows], scores)
+		kernels.Best.Peaks(p.peaksOf(piece/len(q.panels)), scores)
 	}
 }
+
+// peaksOf returns the peaks of a piece's groups. A group has one centroid from each chunk of the piece. Neighbouring
+// centroids are alike, so this spreads a token's best centroids over many groups.
+func (p *queryPanel) peaksOf(piece int) [][Lanes]uint8 { return p.peaks[piece*chunkRows:][:chunkRows] }
 
 // FillSigns makes one panel's tables for Refine.
 func (q *Query) FillSigns(panel int) { q.Signs.fillPanel(&q.panels[panel].signs, panel*Lanes) }

@@ -368,20 +368,21 @@ row:
 	VZEROUPPER
 	RET
 
-// func peaksAVX2(out *[32]uint8, scores [][32]uint8)
-TEXT ·peaksAVX2(SB), NOSPLIT, $0-32
-	MOVQ  out+0(FP), DI
-	MOVQ  scores_base+8(FP), SI
-	MOVQ  scores_len+16(FP), CX
-	VPXOR Y0, Y0, Y0
+// func peaksAVX2(peaks, scores [][32]uint8)
+TEXT ·peaksAVX2(SB), NOSPLIT, $0-48
+	MOVQ peaks_base+0(FP), DI
+	MOVQ scores_base+24(FP), SI
+	MOVQ scores_len+32(FP), CX
 
 row:
-	VPMAXUB (SI), Y0, Y0
+	VMOVDQU (SI), Y0
+	VPMAXUB (DI), Y0, Y0
+	VMOVDQU Y0, (DI)
 	ADDQ    $32, SI
+	ADDQ    $32, DI
 	DECQ    CX
 	JNZ     row
 
-	VMOVDQU Y0, (DI)
 	VZEROUPPER
 	RET
 

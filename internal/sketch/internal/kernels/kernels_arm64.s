@@ -247,19 +247,18 @@ row:
 	VUMAX  V2.B16, V0.B16, V0.B16;   \
 	VUMAX  V3.B16, V1.B16, V1.B16
 
-// func peaksNEON(out *[32]uint8, scores [][32]uint8)
-TEXT ·peaksNEON(SB), NOSPLIT, $0-32
-	MOVD out+0(FP), R0
-	MOVD scores_base+8(FP), R1
-	MOVD scores_len+16(FP), R2
-	CLEAR(V0, V1, V2, V3)
+// func peaksNEON(peaks, scores [][32]uint8)
+TEXT ·peaksNEON(SB), NOSPLIT, $0-48
+	MOVD peaks_base+0(FP), R0
+	MOVD scores_base+24(FP), R1
+	MOVD scores_len+32(FP), R2
 
 row:
+	VLD1 (R0), [V0.B16, V1.B16]
 	RAISE
-	SUBS $1, R2
-	BNE  row
-
-	VST1 [V0.B16, V1.B16], (R0)
+	VST1.P [V0.B16, V1.B16], 32(R0)
+	SUBS   $1, R2
+	BNE    row
 	RET
 
 // func nextAboveNEON(scores [][32]uint8, floors *[32]uint8) (row int, lanes uint32)

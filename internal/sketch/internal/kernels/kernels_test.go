@@ -47,8 +47,8 @@ func results(set *Set, seed uint64) map[string]any {
 
 	floors := [Lanes]uint8(fill(Lanes, func() uint8 { return uint8(255 - r.IntN(32)/31*r.IntN(200)) }))
 	row, above := set.NextAbove(table[:r.IntN(used+1)], &floors)
-	greatest := [Lanes]uint8{255, 255}
-	set.Peaks(&greatest, table[:used])
+	greatest := slices.Repeat([][Lanes]uint8{{255, 130, 100}}, used+1)
+	set.Peaks(greatest, table[:used])
 	var sums []any
 	for _, codeBytes := range []int{2, 3} {
 		codes := make([]byte, r.IntN(20)*codeBytes)
