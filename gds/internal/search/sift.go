@@ -17,17 +17,21 @@ const (
 	leastLeaders = 64
 )
 
-// startBreadth chooses the first pass, in a store that has the given number of ordinals. A GPU starts wider,
-// since there a wide pass costs little more than a narrow one, and a second pass costs as much as the first.
+// startBreadth chooses the first pass, in a store that has the given number of ordinals. It is wide enough for
+// most queries, since a second pass starts again. A GPU starts wider still, because width costs little there.
 func (s *seeker) startBreadth(ordinals int, onGPU bool) {
 	const mostWidening = 8
 	wanted := s.firstRefinements() + 128 // about what a usual query refines in all
-	s.breadth = sketch.Breadth{Probes: 64, Gathered: max(3*wanted+128, int(4*math.Sqrt(float64(ordinals)))), Kept: 3*wanted + 640}
+	forTop, forStore := 3*wanted+128, int(4*math.Sqrt(float64(ordinals)))
+	s.breadth.Kept = 3*wanted + 640
 	switch {
 	case onGPU:
-		s.breadth.Probes, s.breadth.Gathered = 128, 4*s.breadth.Gathered
-	case !s.refines:
-		s.breadth.Probes, s.breadth.Gathered = 96, 3*s.breadth.Gathered
+		s.breadth.Probes, s.breadth.Gathered = 128, 4*max(forTop, forStore)
+	case s.refines:
+		s.breadth.Gathered = max(forTop, 2*forStore, 80*s.top)
+		s.breadth.Probes = min(max(s.breadth.Gathered/16, 64), 128)
+	default:
+		s.breadth.Probes, s.breadth.Gathered = 96, 3*max(forTop, forStore)
 	}
 	// The best documents among a part of the store are weaker, so they lie further down the centroids.
 	widening := min(ordinals/s.allowedCount, mostWidening)
