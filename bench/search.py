@@ -4,9 +4,10 @@
     python bench/search.py CORPUS WORK --device cuda:0 --chart search.svg
 
 CORPUS has bow.npy, lengths.npy and queries/, or is what examples/encode writes. Only the
-tokens are indexed, since the peers have no CLS vectors. WORK keeps the indexes and their
-build times, so a second run only searches. gdsembed's records keep the corpus's order, as
-`gdsbench pack` and the peers keep it.
+tokens are indexed, since the peers have no CLS vectors. WORK keeps the indexes, their
+build times and the exact hits, so a second run only searches. That run can be held to one
+core with `taskset`. gdsembed's records keep the corpus's order, as `gdsbench pack` and the
+peers keep it.
 
 The even-numbered queries are for tuning gdsembed, so only the odd-numbered ones are
 reported. A batch is timed with all of them. The engines take turns, and a time is the
@@ -75,9 +76,18 @@ class Benchmark:
             for place, options in places.items()
         }
         self.engine = self.engines["from disk"]
-        self.exact = self.engine.search_batch(
-            self.queries[REPORTED], 100 + TIES, exact=True
-        )
+        self.exact_ids, self.exact_scores = self.exact_hits()
+
+    def exact_hits(self) -> tuple[Any, Any]:
+        """Return the best ids and their scores, with a row for each reported query."""
+        saved = self.args.work / f"{self.store.name}.exact.npz"
+        if self.args.store or not saved.exists():  # a given store may have changed
+            queries = self.queries[REPORTED]
+            found = self.engine.search_batch(queries, 100 + TIES, exact=True)
+            ids = np.array([hits.ids for hits in found])
+            np.savez(saved, ids=ids, scores=np.array([hits.scores for hits in found]))
+        with np.load(saved) as arrays:
+            return arrays["ids"], arrays["scores"]
 
     def build(self, name: str, work: Callable[[], None]) -> None:
         record = self.args.work / f"{name}.seconds"
@@ -98,8 +108,10 @@ class Benchmark:
 
     def recall(self, found: Rows, top: int) -> float:
         shares = []
-        for hits, exact in zip(found, self.exact, strict=True):
-            best = np.asarray(exact.ids)[exact.scores >= exact.scores[top - 1]]
+        for hits, ids, scores in zip(
+            found, self.exact_ids, self.exact_scores, strict=True
+        ):
+            best = ids[scores >= scores[top - 1]]
             shares.append(len(np.intersect1d(hits, best)) / top)
         return mean(shares)
 
@@ -139,7 +151,7 @@ class Benchmark:
             print(f"{stage}: {mean(getattr(hits, stage) for hits in found):.1f}")
         print(self.engine.info()["store"]["sketch"], self.engine.info()["search"])
         if self.args.qrels:
-            self.judge("exact", [hits.ids for hits in self.exact])
+            self.judge("exact", list(self.exact_ids))
             for c in entrants:
                 self.judge(f"{c.engine}, {describe(c.setting)}", c.hits)
         if self.args.chart:
