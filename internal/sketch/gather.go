@@ -42,6 +42,17 @@ func (q *Query) Probe(panel, count int) {
 	})
 }
 
+// LowerFloors may follow Probe. It makes the rough scores order the documents better than a GPU's do, from the
+// same lists. A document that is in none of a token's lists usually scores well under the token's floor, so
+// gains are then counted from that usual score. A probe also gains for the tokens that it nearly suits.
+func (q *Query) LowerFloors(panel int) {
+	const usualShare = 0.6 // of the floor; from 0.4 to 0.7 do about as well for ColBERTv2
+	p := &q.panels[panel]
+	for lane, floor := range p.floors[:p.tokens] {
+		p.floors[lane] = kernels.ScoreOffset + uint8(usualShare*float32(floor-kernels.ScoreOffset))
+	}
+}
+
 // floorsOfPeaks returns, for each lane, the least score that at most count groups exceed. No fewer
 // centroids than groups exceed a score, so those up to it cannot be among the best, and Probe skips them.
 func (p *queryPanel) floorsOfPeaks(count int) (floors [Lanes]uint8) {

@@ -54,3 +54,30 @@ func TestLeastOfBestKeepsTheBestAndTheirTies(t *testing.T) {
 		}
 	}
 }
+
+func TestLowerFloorsRaiseRoughScoresAndGatherTheSameDocuments(t *testing.T) {
+	const count = 3000
+	book, documents, data := sketchOf(t, 200, count)
+	file, err := ParseFile(data, testSalt, count, damagedFor)
+	check(t, err)
+	q := queryOf(book, documents[0], 0)
+	roughScores := func() map[int]float32 {
+		scores := map[int]float32{}
+		check(t, q.Gather(&file.Blocks[0], new(Tally), count, 0, func(doc int, rough float32) float32 {
+			scores[doc] = rough
+			return 0
+		}))
+		return scores
+	}
+	before := roughScores()
+	q.LowerFloors(0)
+	after := roughScores()
+	if len(before) == 0 || len(after) != len(before) {
+		t.Fatalf("%d documents became %d", len(before), len(after))
+	}
+	for doc, rough := range before {
+		if after[doc] <= rough {
+			t.Fatalf("document %d went from %v to %v", doc, rough, after[doc])
+		}
+	}
+}

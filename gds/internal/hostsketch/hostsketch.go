@@ -114,6 +114,7 @@ func (q *Query) gather(blocks []block, breadth sketch.Breadth, allowed *bitset.B
 	}
 	err = q.Each(q.query.Panels(), func(panel int) error {
 		q.query.Probe(panel, breadth.Probes)
+		q.query.LowerFloors(panel)
 		return nil
 	})
 	if err != nil {

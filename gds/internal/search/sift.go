@@ -28,8 +28,7 @@ func (s *seeker) startBreadth(ordinals int, onGPU bool) {
 	case onGPU:
 		s.breadth.Probes, s.breadth.Gathered = 128, 4*max(forTop, forStore)
 	case s.refines:
-		s.breadth.Gathered = max(forTop, 2*forStore, 80*s.top)
-		s.breadth.Probes = min(max(s.breadth.Gathered/16, 64), 128)
+		s.breadth.Probes, s.breadth.Gathered = 40, max(forTop, 2*forStore, 80*s.top)
 	default:
 		s.breadth.Probes, s.breadth.Gathered = 96, 3*max(forTop, forStore)
 	}
