@@ -75,7 +75,9 @@ func (p *queryPanel) floorsOfPeaks(count int) (floors [Lanes]uint8) {
 
 // Tally is the memory for gathering one block's documents. After an error it must not be used again.
 type Tally struct {
-	gains  kernels.Gains          // by document: its best gain for each token of a panel; zero between panels
+	lists  []kernels.List         // first, so that the garbage collector skips the rest
+	_      [8]byte                // aligns the rows of gains, so that none straddles two cache lines
+	gains  kernels.Gains          // by document of a stretch: its best gain for each token of a panel; zero between stretches
 	sums   [BlockDocuments]uint32 // by document: the sum of those gains, over all panels
 	scores [clsGroup]float32
 }
@@ -88,10 +90,9 @@ func (q *Query) Gather(b *Block, t *Tally, count int, floor float32, offer func(
 	sums := t.sums[:b.Documents()]
 	clear(sums)
 	for i := range q.panels {
-		if err := q.panels[i].followLists(b, &t.gains); err != nil {
+		if err := q.panels[i].followLists(b, t); err != nil {
 			return err
 		}
-		kernels.Best.Drain(t.sums[:roundUp(len(sums), kernels.Tile)], &t.gains)
 	}
 	if !q.UsesCLS() {
 		least := max(leastOfBest(sums, count), 1)
@@ -143,17 +144,25 @@ func leastOfBest(sums []uint32, count int) uint32 {
 	return 0
 }
 
-// followLists gives each document its best gain for each token. A centroid that is among the best for several
-// tokens has its list followed only once.
-func (p *queryPanel) followLists(b *Block, gains *kernels.Gains) error {
-	lists := &b.sections[listsSection]
-	listed, _ := slices.BinarySearch(p.probes, uint32(lists.rows())) // any others were added after the block was written
-	return EachRow(0, listed, func(i int) Row { return Row{lists, int(p.probes[i])} }, func(i int) error {
-		centroid := int(p.probes[i])
-		list, err := b.row(listsSection, centroid)
-		if err == nil {
-			kernels.Best.Raise(gains, list, &p.scores[centroid], &p.floors)
-		}
+// followLists adds each document's best gain for each token to its sum. A centroid that is among the best for
+// several tokens has its list followed only once.
+func (p *queryPanel) followLists(b *Block, t *Tally) error {
+	section := &b.sections[listsSection]
+	listed, _ := slices.BinarySearch(p.probes, uint32(section.rows())) // any others were added after the block was written
+	t.lists = slices.Grow(t.lists[:0], listed)[:listed]
+	defer clear(t.lists)
+	err := EachRow(0, listed, func(i int) Row { return Row{section, int(p.probes[i])} }, func(i int) error {
+		entries, err := b.row(listsSection, int(p.probes[i]))
+		t.lists[i] = kernels.List{Entries: entries, Scores: p.scores[p.probes[i]]}
 		return err
 	})
+	if err != nil {
+		return err
+	}
+	for first := 0; first < b.Documents(); first += kernels.Stretch {
+		end := min(first+kernels.Stretch, roundUp(b.Documents(), kernels.Tile))
+		kernels.Best.Raise(&t.gains, t.lists, &p.floors, end)
+		kernels.Best.Drain(t.sums[first:end], &t.gains)
+	}
+	return nil
 }

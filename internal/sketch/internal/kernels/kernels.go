@@ -44,9 +44,6 @@ type LaneTerms struct {
 	Squares [Lanes]float32
 }
 
-// Gains has a row for every 16-bit number.
-type Gains [1 << 16][Lanes]uint8
-
 // Set is the loops for one instruction set.
 type Set struct {
 	Name string
@@ -72,8 +69,9 @@ type Set struct {
 	// NextAbove returns the first row with a score above its lane's floor, and a bit for each such lane.
 	// With none, it returns the number of rows.
 	NextAbove func(scores [][Lanes]uint8, floors *[Lanes]uint8) (row int, lanes uint32)
-	// Raise raises each row that a list of 16-bit numbers names, lane by lane, to how far scores exceed floors.
-	Raise func(rows *Gains, list []byte, scores, floors *[Lanes]uint8)
+	// Raise takes each list's next documents, up to the end of a stretch. It raises their rows, lane by lane,
+	// to how far the list's scores exceed floors.
+	Raise func(rows *Gains, lists []List, floors *[Lanes]uint8, end int)
 	// Drain adds each row's lanes to its sum, and zeroes the row. The number of sums is a positive multiple of Tile.
 	Drain func(sums []uint32, rows *Gains)
 	// Prefetch starts to bring bytes into the processor's cache, without waiting for them.
@@ -220,24 +218,6 @@ func nextAbove(scores [][Lanes]uint8, floors *[Lanes]uint8) (row int, lanes uint
 		}
 	}
 	return len(scores), 0
-}
-
-func raise(rows *Gains, list []byte, scores, floors *[Lanes]uint8) {
-	for lane, floor := range floors {
-		for rest := list; len(rest) >= 2 && scores[lane] > floor; rest = rest[2:] {
-			gain := &rows[binary.LittleEndian.Uint16(rest)][lane]
-			*gain = max(*gain, scores[lane]-floor)
-		}
-	}
-}
-
-func drain(sums []uint32, rows *Gains) {
-	for i := range sums {
-		for _, gain := range &rows[i] {
-			sums[i] += uint32(gain)
-		}
-	}
-	clear(rows[:len(sums)])
 }
 
 func maxSum(scores [][Lanes]uint8, codes []byte, codeBytes int) (sum int, saturated bool) {

@@ -53,7 +53,7 @@ func peaksAVX2(peaks, scores [][Lanes]uint8)
 func nextAboveAVX2(scores [][Lanes]uint8, floors *[Lanes]uint8) (row int, lanes uint32)
 
 //go:noescape
-func raiseAVX2(rows *Gains, list []byte, scores, floors *[Lanes]uint8)
+func raiseAVX2(rows *Gains, lists []List, floors *[Lanes]uint8, end int)
 
 //go:noescape
 func drainAVX2(sums []uint32, rows *Gains)

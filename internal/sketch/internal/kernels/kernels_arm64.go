@@ -39,7 +39,7 @@ func peaksNEON(peaks, scores [][Lanes]uint8)
 func nextAboveNEON(scores [][Lanes]uint8, floors *[Lanes]uint8) (row int, lanes uint32)
 
 //go:noescape
-func raiseNEON(rows *Gains, list []byte, scores, floors *[Lanes]uint8)
+func raiseNEON(rows *Gains, lists []List, floors *[Lanes]uint8, end int)
 
 //go:noescape
 func drainNEON(sums []uint32, rows *Gains)

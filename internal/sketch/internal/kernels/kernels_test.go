@@ -75,18 +75,22 @@ func results(set *Set, seed uint64) map[string]any {
 func raisedAndDrained(set *Set, r *rand.Rand) []any {
 	const used = 4 * Tile
 	randomRow := func() *[Lanes]uint8 { return (*[Lanes]uint8)(fill(Lanes, func() uint8 { return uint8(r.Uint32()) })) }
-	rows, sums := new(Gains), fill(used, r.Uint32)
-	for range 10 {
-		var list []byte
-		for range r.IntN(used) {
-			list = binary.LittleEndian.AppendUint16(list, uint16(r.IntN(used+1)-1)) // some name the last row
+	lists := fill(r.IntN(10), func() List {
+		docs := fill(r.IntN(used), func() int { return r.IntN(8)*Stretch + (r.IntN(used+1)+Stretch-1)%Stretch }) // some name the last row
+		slices.Sort(docs)
+		var entries []byte
+		for _, doc := range docs {
+			entries = binary.LittleEndian.AppendUint16(entries, uint16(doc))
 		}
-		list = append(list, make([]byte, r.IntN(2))...) // half an entry is left out
-		set.Prefetch(list)
-		set.Raise(rows, list, randomRow(), randomRow())
+		set.Prefetch(entries)
+		return List{Entries: append(entries, make([]byte, r.IntN(2))...), Scores: *randomRow()} // half an entry is left out
+	})
+	rows, sums := new(Gains), fill(used, r.Uint32)
+	for stretch := range 1 + r.IntN(8) {
+		set.Raise(rows, lists, randomRow(), (stretch+1)*Stretch)
+		set.Drain(sums[:Tile*(1+r.IntN(3))], rows)
 	}
-	set.Drain(sums[:Tile*(1+r.IntN(3))], rows)
-	return []any{sums, rows[:used], rows[len(rows)-1]}
+	return []any{sums, lists, rows[:used], rows[len(rows)-1]}
 }
 
 func randomSigns(r *rand.Rand, words, tokenCount int) (panel SignPanel, scores [][Lanes]uint8, tokens []byte) {

@@ -1,26 +1,49 @@
 #include "textflag.h"
+#include "go_asm.h"
 
-// func raiseAVX2(rows *Gains, list []byte, scores, floors *[32]uint8)
+// func raiseAVX2(rows *Gains, lists []List, floors *[32]uint8, end int)
+//
+// R8 walks the lists, and R9 counts those that are left. SI is a list's entries, BX the offset of its next
+// entry, and CX the offset of its last byte.
 TEXT ·raiseAVX2(SB), NOSPLIT, $0-48
-	MOVQ     rows+0(FP), DI
-	MOVQ     list_base+8(FP), SI
-	MOVQ     list_len+16(FP), CX
-	MOVQ     scores+32(FP), AX
-	MOVQ     floors+40(FP), BX
-	VMOVDQU  (AX), Y0
-	VPSUBUSB (BX), Y0, Y0
-	JMP      more
+	MOVQ    rows+0(FP), DI
+	MOVQ    lists_base+8(FP), R8
+	MOVQ    lists_len+16(FP), R9
+	MOVQ    floors+32(FP), AX
+	MOVQ    end+40(FP), DX
+	VMOVDQU (AX), Y2
+	JMP     moreLists
+
+list:
+	MOVQ     List_Entries(R8), SI
+	MOVQ     List_Entries+8(R8), CX
+	DECQ     CX
+	MOVQ     List_Taken(R8), BX
+	VMOVDQU  List_Scores(R8), Y0
+	VPSUBUSB Y2, Y0, Y0
+	JMP      moreEntries
 
 entry:
-	MOVWLZX (SI), AX
+	MOVWLZX (SI)(BX*1), AX
+	CMPQ    AX, DX
+	JGE     taken
+	ANDL    $(const_Stretch-1), AX
 	SHLL    $5, AX
 	VPMAXUB (DI)(AX*1), Y0, Y1
 	VMOVDQU Y1, (DI)(AX*1)
-	ADDQ    $2, SI
+	ADDQ    $2, BX
 
-more:
-	SUBQ $2, CX
-	JAE  entry
+moreEntries:
+	CMPQ BX, CX
+	JLT  entry
+
+taken:
+	MOVQ BX, List_Taken(R8)
+	ADDQ $List__size, R8
+
+moreLists:
+	DECQ R9
+	JGE  list
 	VZEROUPPER
 	RET
 

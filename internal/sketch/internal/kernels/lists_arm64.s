@@ -1,31 +1,55 @@
 #include "textflag.h"
+#include "go_asm.h"
 
-// func raiseNEON(rows *Gains, list []byte, scores, floors *[32]uint8)
+// func raiseNEON(rows *Gains, lists []List, floors *[32]uint8, end int)
+//
+// R1 walks the lists, and R2 counts those that are left. R5 is a list's entries, R6 the offset of its next
+// entry, and R7 the offset of its last byte.
 TEXT ·raiseNEON(SB), NOSPLIT, $0-48
-	MOVD  rows+0(FP), R0
-	MOVD  list_base+8(FP), R1
-	MOVD  list_len+16(FP), R2
-	MOVD  scores+32(FP), R3
-	MOVD  floors+40(FP), R4
+	MOVD rows+0(FP), R0
+	MOVD lists_base+8(FP), R1
+	MOVD lists_len+16(FP), R2
+	MOVD floors+32(FP), R3
+	MOVD end+40(FP), R4
+	VLD1 (R3), [V4.B16, V5.B16]
+	B    moreLists
+
+list:
+	MOVD  List_Entries(R1), R5
+	MOVD  (List_Entries+8)(R1), R7
+	SUB   $1, R7
+	MOVD  List_Taken(R1), R6
+	ADD   $List_Scores, R1, R3
 	VLD1  (R3), [V0.B16, V1.B16]
-	VLD1  (R4), [V2.B16, V3.B16]
-	VUMAX V2.B16, V0.B16, V0.B16
-	VUMAX V3.B16, V1.B16, V1.B16
-	VSUB  V2.B16, V0.B16, V0.B16
-	VSUB  V3.B16, V1.B16, V1.B16
-	B     more
+	VUMAX V4.B16, V0.B16, V0.B16
+	VUMAX V5.B16, V1.B16, V1.B16
+	VSUB  V4.B16, V0.B16, V0.B16
+	VSUB  V5.B16, V1.B16, V1.B16
+	B     moreEntries
 
 entry:
-	MOVHU.P 2(R1), R3
-	ADD     R3<<5, R0, R3
-	VLD1    (R3), [V2.B16, V3.B16]
-	VUMAX   V0.B16, V2.B16, V2.B16
-	VUMAX   V1.B16, V3.B16, V3.B16
-	VST1    [V2.B16, V3.B16], (R3)
+	MOVHU (R5)(R6), R3
+	CMP   R4, R3
+	BGE   taken
+	AND   $(const_Stretch-1), R3
+	ADD   R3<<5, R0, R3
+	VLD1  (R3), [V2.B16, V3.B16]
+	VUMAX V0.B16, V2.B16, V2.B16
+	VUMAX V1.B16, V3.B16, V3.B16
+	VST1  [V2.B16, V3.B16], (R3)
+	ADD   $2, R6
 
-more:
-	SUBS $2, R2
-	BHS  entry
+moreEntries:
+	CMP R7, R6
+	BLT entry
+
+taken:
+	MOVD R6, List_Taken(R1)
+	ADD  $List__size, R1
+
+moreLists:
+	SUBS $1, R2
+	BGE  list
 	RET
 
 // func drainNEON(sums []uint32, rows *Gains)
