@@ -87,9 +87,9 @@ func TestUnusualQueriesGetTheDefaultRecall(t *testing.T) {
 			wantDefaultRecall(t, "the top 100", e, queries[:10], SearchOptions{TopK: 100})
 			for _, excluded := range []int{100, 3000} {
 				var recall float64
-				for _, q := range queries[:10] {
+				for _, q := range queries {
 					best := idsOf(mustSearch(t, e, q, SearchOptions{TopK: excluded, Exact: true}))
-					recall += measured(t, e, []Query{q}, SearchOptions{Except: &IDSet{IDs: best}}).Recall / 10
+					recall += measured(t, e, []Query{q}, SearchOptions{Except: &IDSet{IDs: best}}).Recall / float64(len(queries))
 				}
 				if recall < 0.99 {
 					t.Errorf("without the best %d: recall %.3f", excluded, recall)
