@@ -76,7 +76,7 @@ func Run[W, Piece any](p *Pool[W], work Work[W, Piece]) error {
 		r.spareHelpers = cap(p.spaces) - 1
 	}
 	r.drive()
-	r.helpers.Wait()
+	r.awaitPieces()
 	return r.err
 }
 
@@ -108,9 +108,11 @@ func (n *numbered[W]) Do(_ W, piece int) error {
 }
 
 type run[W, Piece any] struct {
-	pool    *Pool[W]
-	work    Work[W, Piece]
-	helpers sync.WaitGroup
+	pool *Pool[W]
+	work Work[W, Piece]
+	// Both count the pieces that have been taken and have not ended. Nobody waits for a helper that has no piece.
+	unfinished sync.WaitGroup
+	running    atomic.Int32
 
 	progressMu   sync.Mutex // guards the rest, and work.Next
 	more         bool
@@ -129,7 +131,7 @@ func (r *run[W, Piece]) drive() {
 			return
 		}
 		if helpWanted {
-			r.helpers.Go(r.drive)
+			go r.drive()
 			// Go reserves the newest goroutine for this processor, and others are slow to take that one. Yielding
 			// would start the helper too, but costs two wake-ups on a thread that C or Python has called from.
 			go func() {}()
@@ -153,6 +155,8 @@ func (r *run[W, Piece]) take() (piece Piece, ok, helpWanted bool) {
 		return piece, false, false
 	}
 	piece, r.more = r.work.Next()
+	r.unfinished.Add(1)
+	r.running.Add(1)
 	helpWanted = r.more && r.spareHelpers > 0
 	if helpWanted {
 		r.spareHelpers--
@@ -167,7 +171,21 @@ func (r *run[W, Piece]) finish(err error) (more bool) {
 	if err != nil && r.err == nil {
 		r.err, r.more = err, false
 	}
+	r.running.Add(-1)
+	r.unfinished.Done()
 	return r.more
+}
+
+// awaitPieces waits for the helpers' last pieces. Those end sooner than a sleeping thread would wake, so it
+// first spins for about the length of a piece, unless other pieces could use the processor.
+func (r *run[W, Piece]) awaitPieces() {
+	const longestSpin = 150 * time.Microsecond
+	for began := time.Now(); r.running.Load() > 0 && len(r.pool.spaces) > 0; {
+		if time.Since(began) > longestSpin {
+			break
+		}
+	}
+	r.unfinished.Wait()
 }
 
 // Do waits for a workspace, and runs one piece on it.
