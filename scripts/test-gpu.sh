@@ -32,7 +32,7 @@ start() {
 
 if [ "$part" != sanitizer ]; then
   # The engine's tests take the longest, so they are dealt out to several processes. The slowest of them opens
-  # hundreds of engines, and gets a process for each device. Its own timeout shows where it is if it hangs.
+  # hundreds of engines, and libcufile takes 0.3 s to destroy each one's batch. So it gets a process for each device.
   slowest=TestAFaultAtEveryCallInTurn
   for device in cuda cpu; do
     start ./gds.test -test.short=$short -test.timeout 9m -test.v -test.run "^$slowest\$/^$device"
