@@ -80,14 +80,17 @@ class Benchmark:
 
     def exact_hits(self) -> tuple[Any, Any]:
         """Return the best ids and their scores, with a row for each reported query."""
-        saved = self.args.work / f"{self.store.name}.exact.npz"
-        if self.args.store or not saved.exists():  # a given store may have changed
-            queries = self.queries[REPORTED]
-            found = self.engine.search_batch(queries, 100 + TIES, exact=True)
-            ids = np.array([hits.ids for hits in found])
-            np.savez(saved, ids=ids, scores=np.array([hits.scores for hits in found]))
-        with np.load(saved) as arrays:
-            return arrays["ids"], arrays["scores"]
+        saved = self.args.work / "exact.npz"
+        is_own_store = not self.args.store  # a given store may change between runs
+        if is_own_store and saved.exists():
+            with np.load(saved) as arrays:
+                return arrays["ids"], arrays["scores"]
+        found = self.engine.search_batch(self.queries[REPORTED], 100 + TIES, exact=True)
+        ids = np.array([hits.ids for hits in found])
+        scores = np.array([hits.scores for hits in found])
+        if is_own_store:
+            np.savez(saved, ids=ids, scores=scores)
+        return ids, scores
 
     def build(self, name: str, work: Callable[[], None]) -> None:
         record = self.args.work / f"{name}.seconds"
