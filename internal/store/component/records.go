@@ -144,7 +144,7 @@ func checkSize(f *segment.File, want int64) error {
 // checkData reads a data file's records, which are in file order, and the padding between them.
 func checkData(v *Verifier, g *segment.Segment, records *spill.List[stack.Record], checkPadding bool) error {
 	f := segment.Fetcher{Meter: &v.meter}
-	if err := v.View(func() error { f.Ahead = segment.NewReadAhead(g.Data); return nil }); err != nil {
+	if err := v.View(func() error { f.Ahead = segment.NewReadAhead(g.Data, g.DataBytes); return nil }); err != nil {
 		return err
 	}
 	defer f.Ahead.Close()

@@ -17,6 +17,7 @@ const (
 // itself and at its own speed, and leaves the page cache to others.
 type ReadAhead struct {
 	file    *os.File
+	size    int64 // of the file, rounded up to whole blocks
 	memory  []byte
 	windows [windows]struct {
 		number  int64 // counting from 1, so that the zero value is none
@@ -25,9 +26,9 @@ type ReadAhead struct {
 	}
 }
 
-// NewReadAhead returns nil, which reads nothing, where there is no direct IO. It runs under
-// View, which keeps the file's descriptor from being closed and reused.
-func NewReadAhead(d *File) *ReadAhead {
+// NewReadAhead streams the first size bytes of d. Where there is no direct IO it returns nil, which reads
+// nothing. It runs under View, which keeps the file's descriptor from being closed and reused.
+func NewReadAhead(d *File, size int64) *ReadAhead {
 	if d.Handle == nil {
 		return nil
 	}
@@ -40,7 +41,8 @@ func NewReadAhead(d *File) *ReadAhead {
 		file.Close()
 		return nil
 	}
-	return &ReadAhead{file: file, memory: memory}
+	blocks := (size + directio.Block - 1) / directio.Block
+	return &ReadAhead{file: file, size: blocks * directio.Block, memory: memory}
 }
 
 // read reports whether it filled into. If not, a plain read finds out what is wrong.
@@ -67,9 +69,14 @@ func (r *ReadAhead) start(n int64) {
 		return
 	}
 	w.reading.Wait()
-	w.number = n + 1
+	w.number, w.data = n+1, nil
+	// A direct read makes the kernel allocate and pin all the room that it is given, even past the file's end.
+	length := min(windowBytes, r.size-n*windowBytes)
+	if length <= 0 {
+		return
+	}
 	w.reading.Go(func() {
-		room := r.memory[n%windows*windowBytes:][:windowBytes]
+		room := r.memory[n%windows*windowBytes:][:length]
 		got, _ := r.file.ReadAt(room, n*windowBytes) // a failure shows as missing bytes
 		w.data = room[:got]
 	})
