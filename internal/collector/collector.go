@@ -65,6 +65,11 @@ func (b *Best) Add(score float32, tie int64) {
 }
 
 func (b *Best) keep(e Entry) {
+	if len(b.entries) == cap(b.entries) {
+		// A search's few thousand entries get their room at once. A larger count may be far more than will ever come.
+		const usualCount = 2048
+		b.entries = slices.Grow(b.entries, 2*min(b.count, usualCount)+1)
+	}
 	b.entries = append(b.entries, e)
 	if len(b.entries) > 2*b.count {
 		b.Entries()

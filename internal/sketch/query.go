@@ -139,8 +139,8 @@ func (q *Query) Refine(b *Block, residuals *Residuals, doc int) (float32, error)
 	}
 	var total int64
 	for i := range q.panels {
-		var best [Lanes]int32
-		if kernels.Best.Refine(&best, q.panels[i].scores, &q.panels[i].signs, tokens[:len(tokens)/size*size]) {
+		best, saturated := kernels.Best.Refine(q.panels[i].scores, &q.panels[i].signs, tokens[:len(tokens)/size*size])
+		if saturated {
 			return Unsure, nil
 		}
 		for _, similarity := range &best {

@@ -87,9 +87,9 @@ type Set struct {
 	Dot func(a, b []float32) float32
 	// Signs takes the signs of token − along × near, both as 1 or −1, and as a bit that is set for 1.
 	Signs func(bits []byte, signs, token, near []float32, along float32)
-	// Refine sets best to each lane's greatest similarity with the residuals of at least one token, in
+	// Refine returns each lane's greatest similarity with the residuals of at least one token, in
 	// any order of the lanes. It reports whether any token's centroid has a Saturated score.
-	Refine func(best *[Lanes]int32, scores [][Lanes]uint8, panel *SignPanel, tokens []byte) (saturated bool)
+	Refine func(scores [][Lanes]uint8, panel *SignPanel, tokens []byte) (best [Lanes]int32, saturated bool)
 }
 
 // All lists the sets that this processor runs, fastest first.

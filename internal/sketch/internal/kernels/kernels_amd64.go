@@ -77,7 +77,7 @@ func dotAVX2(a, b []float32) float32
 func signsAVX2(bits []byte, signs, token, near []float32, along float32)
 
 //go:noescape
-func refineAVX2(best *[Lanes]int32, scores [][Lanes]uint8, panel *SignPanel, tokens []byte) bool
+func refineAVX2(scores [][Lanes]uint8, panel *SignPanel, tokens []byte) (best [Lanes]int32, saturated bool)
 
 //go:noescape
-func refineAVX512(best *[Lanes]int32, scores [][Lanes]uint8, panel *SignPanel, tokens []byte) bool
+func refineAVX512(scores [][Lanes]uint8, panel *SignPanel, tokens []byte) (best [Lanes]int32, saturated bool)

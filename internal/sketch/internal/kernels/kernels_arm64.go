@@ -57,4 +57,4 @@ func magnitudesNEON(values []float32) (sum, largest float32)
 func roundMagnitudesNEON(bytes []int8, values []float32, factor float32) int32
 
 //go:noescape
-func refineNEON(best *[Lanes]int32, scores [][Lanes]uint8, panel *SignPanel, tokens []byte) bool
+func refineNEON(scores [][Lanes]uint8, panel *SignPanel, tokens []byte) (best [Lanes]int32, saturated bool)

@@ -114,8 +114,7 @@ func randomSigns(r *rand.Rand, words, tokenCount int) (panel SignPanel, scores [
 
 func refined(set *Set, r *rand.Rand) []any {
 	panel, scores, tokens := randomSigns(r, 1+r.IntN(10), 1+r.IntN(9))
-	var best [Lanes]int32
-	saturated := set.Refine(&best, scores, &panel, tokens)
+	best, saturated := set.Refine(scores, &panel, tokens)
 	slices.Sort(best[:])
 	return []any{best, saturated}
 }
@@ -126,7 +125,7 @@ func BenchmarkRefine(b *testing.B) {
 	for _, set := range All {
 		b.Run(set.Name, func(b *testing.B) {
 			for b.Loop() {
-				set.Refine(new([Lanes]int32), scores, &panel, tokens)
+				set.Refine(scores, &panel, tokens)
 			}
 			b.ReportMetric(float64(b.Elapsed())/float64(b.N*tokenCount), "ns/token")
 		})

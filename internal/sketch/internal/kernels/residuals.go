@@ -45,7 +45,7 @@ func takeSigns(bits []byte, signs, token, near []float32, along float32) {
 	}
 }
 
-func refine(best *[Lanes]int32, scores [][Lanes]uint8, panel *SignPanel, tokens []byte) (saturated bool) {
+func refine(scores [][Lanes]uint8, panel *SignPanel, tokens []byte) (best [Lanes]int32, saturated bool) {
 	for lane := range best {
 		best[lane] = math.MinInt32
 	}
@@ -65,5 +65,5 @@ func refine(best *[Lanes]int32, scores [][Lanes]uint8, panel *SignPanel, tokens 
 			best[lane], saturated = max(best[lane], similarity), saturated || score == Saturated
 		}
 	}
-	return saturated
+	return best, saturated
 }

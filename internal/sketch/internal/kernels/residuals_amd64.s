@@ -4,16 +4,16 @@
 // In both kernels DI has the centroids' scores and DX their last row. R8 is the panel, and R9 and R10
 // are the start and end of its tables. SI walks the tokens up to R11.
 #define ARGUMENTS \
-	MOVQ scores_base+8(FP), DI;       \
-	MOVQ scores_len+16(FP), DX;       \
+	MOVQ scores_base+0(FP), DI;       \
+	MOVQ scores_len+8(FP), DX;        \
 	DECQ DX;                          \
-	MOVQ panel+32(FP), R8;            \
+	MOVQ panel+24(FP), R8;            \
 	MOVQ SignPanel_Tables(R8), R9;    \
 	MOVQ SignPanel_Tables+8(R8), R10; \
 	SHLQ $9, R10;                     \
 	ADDQ R9, R10;                     \
-	MOVQ tokens_base+40(FP), SI;      \
-	MOVQ tokens_len+48(FP), R11;      \
+	MOVQ tokens_base+32(FP), SI;      \
+	MOVQ tokens_len+40(FP), R11;      \
 	ADDQ SI, R11
 
 // HEAD reads a token's head. It leaves the offset of the centroid's scores in R12, and the two weights
@@ -86,10 +86,10 @@ summed:                \
 	VPMOVMSKB Y7, AX;     \
 	TESTL     AX, AX
 
-// func refineAVX2(best *[32]int32, scores [][32]uint8, panel *SignPanel, tokens []byte) bool
+// func refineAVX2(scores [][32]uint8, panel *SignPanel, tokens []byte) (best [32]int32, saturated bool)
 //
 // Y8 to Y11 have the maxima, Y7 the greatest scores, and Y2 and Y3 a token's agreeing magnitudes.
-TEXT ·refineAVX2(SB), NOSPLIT, $0-65
+TEXT ·refineAVX2(SB), NOSPLIT, $0-185
 	ARGUMENTS
 	VPCMPEQD Y8, Y8, Y8
 	VPSLLW   $15, Y8, Y12
@@ -131,20 +131,20 @@ group:
 	CMPQ         SI, R11
 	JB           token
 
-	MOVQ    best+0(FP), DI
+	LEAQ    best+56(FP), DI
 	VMOVDQU Y8, (DI)
 	VMOVDQU Y9, 32(DI)
 	VMOVDQU Y10, 64(DI)
 	VMOVDQU Y11, 96(DI)
 	SATURATED
-	SETNE ret+64(FP)
+	SETNE saturated+184(FP)
 	VZEROUPPER
 	RET
 
-// func refineAVX512(best *[32]int32, scores [][32]uint8, panel *SignPanel, tokens []byte) bool
+// func refineAVX512(scores [][32]uint8, panel *SignPanel, tokens []byte) (best [32]int32, saturated bool)
 //
 // It is refineAVX2 with all 32 lanes of 16 bits in one register.
-TEXT ·refineAVX512(SB), NOSPLIT, $0-65
+TEXT ·refineAVX512(SB), NOSPLIT, $0-185
 	ARGUMENTS
 	MOVL         $128, AX
 	VPBROADCASTW AX, Z12
@@ -175,11 +175,11 @@ group:
 	CMPQ         SI, R11
 	JB           token
 
-	MOVQ      best+0(FP), DI
+	LEAQ      best+56(FP), DI
 	VMOVDQU32 Z8, (DI)
 	VMOVDQU32 Z9, 64(DI)
 	SATURATED
-	SETNE ret+64(FP)
+	SETNE saturated+184(FP)
 	VZEROUPPER
 	RET
 

@@ -26,23 +26,23 @@
 	SMAX(12, low, low);                    \
 	SMAX(13, high, high)
 
-// func refineNEON(best *[32]int32, scores [][32]uint8, panel *SignPanel, tokens []byte) bool
+// func refineNEON(scores [][32]uint8, panel *SignPanel, tokens []byte) (best [32]int32, saturated bool)
 //
 // V16 to V23 have the maxima, V0 and V1 the greatest scores, V8 to V11 a token's agreeing magnitudes, and
 // V24 to V27 the panel's magnitudes.
-TEXT ·refineNEON(SB), NOSPLIT, $0-65
-	MOVD  scores_base+8(FP), R0
-	MOVD  scores_len+16(FP), R3
+TEXT ·refineNEON(SB), NOSPLIT, $0-185
+	MOVD  scores_base+0(FP), R0
+	MOVD  scores_len+8(FP), R3
 	SUB   $1, R3           // the last row of scores
-	MOVD  panel+32(FP), R8
+	MOVD  panel+24(FP), R8
 	ADD   $SignPanel_Magnitudes, R8, R4
 	VLD1  (R4), [V24.H8, V25.H8, V26.H8, V27.H8]
 	MOVD  SignPanel_Tables(R8), R9
 	MOVD  (SignPanel_Tables+8)(R8), R10
 	ADD   R10<<9, R9, R10  // the end of the tables
 	ADD   $SignPanel_Weights, R8
-	MOVD  tokens_base+40(FP), R1
-	MOVD  tokens_len+48(FP), R11
+	MOVD  tokens_base+32(FP), R1
+	MOVD  tokens_len+40(FP), R11
 	ADD   R1, R11          // the end of the tokens
 	MOVD  $const_ScoreOffset, R4
 	VDUP  R4, V28.H8
@@ -106,9 +106,9 @@ signs:
 	CMP   R11, R1
 	BLO   token
 
-	MOVD   best+0(FP), R0
+	MOVD   $best+56(FP), R0
 	VST1.P [V16.S4, V17.S4, V18.S4, V19.S4], 64(R0)
 	VST1   [V20.S4, V21.S4, V22.S4, V23.S4], (R0)
 	SATURATED
-	MOVB   R0, ret+64(FP)
+	MOVB   R0, saturated+184(FP)
 	RET
