@@ -1,6 +1,7 @@
 package sketch
 
 import (
+	"iter"
 	"math"
 	"math/bits"
 	"slices"
@@ -23,16 +24,16 @@ func (q *Query) Probe(panel, count int) {
 		}
 	}
 	p.probes = p.probes[:0]
-	for row := 0; row < len(p.scores); row++ {
-		skipped, lanes := kernels.Best.NextAbove(p.scores[row:], floors)
-		if row += skipped; lanes != 0 {
-			p.probes = append(p.probes, uint32(row))
-		}
-		for ; lanes != 0; lanes &= lanes - 1 {
-			lane := bits.TrailingZeros32(lanes)
-			counts[lane][p.scores[row][lane]]++
-			for above[lane]++; above[lane] > count; above[lane] -= int(counts[lane][floors[lane]]) {
-				floors[lane]++
+	for chunk := range rowsAbove(p.byChunk, floors) {
+		first := chunk * chunkRows
+		for row, lanes := range rowsAbove(p.scores[first:min(first+chunkRows, len(p.scores))], floors) {
+			p.probes = append(p.probes, uint32(first+row))
+			for ; lanes != 0; lanes &= lanes - 1 {
+				lane := bits.TrailingZeros32(lanes)
+				counts[lane][p.scores[first+row][lane]]++
+				for above[lane]++; above[lane] > count; above[lane] -= int(counts[lane][floors[lane]]) {
+					floors[lane]++
+				}
 			}
 		}
 	}
@@ -40,6 +41,19 @@ func (q *Query) Probe(panel, count int) {
 		_, lanes := kernels.Best.NextAbove(p.scores[row:][:1], floors)
 		return lanes == 0
 	})
+}
+
+// rowsAbove yields each row that has a score above its lane's floor, with a bit for each such lane. The floors
+// may rise meanwhile.
+func rowsAbove(scores [][Lanes]uint8, floors *[Lanes]uint8) iter.Seq2[int, uint32] {
+	return func(yield func(row int, lanes uint32) bool) {
+		for row := 0; row < len(scores); row++ {
+			skipped, lanes := kernels.Best.NextAbove(scores[row:], floors)
+			if row += skipped; lanes == 0 || !yield(row, lanes) {
+				return
+			}
+		}
+	}
 }
 
 // LowerFloors may follow Probe. It makes the rough scores order the documents better than a GPU's do, from the

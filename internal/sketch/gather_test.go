@@ -20,7 +20,7 @@ func TestProbesAreTheCentroidsAboveTheBestThatIsLeftOut(t *testing.T) {
 		}
 		p.peaks = make([][Lanes]uint8, chunkRows)
 		for chunk := range slices.Chunk(p.scores, chunkRows) {
-			kernels.Best.Peaks(p.peaks, chunk)
+			p.byChunk = append(p.byChunk, kernels.Best.Peaks(p.peaks, chunk))
 		}
 		q := Query{panels: []queryPanel{p}}
 		q.Probe(0, count)

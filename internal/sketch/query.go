@@ -32,6 +32,7 @@ type queryPanel struct {
 	factors [Lanes]float32
 	scores  [][Lanes]uint8 // by centroid
 	peaks   [][Lanes]uint8 // the greatest scores of each group of centroids; see peaksOf
+	byChunk [][Lanes]uint8 // the greatest scores of each chunk of neighbouring centroids
 	floors  [Lanes]uint8   // a centroid's gain for a token is how far it scores above this
 	probes  []uint32       // the centroids that have any gain, in order
 	signs   kernels.SignPanel
@@ -49,6 +50,7 @@ func (q *Query) Reset(b *Codebook, cls []float32, tokens []float16.Float16, clsW
 		p.tokens, p.factors = min(q.tokens.count()-i*Lanes, Lanes), [Lanes]float32{}
 		p.scores = q.memory[i*b.Centroids() : (i+1)*b.Centroids()]
 		p.peaks = append(p.peaks[:0], make([][Lanes]uint8, q.Pieces()/panels*chunkRows)...)
+		p.byChunk = append(p.byChunk[:0], make([][Lanes]uint8, roundUp(b.Centroids(), chunkRows)/chunkRows)...)
 		for lane := range p.tokens {
 			p.set(lane, &q.tokens, i*Lanes+lane)
 			p.factors[lane] = q.Factors[i*Lanes+lane]
@@ -90,7 +92,7 @@ func (q *Query) ScoreCentroids(piece int) {
 		if at := int(q.book.Anywhere()) - row; at >= 0 && at < len(scores) {
 			copy(scores[at][:], bytes.Repeat([]byte{kernels.Saturated}, p.tokens))
 		}
-		kernels.Best.Peaks(p.peaksOf(piece/len(q.panels)), scores)
+		p.byChunk[row/chunkRows] = kernels.Best.Peaks(p.peaksOf(piece/len(q.panels)), scores)
 	}
 }
 

@@ -64,8 +64,9 @@ type Set struct {
 	// Nearest merges the keys of one or more rows into each lane's least keys, which ascend. A key is the bits of
 	// a squared distance, which sort as it does, and then the row's number, counted from first.
 	Nearest func(keys *[Kept][Lanes]uint32, dots [][Lanes]int32, terms []Term, lanes *LaneTerms, first int)
-	// Peaks takes at least one row of scores, and raises as many rows of peaks to them, lane by lane.
-	Peaks func(peaks, scores [][Lanes]uint8)
+	// Peaks takes at least one row of scores, and raises as many rows of peaks to them, lane by lane. It returns each
+	// lane's greatest score.
+	Peaks func(peaks, scores [][Lanes]uint8) (greatest [Lanes]uint8)
 	// NextAbove returns the first row with a score above its lane's floor, and a bit for each such lane.
 	// With none, it returns the number of rows.
 	NextAbove func(scores [][Lanes]uint8, floors *[Lanes]uint8) (row int, lanes uint32)
@@ -198,12 +199,13 @@ func nearest(keys *[Kept][Lanes]uint32, dots [][Lanes]int32, terms []Term, lanes
 	}
 }
 
-func peaks(peaks, scores [][Lanes]uint8) {
+func peaks(peaks, scores [][Lanes]uint8) (greatest [Lanes]uint8) {
 	for row := range scores {
 		for lane, score := range &scores[row] {
-			peaks[row][lane] = max(peaks[row][lane], score)
+			peaks[row][lane], greatest[lane] = max(peaks[row][lane], score), max(greatest[lane], score)
 		}
 	}
+	return greatest
 }
 
 func nextAbove(scores [][Lanes]uint8, floors *[Lanes]uint8) (row int, lanes uint32) {

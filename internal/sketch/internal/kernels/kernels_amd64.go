@@ -47,7 +47,7 @@ func smallScoresVNNI(out [][Lanes]uint8, panel []uint8, rows []int8, terms []Ter
 func nearestAVX2(keys *[Kept][Lanes]uint32, dots [][Lanes]int32, terms []Term, lanes *LaneTerms, first int)
 
 //go:noescape
-func peaksAVX2(peaks, scores [][Lanes]uint8)
+func peaksAVX2(peaks, scores [][Lanes]uint8) (greatest [Lanes]uint8)
 
 //go:noescape
 func nextAboveAVX2(scores [][Lanes]uint8, floors *[Lanes]uint8) (row int, lanes uint32)

@@ -368,14 +368,16 @@ row:
 	VZEROUPPER
 	RET
 
-// func peaksAVX2(peaks, scores [][32]uint8)
-TEXT ·peaksAVX2(SB), NOSPLIT, $0-48
-	MOVQ peaks_base+0(FP), DI
-	MOVQ scores_base+24(FP), SI
-	MOVQ scores_len+32(FP), CX
+// func peaksAVX2(peaks, scores [][32]uint8) (greatest [32]uint8)
+TEXT ·peaksAVX2(SB), NOSPLIT, $0-80
+	MOVQ  peaks_base+0(FP), DI
+	MOVQ  scores_base+24(FP), SI
+	MOVQ  scores_len+32(FP), CX
+	VPXOR Y1, Y1, Y1
 
 row:
 	VMOVDQU (SI), Y0
+	VPMAXUB Y0, Y1, Y1
 	VPMAXUB (DI), Y0, Y0
 	VMOVDQU Y0, (DI)
 	ADDQ    $32, SI
@@ -383,6 +385,8 @@ row:
 	DECQ    CX
 	JNZ     row
 
+	LEAQ    greatest+48(FP), DI
+	VMOVDQU Y1, (DI)
 	VZEROUPPER
 	RET
 

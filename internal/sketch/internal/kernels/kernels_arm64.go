@@ -33,7 +33,7 @@ func scoresNEON(out [][Lanes]uint8, dots [][Lanes]int32, terms []Term, factors *
 func nearestNEON(keys *[Kept][Lanes]uint32, dots [][Lanes]int32, terms []Term, lanes *LaneTerms, first int)
 
 //go:noescape
-func peaksNEON(peaks, scores [][Lanes]uint8)
+func peaksNEON(peaks, scores [][Lanes]uint8) (greatest [Lanes]uint8)
 
 //go:noescape
 func nextAboveNEON(scores [][Lanes]uint8, floors *[Lanes]uint8) (row int, lanes uint32)

@@ -247,18 +247,24 @@ row:
 	VUMAX  V2.B16, V0.B16, V0.B16;   \
 	VUMAX  V3.B16, V1.B16, V1.B16
 
-// func peaksNEON(peaks, scores [][32]uint8)
-TEXT ·peaksNEON(SB), NOSPLIT, $0-48
+// func peaksNEON(peaks, scores [][32]uint8) (greatest [32]uint8)
+TEXT ·peaksNEON(SB), NOSPLIT, $0-80
 	MOVD peaks_base+0(FP), R0
 	MOVD scores_base+24(FP), R1
 	MOVD scores_len+32(FP), R2
+	CLEAR(V4, V5, V6, V7)
 
 row:
 	VLD1 (R0), [V0.B16, V1.B16]
 	RAISE
 	VST1.P [V0.B16, V1.B16], 32(R0)
+	VUMAX  V2.B16, V4.B16, V4.B16
+	VUMAX  V3.B16, V5.B16, V5.B16
 	SUBS   $1, R2
 	BNE    row
+
+	MOVD $greatest+48(FP), R0
+	VST1 [V4.B16, V5.B16], (R0)
 	RET
 
 // func nextAboveNEON(scores [][32]uint8, floors *[32]uint8) (row int, lanes uint32)

@@ -47,8 +47,8 @@ func results(set *Set, seed uint64) map[string]any {
 
 	floors := [Lanes]uint8(fill(Lanes, func() uint8 { return uint8(255 - r.IntN(32)/31*r.IntN(200)) }))
 	row, above := set.NextAbove(table[:r.IntN(used+1)], &floors)
-	greatest := slices.Repeat([][Lanes]uint8{{255, 130, 100}}, used+1)
-	set.Peaks(greatest, table[:used])
+	raised := slices.Repeat([][Lanes]uint8{{255, 130, 100}}, used+1)
+	greatest := set.Peaks(raised, table[:used])
 	var sums []any
 	for _, codeBytes := range []int{2, 3} {
 		codes := make([]byte, r.IntN(20)*codeBytes)
@@ -66,7 +66,7 @@ func results(set *Set, seed uint64) map[string]any {
 	return map[string]any{
 		"Dot": set.Dot(values, added), "Signs": []any{bits, signs},
 		"Subtract": []any{values, largest}, "Round": []any{bytes, sum, squares}, "Dots": products, "Scores": table,
-		"AddScaled": added, "Nearest": keys, "Peaks": greatest, "NextAbove": []any{row, above}, "MaxSum": sums,
+		"AddScaled": added, "Nearest": keys, "Peaks": []any{raised, greatest}, "NextAbove": []any{row, above}, "MaxSum": sums,
 		"Magnitudes": []any{magnitudes, peak}, "RoundMagnitudes": []any{rounded, roundedMagnitudes}, "Refine": refined(set, r),
 		"Raise and Drain": raisedAndDrained(set, r),
 	}
