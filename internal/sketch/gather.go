@@ -93,6 +93,7 @@ type Tally struct {
 	_      [8]byte                // aligns the rows of gains, so that none straddles two cache lines
 	gains  kernels.Gains          // by document of a stretch: its best gain for each token of a panel; zero between stretches
 	sums   [BlockDocuments]uint32 // by document: the sum of those gains, over all panels
+	docs   [BlockDocuments]uint16
 	scores [clsGroup]float32
 }
 
@@ -109,10 +110,9 @@ func (q *Query) Gather(b *Block, t *Tally, count int, floor float32, offer func(
 		}
 	}
 	if !q.UsesCLS() {
-		least := max(leastOfBest(sums, count), 1)
-		for doc, sum := range sums {
-			if sum >= least && q.Step*float32(sum) >= floor {
-				floor = offer(doc, q.Step*float32(sum))
+		for _, doc := range t.favoured(sums, count) {
+			if rough := q.Step * float32(sums[doc]); rough >= floor {
+				floor = offer(int(doc), rough)
 			}
 		}
 		return nil
@@ -136,26 +136,41 @@ func (q *Query) Gather(b *Block, t *Tally, count int, floor float32, offer func(
 	return nil
 }
 
-// leastOfBest returns a sum that the best count sums all reach.
-func leastOfBest(sums []uint32, count int) uint32 {
-	if count >= len(sums) {
-		return 0
+// favoured lists the documents that have the best count sums, and usually a few more. It lists none whose sum is 0.
+func (t *Tally) favoured(sums []uint32, count int) []uint16 {
+	least := guessLeastOfBest(sums, count)
+	docs := t.reaching(sums, least)
+	if len(docs) < count && least > 1 {
+		return t.reaching(sums, 1)
 	}
-	// Many sums are equal. Neighbours take turns with the copies, so that one count need not wait for the last.
-	const bins, copies = 1 << 10, 4
-	var counts [bins][copies]uint16
-	for i, sum := range sums {
-		counts[min(sum, bins-1)][i%copies]++
+	return docs
+}
+
+// reaching lists the documents whose sums are least or more. It has no branch for the processor to guess wrongly.
+func (t *Tally) reaching(sums []uint32, least uint32) []uint16 {
+	found := 0
+	for doc, sum := range sums {
+		t.docs[uint16(found)] = uint16(doc)
+		found += int((uint64(least) - 1 - uint64(sum)) >> 63)
 	}
-	for least := uint32(bins - 1); least > 0; least-- {
-		for _, some := range counts[least] {
-			count -= int(some)
-		}
-		if count <= 0 {
+	return t.docs[:found]
+}
+
+// guessLeastOfBest uses a sample to find a positive sum that the best count sums nearly always reach.
+func guessLeastOfBest(sums []uint32, count int) uint32 {
+	const stride, bins, spreads = 8, 1 << 10, 3
+	var counts [bins]uint16
+	for i := 0; i < len(sums); i += stride {
+		counts[min(sums[i], bins-1)]++
+	}
+	expected := float64(count) / stride
+	wanted := int(expected+spreads*math.Sqrt(expected)) + spreads
+	for least := uint32(bins - 1); least > 1; least-- {
+		if wanted -= int(counts[least]); wanted <= 0 {
 			return least
 		}
 	}
-	return 0
+	return 1
 }
 
 // followLists adds each document's best gain for each token to its sum. A centroid that is among the best for

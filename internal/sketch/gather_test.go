@@ -46,11 +46,31 @@ func TestProbesAreTheCentroidsAboveTheBestThatIsLeftOut(t *testing.T) {
 	}
 }
 
-func TestLeastOfBestKeepsTheBestAndTheirTies(t *testing.T) {
-	sums := append(make([]uint32, BlockDocuments-5), 7, 5000, 7, 3, 9)
-	for count, want := range map[int]uint32{2: 9, 3: 7, 4: 7, 5: 3, 6: 0, BlockDocuments: 0} {
-		if got := leastOfBest(sums, count); got != want {
-			t.Errorf("the best %d reach %d; want %d", count, got, want)
+func TestFavouredHasTheBestAndTheirTies(t *testing.T) {
+	random, tally := rand.New(rand.NewPCG(1, 2)), new(Tally)
+	for name, sumOf := range map[string]func(doc int) uint32{
+		"random":                   func(int) uint32 { return random.Uint32N(900) },
+		"past the last bin":        func(int) uint32 { return random.Uint32() },
+		"all equal":                func(int) uint32 { return 7 },
+		"nearly all 0":             func(doc int) uint32 { return uint32(max(doc-BlockDocuments+6, 0)) },
+		"high only in the sample":  func(doc int) uint32 { return 1 + random.Uint32N(900)>>(doc%8*10) },
+		"never high in the sample": func(doc int) uint32 { return uint32(doc%8) * random.Uint32N(100) },
+	} {
+		sums := make([]uint32, BlockDocuments)
+		for doc := range sums {
+			sums[doc] = sumOf(doc)
+		}
+		sorted := slices.Sorted(slices.Values(sums))
+		for _, count := range []int{1, 3, 2000, BlockDocuments} {
+			least, docs := max(sorted[len(sums)-count], 1), tally.favoured(sums, count)
+			for doc, sum := range sums {
+				if _, listed := slices.BinarySearch(docs, uint16(doc)); sum >= least && !listed || sum == 0 && listed {
+					t.Fatalf("%s: the best %d reach %d, but document %d with %d is listed: %t", name, count, least, doc, sum, listed)
+				}
+			}
+			if name == "random" && len(docs) > count+count/2+200 {
+				t.Errorf("%d documents are listed for the best %d", len(docs), count)
+			}
 		}
 	}
 }
