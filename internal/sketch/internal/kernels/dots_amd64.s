@@ -1,4 +1,5 @@
 #include "textflag.h"
+#include "scores_amd64.h"
 
 // In both dots kernels DI is the output, DX the rows that are left, R8 a tile's first row, CX a row's
 // bytes, and BX walks the panel up to R11.
@@ -124,48 +125,13 @@ tile:
 	VZEROUPPER
 	RET
 
-// SCORE turns 16 dot products into scores, with the offset and the scale of the term at SI.
-#define SCORE(dots, factors) \
-	VPSUBD.BCST (SI), dots, dots;    \
-	VCVTDQ2PS   dots, dots;          \
-	VMULPS.BCST 4(SI), dots, dots;   \
-	VMULPS      factors, dots, dots; \
-	VCVTPS2DQ   dots, dots
-
-#define ROW_SCORES(low, high) \
-	SCORE(low, Z20);           \
-	SCORE(high, Z21);          \
-	VPACKSSDW high, low, low;  \
-	ADDQ      $12, SI
-
-// TWO_ROWS stores the scores of two rows as bytes at DI, and moves SI and DI past them.
-#define TWO_ROWS(a, b, c, d) \
-	ROW_SCORES(a, b);    \
-	ROW_SCORES(c, d);    \
-	VPACKSSWB c, a, a;   \
-	VPERMD    a, Z22, a; \
-	VPXORD    Z23, a, a; \
-	VMOVDQU32 a, (DI);   \
-	ADDQ      $64, DI
-
-// packingOrder undoes two packings within quarters of a register.
-DATA packingOrder<>+0(SB)/8, $0x0D0905010C080400
-DATA packingOrder<>+8(SB)/8, $0x0F0B07030E0A0602
-GLOBL packingOrder<>(SB), RODATA|NOPTR, $16
-
 // func smallScoresVNNI(out [][32]uint8, panel []uint8, rows []int8, terms []Term, factors *[32]float32)
 //
-// The dot products never leave their registers. Z20 and Z21 have the factors, and Z23 the score of 0.
+// The dot products never leave their registers.
 TEXT ·smallScoresVNNI(SB), NOSPLIT, $0-104
 	DOTS_ARGUMENTS
-	LEAQ         (CX)(CX*2), R9
-	MOVQ         terms_base+72(FP), SI
-	MOVQ         factors+96(FP), AX
-	VMOVUPS      (AX), Z20
-	VMOVUPS      64(AX), Z21
-	VPMOVZXBD    packingOrder<>(SB), Z22
-	MOVL         $0x80, AX
-	VPBROADCASTB AX, Z23
+	LEAQ (CX)(CX*2), R9
+	SCORE_ARGUMENTS
 
 tile:
 	MOVQ panel_base+24(FP), BX

@@ -16,7 +16,12 @@ func vectorSets() []*Set {
 	// The dot products and the residuals are nearly all of the work, so only they have a wider form.
 	vnni := avx2
 	vnni.Name, vnni.Dots, vnni.SmallScores, vnni.Refine = "avx512vnni", dotsVNNI, smallScoresVNNI, refineAVX512
-	return []*Set{&vnni, &avx2}
+	if !cpu.X86.HasAMXInt8 {
+		return []*Set{&vnni, &avx2}
+	}
+	amx := vnni
+	amx.Name, amx.SmallScores = "amx", smallScoresAMX
+	return []*Set{&amx, &vnni, &avx2}
 }
 
 //go:noescape

@@ -167,8 +167,11 @@ func TestSmallScoresEqualThePlainScoresUpToTheLimitOf16Bits(t *testing.T) {
 		t.Skip("no set of this processor has SmallScores")
 	}
 	r := rand.New(rand.NewPCG(1, 2))
-	for range 300 {
+	for round := range 300 {
 		width, count := Step*(1+r.IntN(40)), Tile*(1+r.IntN(3))
+		if round%3 == 0 { // the shapes that AMX takes
+			width, count = 64*(1+r.IntN(5)), 32*(1+r.IntN(3))
+		}
 		// The first row and the first lane have only the extremes, so their product is near the limit.
 		largest := min(math.MaxInt16/PanelMax/width, PanelMax)
 		panel := fill(width*Lanes, func() uint8 { return uint8(PanelOffset - largest + r.IntN(2*largest+1)) })
