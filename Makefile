@@ -143,7 +143,7 @@ test-gpu: gpu-binaries wheel
 	scripts/test-gpu.sh bin/gpu
 	scripts/test-wheel-gpu.sh bin/gdsembed-*.whl
 
-# The last two have AVX-512 code, which a GPU server can run and many other machines cannot.
+# The last two have AVX-512 and AMX code, which a GPU server can run and many other machines cannot.
 GPU_TESTED := cufile device gds gds/internal/cache gds/internal/decode gds/internal/fetch gds/internal/gpusketch parse internal/score \
 	cmd/gdsbench server internal/maxsim internal/sketch/internal/kernels
 

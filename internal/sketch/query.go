@@ -82,11 +82,14 @@ func (q *Query) ScoreCentroids(piece int) {
 	p, centroids := &q.panels[piece%len(q.panels)], &q.book.centroids
 	first := piece / len(q.panels) * q.pieceRows()
 	end := min(first+q.pieceRows(), centroids.count())
+	scored := first
+	if small := kernels.Best.SmallScores; small != nil && q.book.queryLength < anyLength && end-first >= chunkRows {
+		scored = end - (end-first)%chunkRows
+		small(p.scores[first:scored], view.Bytes(p.words), centroids.values[first*centroids.width:], centroids.terms[first:], &p.factors)
+	}
 	for row := first; row < end; row += chunkRows {
 		scores := p.scores[row:min(row+chunkRows, end)]
-		if small := kernels.Best.SmallScores; small != nil && q.book.queryLength < anyLength && len(scores) == chunkRows {
-			small(scores, view.Bytes(p.words), centroids.values[row*centroids.width:], centroids.terms[row:], &p.factors)
-		} else {
+		if row >= scored {
 			kernels.Best.Scores(scores, p.multiply(centroids, row, end, room), centroids.terms[row:], &p.factors)
 		}
 		if at := int(q.book.Anywhere()) - row; at >= 0 && at < len(scores) {
