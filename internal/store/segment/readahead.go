@@ -41,8 +41,7 @@ func NewReadAhead(d *File, size int64) *ReadAhead {
 		file.Close()
 		return nil
 	}
-	blocks := (size + directio.Block - 1) / directio.Block
-	return &ReadAhead{file: file, size: blocks * directio.Block, memory: memory}
+	return &ReadAhead{file: file, size: int64(RoundUp(int(size), directio.Block)), memory: memory}
 }
 
 // read reports whether it filled into. If not, a plain read finds out what is wrong.
